@@ -1,0 +1,29 @@
+"""Turn clips and captions into versioned datasets of VAE latents and text embeddings.
+
+The names in `__all__` are the whole public Python surface. Each is imported on first use, so that a DAG parser or a
+training job pays only for what it calls.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from latentprep.errors import LatentprepError
+
+if TYPE_CHECKING:
+    from latentprep.media.decode import read_clip
+    from latentprep.recipes.hunyuan_video_15.extract_quotes import glyph_text
+    from latentprep.training.collator import collate
+
+__all__ = ["LatentprepError", "collate", "glyph_text", "read_clip"]
+
+_MODULES = {
+    "collate": "latentprep.training.collator",
+    "glyph_text": "latentprep.recipes.hunyuan_video_15.extract_quotes",
+    "read_clip": "latentprep.media.decode",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'latentprep' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

@@ -1,0 +1,92 @@
+"""FastVideo's parquet schema, and the shapes that a checkpoint allows in its tensor columns."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Dtype = Literal["float32", "float16", "bfloat16"]
+ITEM_SIZE: dict[Dtype, int] = {"float32": 4, "float16": 2, "bfloat16": 2}
+
+METADATA_TYPES = {
+    "id": "string",
+    "file_name": "string",
+    "caption": "string",
+    "media_type": "string",
+    "width": "int64",
+    "height": "int64",
+    "num_frames": "int64",
+    "duration_sec": "float64",
+    "fps": "float64",
+}
+_METADATA = tuple(name for name in METADATA_TYPES if name != "id")
+T2V = ("id", "vae_latent", "text_embedding", *_METADATA)
+DUAL_TEXT = (*T2V, "text_embedding_2")
+
+
+def arrow_schema(layout: Iterable[str]) -> "pa.Schema":
+    """The schema for a layout such as T2V. A tensor X is three columns: X_bytes, X_shape and X_dtype."""
+    import pyarrow as pa
+
+    fields = []
+    for name in layout:
+        if name in METADATA_TYPES:
+            fields.append((name, pa.type_for_alias(METADATA_TYPES[name])))
+        else:
+            fields += [
+                (f"{name}_bytes", pa.binary()),
+                (f"{name}_shape", pa.list_(pa.int64())),
+                (f"{name}_dtype", pa.string()),
+            ]
+    return pa.schema(fields)
+
+
+def tensor_names(column_names: Iterable[str]) -> list[str]:
+    return [name.removesuffix("_bytes") for name in column_names if name.endswith("_bytes")]
+
+
+class LatentShape(BaseModel, frozen=True):
+    """[channels, frames, height, width] from a causal VAE, which compresses by `time` and `space`."""
+
+    kind: Literal["latent"] = "latent"
+    channels: int
+    time: int
+    space: int
+
+    def of(self, width: int, height: int, num_frames: int) -> list[int]:
+        return [self.channels, (num_frames - 1) // self.time + 1, height // self.space, width // self.space]
+
+    def mismatch(self, shape: list[int], row: Mapping[str, Any]) -> str | None:
+        width, height, num_frames = row["width"], row["height"], row["num_frames"]
+        expected = self.of(width, height, num_frames)
+        if shape != expected or width % self.space or height % self.space or (num_frames - 1) % self.time:
+            return f"has shape {shape}, but the row says {width}x{height}x{num_frames}; the VAE makes {expected}"
+        return None
+
+
+class TokenShape(BaseModel, frozen=True):
+    """[tokens, width], unpadded."""
+
+    kind: Literal["tokens"] = "tokens"
+    width: int
+    max_tokens: int
+
+    def mismatch(self, shape: list[int], row: Mapping[str, Any]) -> str | None:
+        if len(shape) != 2 or shape[1] != self.width or shape[0] > self.max_tokens:
+            return f"has shape {shape}, but the checkpoint makes [at most {self.max_tokens}, {self.width}]"
+        return None
+
+
+Shape = Annotated[LatentShape | TokenShape, Field(discriminator="kind")]
+
+
+class Columns(BaseModel, frozen=True):
+    """All that is needed to check a shard without its checkpoint. Every shard carries it in its footer."""
+
+    recipe: str
+    layout: tuple[str, ...]
+    dtype: Dtype
+    shapes: dict[str, Shape]

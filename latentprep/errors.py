@@ -1,0 +1,45 @@
+"""Every error that latentprep raises, sorted by what the caller should do about it."""
+
+
+class LatentprepError(Exception):
+    """The root. Unless a subclass says otherwise, trying again will not help."""
+
+
+class SettingsError(LatentprepError):
+    """A wrong call, dataset file, checkpoint or credential."""
+
+
+class PassingFault(LatentprepError):
+    """An outage or a full disk. Trying again may help, and nothing is remembered as bad."""
+
+
+class Missing(LatentprepError):
+    """A key that is not in the store or the source."""
+
+
+class DataError(LatentprepError, ValueError):
+    """Stored bytes that are damaged, or are not what they claim to be."""
+
+
+class NewerFormat(LatentprepError):
+    """Something that a later release of latentprep stored."""
+
+
+class RunFailed(LatentprepError):
+    """A guard or a check stopped the run. The newest version stays as it was."""
+
+
+class StartAgain(LatentprepError):
+    """What the run planned from no longer holds. A new run will do only the work that is still missing."""
+
+
+class Rejected(LatentprepError):
+    """One input cannot become a row. The rest of the run goes on."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail

@@ -1,0 +1,1 @@
+"""Everything that is kept under a dataset's `output`. docs/store.md describes the layout."""

@@ -1,0 +1,65 @@
+"""What the rest of latentprep may ask of a folder or a bucket."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+# Requests in flight at once. They wait on the network, not the processor.
+THREADS = 16
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    modified: float  # seconds since the epoch
+    stamp: str  # changes whenever the content does
+
+
+class Backend(ABC):
+    """Keys are relative and use slashes. Every write is atomic: a reader sees all of it or none.
+
+    Methods raise Missing for an absent key, SettingsError when access is refused, and PassingFault otherwise.
+    """
+
+    url: str
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def write(self, key: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bool:
+        """Write only if the key is absent. False can also follow our own write, if its reply was lost."""
+
+    @abstractmethod
+    def download(self, key: str, path: Path) -> None: ...
+
+    @abstractmethod
+    def upload(self, key: str, path: Path) -> None: ...
+
+    @abstractmethod
+    def stat(self, key: str) -> Entry | None: ...
+
+    @abstractmethod
+    def list(self, folder: str = "") -> Iterator[Entry]:
+        """Everything under `folder`, which is empty or ends with a slash, in no promised order."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None:
+        """Absent keys are no error."""
+
+    @contextmanager
+    def local_file(self, key: str) -> Iterator[Path]:
+        """The key's content as a file to read, for as long as the context lasts."""
+        with TemporaryDirectory(prefix="latentprep-") as folder:
+            path = Path(folder, "content")
+            self.download(key, path)
+            yield path
+
+    def url_of(self, key: str) -> str:
+        return f"{self.url}/{key}"

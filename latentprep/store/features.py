@@ -1,0 +1,96 @@
+"""The cache of encoder outputs. A feature's name is "<encoder fingerprint>/<input key>"."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from latentprep.errors import Missing, StartAgain
+from latentprep.store.backend import Backend
+from latentprep.store.records import FORMAT, Record
+
+if TYPE_CHECKING:
+    import torch
+
+FOLDER = "features/"
+_TENSOR, _REJECTION = ".safetensors", ".rejected.json"
+
+
+class StoredRejection(Record, frozen=True):
+    """Stands in for a feature that cannot be made, so that no run tries again. Names no file: files move."""
+
+    reason: str
+    detail: str
+
+
+@dataclass
+class Inventory:
+    sizes: dict[str, int] = field(default_factory=dict)
+    rejected: set[str] = field(default_factory=set)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.sizes or name in self.rejected
+
+
+class Features:
+    def __init__(self, store: Backend) -> None:
+        self._store = store
+
+    def inventory(self, fingerprints: Iterable[str]) -> Inventory:
+        """One listing for each fingerprint, and no request for each feature."""
+        found = Inventory()
+        for fingerprint in set(fingerprints):
+            for entry in self._store.list(f"{FOLDER}{fingerprint}/"):
+                if entry.key.endswith(_TENSOR):
+                    found.sizes[name_of(entry.key)] = entry.size
+                elif entry.key.endswith(_REJECTION):
+                    found.rejected.add(name_of(entry.key))
+        found.rejected -= found.sizes.keys()  # another attempt succeeded
+        return found
+
+    def has(self, name: str) -> bool:
+        return self._store.stat(FOLDER + name + _TENSOR) is not None
+
+    def write(self, name: str, tensor: "torch.Tensor") -> None:
+        """The first write wins: two attempts on a GPU may differ in their last bits, and a shard may hold the first."""
+        import safetensors.torch
+
+        content = {"value": tensor.contiguous(), "sha256": _checksum(name, tensor)}
+        self._store.create(FOLDER + name + _TENSOR, safetensors.torch.save(content, {"format": str(FORMAT)}))
+
+    def read(self, name: str) -> "torch.Tensor":
+        """A damaged feature is deleted, so that the run which starts again computes it."""
+        import safetensors.torch
+
+        key = FOLDER + name + _TENSOR
+        try:
+            content = safetensors.torch.load(self._store.read(key))
+            if content["sha256"].equal(_checksum(name, content["value"])):
+                return content["value"]
+        except Missing as error:
+            raise StartAgain(f"The feature {self._store.url_of(key)} has gone.") from error
+        except (safetensors.SafetensorError, KeyError):
+            pass
+        self._store.delete([key])
+        raise StartAgain(f"The feature {self._store.url_of(key)} was damaged, and has been deleted.")
+
+    def reject(self, name: str, reason: str, detail: str) -> None:
+        self._store.write(FOLDER + name + _REJECTION, StoredRejection(reason=reason, detail=detail).dump())
+
+    def rejection(self, name: str) -> StoredRejection:
+        return StoredRejection.load(self._store, FOLDER + name + _REJECTION)
+
+
+def name_of(key: str) -> str:
+    return key.removeprefix(FOLDER).partition(".")[0]
+
+
+def _checksum(name: str, tensor: "torch.Tensor") -> "torch.Tensor":
+    """Covers the name too, so that a sound file under the wrong key is caught."""
+    import torch
+
+    from latentprep.tensors import dtype_name, to_bytes
+
+    checksum = hashlib.sha256(f"{name} {dtype_name(tensor.dtype)} {list(tensor.shape)}".encode())
+    checksum.update(to_bytes(tensor))
+    return torch.tensor(list(checksum.digest()), dtype=torch.uint8)

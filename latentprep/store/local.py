@@ -1,0 +1,119 @@
+"""A folder as a backend."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+from latentprep.errors import Missing, PassingFault, SettingsError
+from latentprep.store.backend import Backend, Entry
+
+# Writes are finished here and then moved, so that a killed process leaves nothing half-written under a real key.
+UNFINISHED = "tmp/"
+
+
+class LocalBackend(Backend):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.url = str(root)
+
+    def read(self, key: str) -> bytes:
+        with self.local_file(key) as path:
+            return path.read_bytes()
+
+    def write(self, key: str, data: bytes) -> None:
+        with self._staged(key, BytesIO(data)) as staged:
+            staged.replace(self.root / key)
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._staged(key, BytesIO(data)) as staged:
+            try:
+                os.link(staged, self.root / key)  # unlike a rename, a link refuses to replace
+            except FileExistsError:
+                return False
+        return True
+
+    def download(self, key: str, path: Path) -> None:
+        with self.local_file(key) as source:
+            shutil.copyfile(source, path)
+
+    def upload(self, key: str, path: Path) -> None:
+        with path.open("rb") as content, self._staged(key, content) as staged:
+            staged.replace(self.root / key)
+
+    def stat(self, key: str) -> Entry | None:
+        with self._errors(key):
+            return _entry(key, (self.root / key).stat()) if (self.root / key).is_file() else None
+
+    def list(self, folder: str = "") -> Iterator[Entry]:
+        with self._errors(folder):
+            if (self.root / folder).is_dir():
+                yield from self._walk(folder, frozenset())
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            with self._errors(key):
+                (self.root / key).unlink(missing_ok=True)
+
+    @contextmanager
+    def local_file(self, key: str) -> Iterator[Path]:
+        with self._errors(key):
+            (self.root / key).open("rb").close()
+            yield self.root / key
+
+    def _walk(self, folder: str, ancestors: frozenset[Path]) -> Iterator[Entry]:
+        """Follows links, since sources are often made of them, but not round a loop."""
+        real = (self.root / folder).resolve()
+        if real in ancestors:
+            return
+        with os.scandir(real) as children:
+            for child in children:
+                try:
+                    if child.is_dir():
+                        yield from self._walk(f"{folder}{child.name}/", ancestors | {real})
+                    elif child.is_file() or child.is_symlink():
+                        # A broken link is listed too, so that it is reported and not lost.
+                        yield _entry(folder + child.name, child.stat(follow_symlinks=child.is_file()))
+                except FileNotFoundError:
+                    continue  # removed while we were listing
+
+    @contextmanager
+    def _staged(self, key: str, content: BinaryIO) -> Iterator[Path]:
+        staged, folder = self.root / UNFINISHED / uuid.uuid4().hex, (self.root / key).parent
+        with self._errors(key):
+            staged.parent.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                with staged.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+                    file.flush()
+                    os.fsync(file.fileno())
+                yield staged
+            finally:
+                staged.unlink(missing_ok=True)
+            # After a power cut, a version must not name a shard whose directory entry was never saved.
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    @contextmanager
+    def _errors(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise Missing(f"{error.filename or self.url_of(key)} does not exist.") from error
+        except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+            raise SettingsError(f"{error.filename or self.url_of(key)}: {error.strerror}.") from error
+        except OSError as error:
+            raise PassingFault(f"{self.url_of(key)}: {error.strerror or error}.") from error
+
+
+def _entry(key: str, stat: os.stat_result) -> Entry:
+    # The change time catches a replacement that kept the size and the modification time, as `cp -p` can.
+    return Entry(key, stat.st_size, stat.st_mtime, f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}")

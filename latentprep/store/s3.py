@@ -1,0 +1,153 @@
+"""An S3 prefix as a backend."""
+
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore import exceptions
+from botocore.config import Config
+
+from latentprep.errors import LatentprepError, Missing, PassingFault, SettingsError
+from latentprep.store.backend import THREADS, Backend, Entry
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+T = TypeVar("T")
+
+CLIENT_CONFIG = Config(
+    retries={"mode": "standard", "total_max_attempts": 5}, max_pool_connections=4 * THREADS, connect_timeout=10
+)
+# botocore retries failed connections and 5xx by itself, but not a 409 or a body that breaks off.
+_ATTEMPTS = 5
+_BROKEN_BODY = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.FlexibleChecksumError)
+_BAD_SETTINGS = (
+    exceptions.NoCredentialsError,
+    exceptions.PartialCredentialsError,
+    exceptions.ParamValidationError,
+    exceptions.ProfileNotFound,
+)
+
+
+class _Exists(LatentprepError):
+    pass
+
+
+def default_client() -> "S3Client":
+    """A client from boto3's usual settings, AWS_ENDPOINT_URL among them."""
+    try:
+        return boto3.Session().client("s3", config=CLIENT_CONFIG)
+    except (exceptions.BotoCoreError, ValueError) as error:
+        raise SettingsError(f"The AWS settings are not usable: {error}") from error
+
+
+class S3Backend(Backend):
+    def __init__(self, url: str, client: "S3Client") -> None:
+        self.url = url.rstrip("/")
+        self._bucket, _, self._prefix = f"{self.url}/".removeprefix("s3://").partition("/")
+        self._client = client
+
+    def read(self, key: str) -> bytes:
+        name = self._prefix + key
+        return self._call(key, lambda: self._client.get_object(Bucket=self._bucket, Key=name)["Body"].read())
+
+    def write(self, key: str, data: bytes) -> None:
+        self._call(key, lambda: self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data))
+
+    def create(self, key: str, data: bytes) -> bool:
+        name = self._prefix + key
+        try:
+            self._call(key, lambda: self._client.put_object(Bucket=self._bucket, Key=name, Body=data, IfNoneMatch="*"))
+        except _Exists:
+            return False
+        return True
+
+    def download(self, key: str, path: Path) -> None:
+        self._call(key, lambda: self._client.download_file(self._bucket, self._prefix + key, str(path)))
+
+    def upload(self, key: str, path: Path) -> None:
+        def send() -> None:
+            with path.open("rb") as file:  # upload_file would hide the error's code
+                self._client.upload_fileobj(file, self._bucket, self._prefix + key)
+
+        self._call(key, send)
+
+    def stat(self, key: str) -> Entry | None:
+        try:
+            head = self._call(key, lambda: self._client.head_object(Bucket=self._bucket, Key=self._prefix + key))
+        except Missing:
+            return None
+        return _entry(key, head["ContentLength"], head["LastModified"], head["ETag"])
+
+    def list(self, folder: str = "") -> Iterator[Entry]:
+        pages = self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=self._bucket, Prefix=self._prefix + folder
+        )
+        try:
+            for page in pages:
+                for item in page.get("Contents", ()):
+                    if not item["Key"].endswith("/"):  # a console's stand-in for a folder
+                        key = item["Key"].removeprefix(self._prefix)
+                        yield _entry(key, item["Size"], item["LastModified"], item["ETag"])
+        except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+            raise self._translate(folder, error) from error
+
+    def delete(self, keys: Iterable[str]) -> None:
+        remaining = iter(keys)
+        while page := tuple(islice(remaining, 1000)):
+            self._delete_page(page)
+
+    def _delete_page(self, keys: tuple[str, ...]) -> None:
+        reply = self._call(
+            keys[0],
+            lambda: self._client.delete_objects(
+                Bucket=self._bucket, Delete={"Objects": [{"Key": self._prefix + key} for key in keys], "Quiet": True}
+            ),
+        )
+        if failures := reply.get("Errors"):  # reported inside a 200
+            raise PassingFault(f"s3://{self._bucket}/{failures[0]['Key']} was not deleted: {failures[0]['Code']}.")
+
+    def _call(self, key: str, request: Callable[[], T]) -> T:
+        attempt = 1
+        while True:
+            try:
+                return request()
+            except (exceptions.BotoCoreError, exceptions.ClientError, Boto3Error, OSError) as error:
+                if attempt == _ATTEMPTS or not (isinstance(error, _BROKEN_BODY) or _status(error) == 409):
+                    raise self._translate(key, error) from error
+            time.sleep(random.uniform(0, 0.1 * 2**attempt))
+            attempt += 1
+
+    def _translate(self, key: str, error: Exception) -> LatentprepError:
+        where = self.url_of(key)
+        if isinstance(error, _BAD_SETTINGS):
+            return SettingsError(f"{where}: {error}. Check boto3's settings, or the connection named by aws_conn_id.")
+        if not isinstance(error, exceptions.ClientError):
+            return PassingFault(f"{where}: {error}")
+        status, code = _status(error), error.response.get("Error", {}).get("Code")
+        if code == "NoSuchBucket":
+            return SettingsError(f"{where}: the bucket {self._bucket} does not exist. Create it first.")
+        if status == 404:
+            return Missing(f"{where} does not exist.")
+        if status == 412:
+            return _Exists()
+        if status in (401, 403):
+            return SettingsError(f"{where}: access was refused ({code}). Check the credentials and their permissions.")
+        return PassingFault(f"{where}: the server answered {status} ({code}).")
+
+
+def _status(error: Exception) -> int | None:
+    if isinstance(error, exceptions.ClientError):
+        return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return None
+
+
+def _entry(key: str, size: int, modified: datetime, etag: str) -> Entry:
+    # Whole seconds, because HEAD gives no more while a listing does.
+    return Entry(key, size, modified.timestamp(), f"{size}:{int(modified.timestamp())}:{etag}")

@@ -1,0 +1,50 @@
+"""Lists of dataclasses as parquet, for data that grows with the number of samples."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from latentprep.errors import DataError
+from latentprep.store.records import FORMAT, require_known_format
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+T = TypeVar("T", bound="DataclassInstance")
+
+_FORMAT_KEY = b"latentprep.format"
+_TYPES: dict[Any, pa.DataType] = {
+    str: pa.string(),
+    int: pa.int64(),
+    float: pa.float64(),
+    dict[str, str]: pa.map_(pa.string(), pa.string()),
+}
+# Converted this many at a time, which bounds memory and stays below Arrow's 2 GiB for one array.
+_ROWS_PER_GROUP = 10_000
+
+
+def dump(kind: type[T], items: Sequence[T]) -> bytes:
+    schema = pa.schema([(field.name, _TYPES[field.type]) for field in fields(kind)], {_FORMAT_KEY: str(FORMAT)})
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True) as writer:
+        for start in range(0, len(items), _ROWS_PER_GROUP):
+            group = items[start : start + _ROWS_PER_GROUP]
+            writer.write_table(
+                pa.table([[getattr(item, name) for item in group] for name in schema.names], schema=schema)
+            )
+    return bytes(sink.getvalue())
+
+
+def parse(kind: type[T], data: bytes, where: str) -> list[T]:
+    """Columns are matched by name, so a field with a default can be added without a new format."""
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+        require_known_format(int(file.metadata.metadata[_FORMAT_KEY]), where)
+        names = [field.name for field in fields(kind) if field.name in file.schema_arrow.names]
+        groups = file.iter_batches(_ROWS_PER_GROUP, columns=names)
+        return [kind(**row) for group in groups for row in group.to_pylist(maps_as_pydicts="strict")]
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
+        raise DataError(f"{where} is damaged: {error}") from error

@@ -1,0 +1,139 @@
+"""Published versions. Creating a version's file is a dataset's only commit point."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Literal
+
+from pydantic import BaseModel
+
+from latentprep.columns import Columns, Dtype
+from latentprep.errors import DataError, SettingsError
+from latentprep.samples import Notice, Sample
+from latentprep.store import tables
+from latentprep.store.backend import Backend
+from latentprep.store.records import Record
+from latentprep.store.shards import Shard
+
+TABLES = "tables/"
+
+
+class EncoderUsed(BaseModel, frozen=True):
+    column: str
+    fingerprint: str
+    precision: Dtype
+
+
+class Latents(BaseModel, frozen=True):
+    """What a trainer must know about `vae_latent`."""
+
+    posterior: Literal["mean", "sample"]
+    scaled: bool
+    scaling_factor: float
+
+
+class Provenance(BaseModel, frozen=True):
+    """How a version's tensors were made."""
+
+    checkpoint: str
+    checkpoint_commit: str | None  # for a hub id
+    stand_in: bool  # random weights: fit for trials, not for training
+    encoders: dict[str, EncoderUsed]
+    decoder_revision: int
+    latents: Latents
+
+
+class Version(Record, frozen=True):
+    number: int
+    parent: int | None
+    commit: str  # the id of the run that published it
+    kind: Literal["refresh", "backfill", "rollback"]
+    dataset: str
+    source: str
+    scanned_at: datetime
+    published_at: datetime
+    made_with: Provenance
+    columns: Columns
+    inputs: int
+    rows: int
+    # Keys of tables, since these grow with the dataset.
+    samples: str
+    rejections: str
+    warnings: str
+    shards: tuple[Shard, ...]
+
+    @property
+    def bytes(self) -> int:
+        return sum(shard.bytes for shard in self.shards)
+
+    @property
+    def buckets(self) -> dict[str, int]:
+        """Rows by bucket, the largest first."""
+        rows: Counter[str] = Counter()
+        for shard in self.shards:
+            rows[shard.bucket] += shard.rows
+        return dict(rows.most_common())
+
+    def rows_by_shard(self, samples: Sequence[Sample]) -> Iterator[tuple[Shard, list[Sample]]]:
+        remaining = iter(samples)
+        return ((shard, list(islice(remaining, shard.rows))) for shard in self.shards)
+
+
+class Versions:
+    def __init__(self, store: Backend) -> None:
+        self._store = store
+
+    def numbers(self) -> list[int]:
+        names = (re.fullmatch(r"versions/(\d{6,})\.json", entry.key) for entry in self._store.list("versions/"))
+        return sorted(int(name[1]) for name in names if name)
+
+    def read(self, number: int) -> Version:
+        return Version.load(self._store, _key(number))
+
+    def newest(self) -> Version | None:
+        numbers = self.numbers()
+        return self.read(numbers[-1]) if numbers else None
+
+    def get(self, number: int | None = None) -> Version:
+        """The version that a user asked for, the newest by default."""
+        numbers = self.numbers()
+        if not numbers:
+            raise SettingsError(f"{self._store.url} holds no published version. Give a dataset file's `output`.")
+        if number is not None and number not in numbers:
+            raise SettingsError(f"{self._store.url} has no version {number}. The newest is {numbers[-1]}.")
+        return self.read(numbers[-1] if number is None else number)
+
+    def commit(self, version: Version) -> bool:
+        """True if this run's version now holds the number."""
+        # A refusal may follow our own success, whose reply was lost.
+        created = self._store.create(_key(version.number), version.dump())
+        return created or self.read(version.number).commit == version.commit
+
+    def samples(self, version: Version) -> list[Sample]:
+        """In the order of the version's shards and their rows."""
+        return self._read_table(Sample, version.samples)
+
+    def rejections(self, version: Version) -> list[Notice]:
+        return self._read_table(Notice, version.rejections)
+
+    def write_table(self, kind: type[tables.T], items: Sequence[tables.T]) -> str:
+        data = tables.dump(kind, items)
+        self._store.write(_table_key(data), data)
+        return _table_key(data)
+
+    def _read_table(self, kind: type[tables.T], key: str) -> list[tables.T]:
+        data = self._store.read(key)
+        if _table_key(data) != key:
+            raise DataError(f"{self._store.url_of(key)} is damaged: its SHA-256 is not the one in its name.")
+        return tables.parse(kind, data, self._store.url_of(key))
+
+
+def _key(number: int) -> str:
+    return f"versions/{number:06d}.json"
+
+
+def _table_key(data: bytes) -> str:
+    return f"{TABLES}{hashlib.sha256(data).hexdigest()}.parquet"
