@@ -1,0 +1,201 @@
+"""The dataset file: what to read, how to encode it and where to publish."""
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from croniter import croniter
+from pydantic import BaseModel, ByteSize, Field, StrictInt, ValidationError, field_validator, model_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from latentprep.columns import Dtype
+from latentprep.errors import SettingsError
+from latentprep.recipes import DEFAULT_RECIPE, get_recipe
+from latentprep.recipes.spec import EncoderSpec, Recipe, Size
+from latentprep.store.locations import absolute
+
+MAX_FILE_BYTES = 1_000_000
+MAX_SIDE = 4096
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class _Section(BaseModel, frozen=True, extra="forbid"):
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        """A key with nothing after it, as when its lines are commented out, takes its default."""
+        if not isinstance(given, dict):
+            raise ValueError("must be a map of keys and values")
+        for key in given:
+            if key not in cls.model_fields:
+                close = get_close_matches(str(key), cls.model_fields, n=1)
+                hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown key {key!r}. {hint}")
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class Video(_Section, frozen=True):
+    """None stands for the recipe's own value."""
+
+    sizes: tuple[str, ...] | None = Field(None, min_length=1)
+    frames: tuple[StrictInt, ...] | None = Field(None, min_length=1)
+    fps: float | None = Field(None, gt=0, le=240)
+    clips: Literal["first"] = "first"
+
+    @field_validator("sizes", "frames", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str | int) else given
+
+
+class Runner(_Section, frozen=True):
+    kind: Literal["local"] = "local"
+
+
+class Dataset(_Section, frozen=True):
+    name: str
+    source: Text
+    output: Text
+    recipe: str = DEFAULT_RECIPE
+    checkpoint: Text | None = None
+    precision: Literal["auto"] | Dtype | dict[str, Dtype] = "auto"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    video: Video = Video()
+    shard_size: ByteSize = Field(ByteSize(512_000_000), gt=0)
+    max_rejected: Share = 0.05
+    schedule: str | None = None
+    aws_conn_id: Text | None = None
+    runner: Runner = Runner()
+
+    @field_validator("name")
+    @classmethod
+    def _fits_a_dag_id(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", name):
+            raise ValueError("use up to 100 letters, digits, _ and -, since it becomes part of the DAG ids")
+        return name
+
+    @field_validator("precision", mode="wrap")
+    @classmethod
+    def _one_message_for_precision(cls, given: Any, validate: Any) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError("use auto, float32, float16 or bfloat16, or a map such as {vae: float32}") from None
+
+    @field_validator("schedule")
+    @classmethod
+    def _is_cron(cls, schedule: str) -> str:
+        if not croniter.is_valid(schedule):
+            raise ValueError(f'{schedule!r} is not a cron expression such as "0 3 * * *" or "@daily"')
+        return schedule
+
+    @model_validator(mode="after")
+    def _suits_the_recipe(self) -> Self:
+        if problems := list(self._recipe_problems()):
+            raise ValueError(" ".join(problems))
+        return self
+
+    def _recipe_problems(self) -> Iterator[str]:
+        recipe = self.spec
+        side, step = recipe.side_multiple, recipe.frame_multiple
+        for width, height in self.sizes:
+            if width % side or height % side or max(width, height) > MAX_SIDE:
+                yield f"video.sizes: the sides of {width}x{height} must be multiples of {side}, up to {MAX_SIDE}."
+        for count in self.frames:
+            if count < 1 or (count - 1) % step:
+                below = max(1, count - (count - 1) % step)
+                yield f"video.frames: {count} is not {step}k+1, as the VAE needs. Use {below} or {below + step}."
+        names = [spec.name for spec in recipe.encoders]
+        for name in self.precision if isinstance(self.precision, dict) else ():
+            if name not in names:
+                yield f"precision: there is no encoder {name!r}. The encoders are: {', '.join(names)}."
+
+    @property
+    def spec(self) -> Recipe:
+        return get_recipe(self.recipe)
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        presets = self.spec.size_presets
+        sizes: list[Size] = []
+        for given in self.video.sizes or list(presets)[:1]:
+            if given in presets:
+                sizes += presets[given]
+            elif sides := re.fullmatch(r"([1-9]\d*) ?[xX] ?([1-9]\d*)", given):
+                sizes.append((int(sides[1]), int(sides[2])))
+            else:
+                raise ValueError(f"video.sizes: {given!r} is not {', '.join(presets)} or a size such as 848x480.")
+        return tuple(sizes)
+
+    @property
+    def frames(self) -> tuple[int, ...]:
+        return self.video.frames or self.spec.frames
+
+    @property
+    def fps(self) -> float:
+        return self.video.fps or self.spec.fps
+
+    def precision_of(self, encoder: EncoderSpec) -> Dtype:
+        if isinstance(self.precision, dict):
+            return self.precision.get(encoder.name, encoder.precision)
+        return encoder.precision if self.precision == "auto" else self.precision
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The dataset files directly in a folder."""
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
+
+
+def load(path: Path) -> Dataset:
+    """Read and check a dataset file. Relative paths in it start at its folder."""
+    try:
+        return parse(_read_yaml(path), path.absolute().parent)
+    except SettingsError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def parse(settings: Any, base: Path) -> Dataset:
+    try:
+        dataset = Dataset.model_validate(settings)
+    except ValidationError as error:
+        # Not chained, and without pydantic's own text: that repeats values, and a stray one may be a secret.
+        raise SettingsError("\n".join(_describe(problem) for problem in error.errors())) from None
+    places = {"source": absolute(dataset.source, base), "output": absolute(dataset.output, base)}
+    if f"{places['source']}/".startswith(f"{places['output']}/"):
+        raise SettingsError("source must not be in output. Give the dataset an output of its own.")
+    return dataset.model_copy(update=places | {"checkpoint": _checkpoint(dataset.checkpoint, base)})
+
+
+def _read_yaml(path: Path) -> Any:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise SettingsError(f"this is no dataset file: it is larger than {MAX_FILE_BYTES:,} bytes.")
+        return YAML(typ="safe", pure=True).load(path.read_bytes())
+    except OSError as error:
+        raise SettingsError(f"{error.strerror}. `latentprep init SOURCE OUTPUT` writes a dataset file.") from None
+    except MarkedYAMLError as error:
+        problem = "this key is given twice" if isinstance(error, DuplicateKeyError) else error.problem
+        raise SettingsError(f"line {error.problem_mark.line + 1}: {problem}.") from None
+    except YAMLError:
+        raise SettingsError("it is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+
+
+def _describe(problem: Any) -> str:
+    key = ".".join(str(part) for part in problem["loc"] if isinstance(part, str))
+    message = "this key is required" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
+    return f"{key}: {message}" if key else message
+
+
+def _checkpoint(given: str | None, base: Path) -> str | None:
+    """A folder becomes an absolute path. What looks like owner/model, and is no folder, stays a hub id."""
+    if given is None or (re.fullmatch(r"\w[\w.-]*/[\w.-]+", given) and not (base / given).exists()):
+        return given
+    if "://" in given:
+        raise SettingsError("checkpoint: give a hub id such as owner/model, or a local folder.")
+    return absolute(given, base)

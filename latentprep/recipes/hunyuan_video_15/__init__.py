@@ -1,0 +1,57 @@
+"""HunyuanVideo 1.5, text to video: a causal VAE, Qwen2.5-VL on the caption, and ByT5 on its quoted text."""
+
+from latentprep.columns import DUAL_TEXT, LatentShape, TokenShape
+from latentprep.recipes.hunyuan_video_15.buckets import aspect_buckets
+from latentprep.recipes.hunyuan_video_15.extract_quotes import BYT5_MAX_TOKENS, glyph_text, quote_warnings
+from latentprep.recipes.spec import CaptionStep, EncoderSpec, Recipe
+
+QWEN_MAX_TOKENS = 1000
+
+RECIPE = Recipe(
+    name="hunyuan-video-1.5",
+    checkpoint="hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_t2v",
+    encoders=(
+        EncoderSpec(
+            name="vae",
+            column="vae_latent",
+            folders=("vae",),
+            precision="float16",
+            revision=1,
+            shape=lambda config: LatentShape(
+                channels=config["latent_channels"],
+                time=config["temporal_compression_ratio"],
+                space=config["spatial_compression_ratio"],
+            ),
+            loader=f"{__name__}.vae:load",
+            reads_pixels=True,
+        ),
+        EncoderSpec(
+            name="qwen",
+            column="text_embedding",
+            folders=("text_encoder", "tokenizer"),
+            precision="bfloat16",
+            revision=1,
+            shape=lambda config: TokenShape(width=config["hidden_size"], max_tokens=QWEN_MAX_TOKENS),
+            loader=f"{__name__}.qwen:QwenEncoder",
+            bytes_per_token=4.0,
+        ),
+        EncoderSpec(
+            name="byt5",
+            column="text_embedding_2",
+            folders=("text_encoder_2", "tokenizer_2"),
+            precision="float32",
+            revision=1,
+            shape=lambda config: TokenShape(width=config["d_model"], max_tokens=BYT5_MAX_TOKENS),
+            loader=f"{__name__}.byt5:ByT5Encoder",
+            caption_step=CaptionStep("extract_quotes", glyph_text, quote_warnings),
+        ),
+    ),
+    layout=DUAL_TEXT,
+    size_presets={"480p": aspect_buckets(640), "720p": aspect_buckets(960)},
+    frames=(121, 81, 49),
+    fps=24.0,
+    side_multiple=16,
+    frame_multiple=4,
+    collator="latentprep.training.collator:collate",
+    tiny_checkpoint=f"{__name__}.tiny:write",
+)

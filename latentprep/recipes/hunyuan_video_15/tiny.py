@@ -1,0 +1,87 @@
+"""A small checkpoint with random weights, in the real layout and classes."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers import AutoencoderKLHunyuanVideo15
+from transformers import (
+    ByT5Tokenizer,
+    Qwen2_5_VLTextConfig,
+    Qwen2_5_VLTextModel,
+    Qwen2Tokenizer,
+    T5Config,
+    T5EncoderModel,
+)
+from transformers.utils import logging
+
+from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
+from latentprep.recipes.spec import STAND_IN_MARK
+
+_CHATML = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def write(folder: Path, seed: int) -> None:
+    logging.disable_progress_bar()
+    tokenizer = _qwen_tokenizer()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        models = {"vae": _vae(), "text_encoder": _qwen(len(tokenizer)), "text_encoder_2": _byt5()}
+        for model in models.values():
+            _randomise_vectors(model)
+    parts = models | {"tokenizer": tokenizer, "tokenizer_2": ByT5Tokenizer()}
+    index: dict[str, Any] = {"_class_name": "HunyuanVideo15Pipeline"}
+    for name, part in parts.items():
+        part.save_pretrained(folder / name)
+        index[name] = [type(part).__module__.partition(".")[0], type(part).__name__]
+    (folder / "model_index.json").write_text(json.dumps(index, indent=2))
+    for name in models:
+        (folder / name / STAND_IN_MARK).write_text("Random weights from latentprep. Do not train on their output.\n")
+
+
+def _randomise_vectors(model: Any) -> None:
+    """Norm gains start as ones and biases as zeros, which would hide an encoder that forgot them."""
+    for parameter in model.parameters():
+        if parameter.squeeze().ndim == 1:
+            parameter.data += 0.1 * torch.randn_like(parameter)
+
+
+def _vae() -> Any:
+    return AutoencoderKLHunyuanVideo15(block_out_channels=(8, 16, 32, 64, 64), layers_per_block=1)
+
+
+def _qwen(vocabulary: int) -> Any:
+    config = Qwen2_5_VLTextConfig(
+        vocab_size=vocabulary,
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=4,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        initializer_range=0.1,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e6, "mrope_section": [2, 3, 3]},
+        bos_token_id=None,
+        eos_token_id=None,
+    )
+    return Qwen2_5_VLTextModel(config)
+
+
+def _byt5() -> Any:
+    config = T5Config(
+        vocab_size=384, d_model=48, d_ff=96, d_kv=8, num_heads=4, num_layers=2, feed_forward_proj="gated-gelu"
+    )
+    return T5EncoderModel(config)
+
+
+def _qwen_tokenizer() -> Any:
+    """Knows the prompt's words and a double newline as single tokens, like the real one, and the rest as bytes."""
+    corpus = [SYSTEM_PROMPT, "system", "user", "assistant", "\n\n"]
+    tokenizer = Qwen2Tokenizer().train_new_from_iterator(
+        [corpus], vocab_size=1024, new_special_tokens=["<|im_start|>", "<|im_end|>"], show_progress=False
+    )
+    tokenizer.chat_template = _CHATML
+    return tokenizer

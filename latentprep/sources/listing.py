@@ -1,0 +1,38 @@
+"""What a source holds."""
+
+from dataclasses import dataclass, field
+
+import webencodings
+
+from latentprep.samples import Notice, Sample, sample_id
+
+MAX_CAPTION_BYTES = 1_000_000
+
+
+@dataclass
+class Listing:
+    """Every input is in `samples` or in `rejections`."""
+
+    samples: list[Sample] = field(default_factory=list)
+    rejections: list[Notice] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    stamps: dict[str, str] = field(default_factory=dict)  # of the files that the samples name
+
+    def add(self, file_name: str, stamp: str, caption: str, caption_index: int = 0) -> None:
+        sample = Sample(sample_id(file_name, caption_index), file_name, caption)
+        self.samples.append(sample)
+        self.stamps[file_name] = stamp
+        if not caption.strip():
+            self.warnings.append(sample.notice("empty_caption", "Its caption is empty, so it trains unconditioned."))
+
+    def reject(self, file_name: str, reason: str, detail: str, caption_index: int = 0) -> None:
+        self.rejections.append(Notice(sample_id(file_name, caption_index), file_name, reason, detail))
+
+    def warn(self, file_name: str, reason: str, detail: str) -> None:
+        self.warnings.append(Notice("", file_name, reason, detail))
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, or what a byte-order mark says. Raises UnicodeDecodeError."""
+    text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
+    return text
