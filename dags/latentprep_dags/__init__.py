@@ -1,0 +1,1 @@
+"""The DAGs, built from the dataset files in $LATENTPREP_DATASETS."""

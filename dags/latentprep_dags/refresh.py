@@ -1,0 +1,63 @@
+"""Brings the dataset up to date with its source, and publishes a version if anything changed.
+
+Only features that are not in the store are encoded. Skipped tasks had nothing to do.
+
+| If this fails | Then |
+|---|---|
+| `scan` | The log names the source, credential or checkpoint that is wrong |
+| `plan` or `layout` | Too many inputs were rejected. `latentprep plan FILE --all` lists them with reasons |
+| `encode_*` | Clear the task or trigger a new run. Finished features are kept |
+| `validate_schema` or `check_collator` | A shard did not read back as written. A new run writes it again |
+
+A failed run publishes nothing, and training jobs keep reading the last version.
+"""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG, Asset, TriggerRule, chain
+
+from latentprep.dataset_file import Dataset
+from latentprep.steps.encode import step_name
+from latentprep_operators import steps
+
+
+def refresh_dag(dataset: Dataset, path: Path) -> DAG:
+    recipe = dataset.spec
+    with DAG(
+        f"{dataset.name}_refresh",
+        description=f"Encode what is new in the source, and publish the next version of {dataset.name}.",
+        doc_md=__doc__,
+        tags={"latentprep", recipe.name},
+        schedule=dataset.schedule,
+        catchup=False,
+        max_active_runs=1,
+        # Unpausing a scheduled DAG starts a run at once, so that is left to a person.
+        is_paused_upon_creation=dataset.schedule is not None,
+        # A map over no batches is skipped, which is usual: a caption edit gives the VAE nothing to do.
+        default_args={"trigger_rule": TriggerRule.NONE_FAILED, "retries": 2, "retry_delay": timedelta(minutes=1)},
+    ) as dag:
+        file: dict[str, Any] = {"dataset_file": str(path)}
+
+        scan = steps.ScanOperator(task_id="scan", **file)
+        to_probe = steps.BatchesOperator(task_id="batch_probe", of="probe", **file)
+        probe = steps.ProbeOperator.partial(task_id="probe", **file).expand(batch=to_probe.output)
+        captions = [steps.CaptionOperator(task_id=step.name, **file) for step in recipe.caption_steps]
+        plan = steps.PlanOperator(task_id="plan", **file)
+        chain(scan, to_probe, probe, *captions, plan)
+
+        layout = steps.LayoutOperator(task_id="layout", **file)
+        for spec in recipe.encoders:
+            to_encode = steps.BatchesOperator(task_id=f"batch_{spec.name}", of=step_name(spec), **file)
+            encode = steps.EncodeOperator.partial(task_id=step_name(spec), encoder=spec.name, **file)
+            chain(plan, to_encode, encode.expand(batch=to_encode.output), layout)
+
+        asset = Asset(name=dataset.name, uri=f"latentprep://datasets/{dataset.name}", group="dataset")
+        chain(
+            steps.AssembleOperator.partial(task_id="assemble", **file).expand(batch=layout.output),
+            steps.ValidateSchemaOperator.partial(task_id="validate_schema", **file).expand(batch=layout.output),
+            steps.CheckCollatorOperator.partial(task_id="check_collator", **file).expand(batch=layout.output),
+            steps.PublishOperator(task_id="publish", outlets=[asset], **file),
+        )
+    return dag

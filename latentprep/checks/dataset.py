@@ -1,0 +1,106 @@
+"""`latentprep validate`: a published version, or any folder of FastVideo parquet."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from latentprep.checks.schema import Findings, check_file
+from latentprep.columns import Columns
+from latentprep.errors import DataError, Missing, SettingsError
+from latentprep.progress import Progress
+from latentprep.samples import Sample
+from latentprep.store.backend import Backend
+from latentprep.store.locations import absolute, open_backend
+from latentprep.store.shards import RowFile, Shard, open_shard
+from latentprep.store.versions import Version, Versions
+
+
+@dataclass
+class Verdict:
+    version: int | None = None
+    files: int = 0
+    rows: int = 0
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def validate(location: str, number: int | None, progress: Progress) -> Verdict:
+    location = absolute(location)
+    if location.endswith(".parquet"):
+        folder, _, name = location.rpartition("/")
+        if (root := open_backend(folder or "/")).stat(name):
+            return _validate_files(root, [name], progress)
+    root = open_backend(location)
+    if number is not None or Versions(root).numbers():
+        return _validate_version(root, Versions(root).get(number), progress)
+    if keys := sorted(entry.key for entry in root.list() if entry.key.endswith(".parquet")):
+        return _validate_files(root, keys, progress)
+    raise SettingsError(f"{location} holds neither a published version nor any *.parquet file.")
+
+
+def check_shard(store: Backend, shard: Shard, columns: Columns, samples: Sequence[Sample]) -> list[str]:
+    """Read one of our shards back from the store, and hold it to the samples that it should have."""
+    try:
+        with open_shard(store, shard) as file:
+            findings = check_file(file, columns)
+        errors = [*findings.errors, *repeated_ids(row["id"] for row in findings.rows)]
+        errors = errors or list(_compare(findings.rows, samples))
+    except (DataError, Missing) as error:
+        errors = [str(error)]
+    return [f"{shard.key}: {error}" for error in errors]
+
+
+def repeated_ids(ids: Iterable[str]) -> list[str]:
+    return [f"the id {name!r} is used {count} times." for name, count in Counter(ids).items() if count > 1]
+
+
+def _compare(rows: list[dict[str, Any]], samples: Sequence[Sample]) -> Iterator[str]:
+    found, planned = [row["id"] for row in rows], [sample.id for sample in samples]
+    if found != planned:
+        yield from (f"the sample {name!r} is neither a row nor a rejection." for name in sorted({*planned} - {*found}))
+        yield from (f"row {name!r} does not belong in this shard." for name in sorted({*found} - {*planned}))
+        yield "its rows are not the planned ones, in the planned order."
+        return
+    for row, sample in zip(rows, samples, strict=True):
+        for name, value in sample.metadata().items():
+            if row[name] != value:
+                yield f"row {sample.id!r}: {name} is not the sample's."
+
+
+def _validate_version(store: Backend, version: Version, progress: Progress) -> Verdict:
+    samples, rejections = Versions(store).samples(version), Versions(store).rejections(version)
+    verdict = Verdict(version.number, len(version.shards), version.rows)
+    verdict.errors += repeated_ids(sample.id for sample in samples)
+    if len(samples) != version.rows or len(samples) + len(rejections) != version.inputs:
+        verdict.errors.append(f"{len(samples)} rows and {len(rejections)} rejections of {version.inputs} inputs.")
+    if version.made_with.stand_in:
+        verdict.warnings.append("It was made with random weights. Do not train on it.")
+    progress.expect("validate", len(version.shards))
+    for shard, rows in version.rows_by_shard(samples):
+        verdict.errors += check_shard(store, shard, version.columns, rows)
+        progress.advance("validate")
+    return verdict
+
+
+def _validate_files(root: Backend, keys: list[str], progress: Progress) -> Verdict:
+    verdict = Verdict(files=len(keys))
+    ids: list[str] = []
+    warnings: Counter[str] = Counter()
+    first_seen: dict[str, str] = {}
+    progress.expect("validate", len(keys))
+    for key in keys:
+        try:
+            with root.local_file(key) as path, RowFile(path) as file:
+                findings = check_file(file, file.columns)
+        except (DataError, Missing) as error:
+            findings = Findings(errors=[str(error)])
+        verdict.errors += [f"{key}: {error}" for error in findings.errors]
+        ids += [row["id"] for row in findings.rows]
+        warnings.update(findings.warnings)
+        first_seen = dict.fromkeys(findings.warnings, key) | first_seen
+        progress.advance("validate")
+    verdict.rows = len(ids)
+    verdict.errors += repeated_ids(ids)
+    verdict.warnings = [f"{count} rows, first in {first_seen[text]}: {text}" for text, count in warnings.items()]
+    return verdict

@@ -1,0 +1,43 @@
+"""The command line. Results go to standard output; progress and errors go to standard error."""
+
+import sys
+
+import typer
+
+from latentprep.cli import airflow, build, setup, use
+from latentprep.cli.console import complain
+from latentprep.errors import LatentprepError, SettingsError
+
+_EXTRAS = dict.fromkeys(["av", "diffusers", "transformers", "huggingface_hub"], "encode")
+
+app = typer.Typer(
+    help="Turn clips and captions into versioned datasets of VAE latents and text embeddings.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    setup.init,
+    build.plan,
+    build.run,
+    use.pull,
+    use.validate,
+    setup.tiny_checkpoint,
+    airflow.demo,
+    airflow.up,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="latentprep")
+    except LatentprepError as error:
+        complain(str(error))
+        sys.exit(2 if isinstance(error, SettingsError) else 1)
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        complain(f"This command needs {error.name}. Install latentprep with its `{_EXTRAS[error.name]}` extra.")
+        sys.exit(2)

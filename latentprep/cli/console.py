@@ -1,0 +1,74 @@
+"""Writing to a terminal. Captions and file names pass through here as text, never as markup or control codes."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+from rich.filesize import decimal
+
+from latentprep.progress import Progress
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+size = decimal
+
+
+def _printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    print(_printable(text), flush=True)
+
+
+def note(text: str) -> None:
+    print(_printable(text), file=sys.stderr, flush=True)
+
+
+def complain(text: str) -> None:
+    note(f"error: {text}")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def say_some(lines: Sequence[str], limit: int | None, indent: str = "  ") -> None:
+    for line in lines[:limit]:
+        say(indent + line)
+    if limit is not None and len(lines) > limit:
+        say(f"{indent}... and {len(lines) - limit:,} more")
+
+
+class _Bars(Progress):
+    def __init__(self, display: bars.Progress) -> None:
+        self._display = display
+        self._tasks: dict[str, bars.TaskID] = {}
+
+    def expect(self, step: str, total: int) -> None:
+        self._display.start()
+        self._tasks[step] = self._display.add_task(step, total=total)
+
+    def advance(self, step: str, count: int = 1) -> None:
+        if step in self._tasks:
+            self._display.advance(self._tasks[step], count)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    display = bars.Progress(
+        bars.TextColumn("{task.description}"),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+        console=Console(stderr=True),
+        redirect_stdout=False,
+    )
+    try:
+        yield _Bars(display)
+    finally:
+        if display.live.is_started:
+            display.stop()

@@ -1,0 +1,79 @@
+"""Commands that make what a run needs."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated
+
+import typer
+
+from latentprep.cli.console import say
+from latentprep.errors import SettingsError
+from latentprep.recipes import DEFAULT_RECIPE, get_recipe
+from latentprep.store.locations import absolute
+
+RecipeName = Annotated[str, typer.Option("--recipe", metavar="R", help="The model family.")]
+
+_TEMPLATE = """\
+# A latentprep dataset. Only name, source and output are required; commented keys show their defaults.
+name: {name}  # the DAG is <name>_refresh
+source: {source}  # clip.mp4 beside clip.txt, or a .jsonl manifest
+output: {output}
+recipe: {recipe.name}
+checkpoint: {checkpoint}  # a hub id or a folder
+
+# precision: auto  # the model's own; or float32, float16, bfloat16; or a map such as {{vae: float32}}
+# device: auto  # or cpu, cuda
+video:
+  sizes: {sizes}  # the model's aspect buckets, or a list of width x height such as [848x480, 480x848]
+  frames: {frames}  # each clip gets the longest that it fills
+  fps: {recipe.fps:g}
+
+# max_rejected: 0.05  # a larger share of rejected inputs fails the run
+# shard_size: 512MB
+
+# For Airflow. Neither is set by default. This file holds no secrets.
+# schedule: "0 3 * * *"
+# aws_conn_id: aws_default
+"""
+
+
+def init(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder of clips or a manifest; local or S3.")],
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="Where versions go: a folder or s3://bucket/prefix.")],
+    name: Annotated[str | None, typer.Option(help="The dataset's name. The output's last part by default.")] = None,
+    recipe: RecipeName = DEFAULT_RECIPE,
+    checkpoint: Annotated[str | None, typer.Option(help="A hub id or a folder, in place of the recipe's.")] = None,
+) -> None:
+    """Write a commented dataset file, NAME.yaml, in this folder."""
+    from latentprep import dataset_file
+
+    spec = get_recipe(recipe)
+    name = name or re.sub(r"[^A-Za-z0-9_-]+", "_", absolute(output).rpartition("/")[2]).strip("_-") or "dataset"
+    given = {"name": name, "source": source, "output": output, "checkpoint": checkpoint or spec.checkpoint}
+    dataset_file.parse(given | {"recipe": recipe}, Path())
+    # A JSON string is a YAML string, whatever characters it holds.
+    quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in given.items()}
+    text = _TEMPLATE.format(**quoted, recipe=spec, sizes=next(iter(spec.size_presets)), frames=list(spec.frames))
+    try:
+        with Path(f"{name}.yaml").open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise SettingsError(f"{name}.yaml: {error.strerror}. Choose another with --name.") from error
+    say(f"Wrote {name}.yaml. Next:\n  latentprep plan {name}.yaml\n  latentprep run {name}.yaml")
+
+
+def tiny_checkpoint(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    recipe: RecipeName = DEFAULT_RECIPE,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same weights.")] = 0,
+) -> None:
+    """Write a small random checkpoint in the real layout, for trials."""
+    writer = get_recipe(recipe).tiny_checkpoint
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise SettingsError(f"{folder} is not empty, and may hold real weights. Name a new folder.")
+    resolve_name(writer)(folder, seed)
+    say("Wrote a checkpoint with random weights. To try it, put this in a dataset file:")
+    say(f"  checkpoint: {shlex.quote(str(folder.resolve()))}")

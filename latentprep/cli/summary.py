@@ -1,0 +1,53 @@
+"""A run's report, for people."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from latentprep.cli.console import count, say, say_some, size
+from latentprep.samples import Notice
+
+if TYPE_CHECKING:
+    from latentprep.report import Report
+
+STAND_IN = "The checkpoint is a tiny stand-in with random weights. Do not train on this dataset."
+_SHOWN = 10
+
+
+def print_report(report: "Report", everything: bool = False) -> None:
+    limit = None if everything else _SHOWN
+    dry = report.state == "planned"
+    if headline := _headline(report):
+        say(headline)
+    if report.inputs:
+        say(f"  inputs   {report.inputs:,}: {count(report.rows, 'row')}, {len(report.rejected):,} rejected")
+        work = ", ".join(f"{name} {number:,}" for name, number in report.encoded.items())
+        say(f"  {'encode ' if dry else 'encoded'}  {work}")
+    if report.rows and report.state != "failed":
+        say(f"  size     {f'about {size(report.bytes)} before compression' if dry else size(report.bytes)}")
+        say("Buckets (width x height x frames):")
+        say_some([f"{bucket:<14} {count(rows, 'row')}" for bucket, rows in report.buckets.items()], limit)
+    if report.accepted:
+        say("Accepted:")
+        say_some([f"{sample.bucket:<14} {sample.file_name}" for sample in report.accepted], limit)
+    print_notices("Rejected", report.rejected, limit)
+    print_notices("Warning", report.warnings, limit)
+    if report.stand_in:
+        say(STAND_IN)
+
+
+def print_notices(title: str, notices: Sequence[Notice], limit: int | None) -> None:
+    for reason, group in groupby(sorted(notices, key=lambda notice: notice.reason), key=lambda notice: notice.reason):
+        lines = [str(notice) for notice in group]
+        say(f"{title}, {reason} ({len(lines):,}):")
+        say_some(lines, limit)
+
+
+def _headline(report: "Report") -> str | None:
+    name = f"version {report.version} of {report.dataset}"
+    return {
+        "planned": f"A run would publish {name}." if report.changed else f"A run would change nothing in {name}.",
+        "published": f"Published {name} to {report.output}",
+        "unchanged": f"Nothing has changed: {name} is up to date.",
+        "superseded": f"Nothing was published: {name} came from a later scan than this run's.",
+    }.get(report.state)

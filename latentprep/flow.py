@@ -1,0 +1,65 @@
+"""The steps in a row, with no scheduler."""
+
+from collections import Counter
+
+from latentprep.dataset_file import Dataset
+from latentprep.errors import RunFailed, StartAgain
+from latentprep.progress import Progress
+from latentprep.report import Report, report_of
+from latentprep.steps import assemble, check_collator, encode, layout, probe, validate_schema
+from latentprep.steps.caption_step import derive_texts
+from latentprep.steps.plan import plan
+from latentprep.steps.publish import publish
+from latentprep.steps.run import Request, Run
+from latentprep.steps.scan import scan
+from latentprep.store.locations import Opener, open_backend
+from latentprep.store.overlay import Overlay
+
+MAX_ATTEMPTS = 5
+
+
+def build(
+    dataset: Dataset, request: Request, progress: Progress | None = None, opener: Opener = open_backend
+) -> Report:
+    """A run that a guard or a check stops gives a failed report. Other errors are raised."""
+    store = Overlay(opener(dataset.output)) if request.dry_run else opener(dataset.output)
+    encoded: Counter[str] = Counter()
+    for _ in range(MAX_ATTEMPTS):
+        try:
+            run = scan(dataset, request, store, opener, progress or Progress())
+        except RunFailed as refusal:
+            return Report(dataset=dataset.name, output=dataset.output, state="failed", error=str(refusal))
+        error = None
+        try:
+            _after_scan(run)
+        except (RunFailed, StartAgain) as stopped:
+            error = stopped
+        report = report_of(run, error)
+        encoded.update(report.encoded)
+        if not isinstance(error, StartAgain):
+            break
+    return report.model_copy(update={"encoded": dict(encoded)})
+
+
+def _after_scan(run: Run) -> None:
+    recipe = run.dataset.spec
+    for batch in _announce(run, probe.STEP, probe.STEP):
+        probe.probe(run, batch)
+    for caption_step in recipe.caption_steps:
+        derive_texts(run, caption_step)
+    plan(run)
+    if run.settings.request.dry_run:
+        return
+    for spec in recipe.encoders:
+        encode.encode(run, spec, _announce(run, encode.step_name(spec), encode.step_name(spec)))
+    layout.layout(run)
+    for step in (assemble.assemble, validate_schema.validate_schema, check_collator.check_collator):
+        for batch in _announce(run, step.__name__, layout.STEP):
+            step(run, batch)
+    publish(run)
+
+
+def _announce(run: Run, step: str, batches_of: str) -> range:
+    if total := run.items(batches_of):
+        run.progress.expect(step, total)
+    return run.batches(batches_of)

@@ -1,0 +1,89 @@
+"""assemble: write one batch of shards from the features."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from latentprep.columns import TokenShape
+from latentprep.errors import RunFailed
+from latentprep.samples import Sample
+from latentprep.steps.layout import STEP
+from latentprep.steps.run import Run
+from latentprep.store.records import Record
+from latentprep.store.shards import Shard, store_shard
+
+if TYPE_CHECKING:
+    import torch
+
+_READ_AHEAD = 8  # rows
+
+
+class Shards(Record, frozen=True):
+    """The shards that a batch wrote, or that passed a check."""
+
+    shards: tuple[Shard, ...]
+
+
+def assemble(run: Run, batch: int) -> None:
+    written = [
+        store_shard(run.store, samples[0].bucket, run.settings.columns, _rows(run, samples))
+        for samples in planned_shards(run, batch)
+    ]
+    run.save(f"{STEP}/{batch}.done", Shards(shards=tuple(written)))
+
+
+def planned_shards(run: Run, batch: int) -> list[list[Sample]]:
+    samples = run.load_table(f"{STEP}/{batch}", Sample)
+    return [list(rows) for _, rows in groupby(samples, key=lambda sample: sample.shard)]
+
+
+def written_shards(run: Run, batch: int) -> list[tuple[Shard, list[Sample]]]:
+    return list(zip(run.load(f"{STEP}/{batch}.done", Shards).shards, planned_shards(run, batch), strict=True))
+
+
+def conclude_check(run: Run, check: str, batch: int, shards: Sequence[Shard], errors: Sequence[str]) -> None:
+    """Leave the receipt that publish asks for, or stop the run."""
+    if errors:
+        run.store.delete([run.key(f"{check}/{batch}.passed.json")])
+        more = [f"... and {len(errors) - 10} more."] if len(errors) > 10 else []
+        raise RunFailed("\n".join([f"{check} failed, so nothing was published:", *errors[:10], *more]))
+    run.save(f"{check}/{batch}.passed", Shards(shards=tuple(shards)))
+
+
+def encoder_outputs(run: Run, sample: Sample) -> "dict[str, torch.Tensor]":
+    """By column, in the stored dtype."""
+    import torch
+
+    from latentprep.tensors import DTYPES
+
+    columns, outputs = run.settings.columns, {}
+    for name, used in run.settings.made_with.encoders.items():
+        shape = columns.shapes[used.column]
+        if name not in sample.features and isinstance(shape, TokenShape):
+            tensor = torch.empty(0, shape.width)
+        else:
+            tensor = run.features.read(sample.features[name])
+        outputs[used.column] = tensor.to(DTYPES[columns.dtype])
+    return outputs
+
+
+def _rows(run: Run, samples: Sequence[Sample]) -> Iterator[dict[str, Any]]:
+    with ThreadPoolExecutor(_READ_AHEAD) as pool:
+        ahead: deque[Future[dict[str, Any]]] = deque()
+        for sample in samples:
+            ahead.append(pool.submit(_row, run, sample))
+            if len(ahead) > _READ_AHEAD:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _row(run: Run, sample: Sample) -> dict[str, Any]:
+    from latentprep.tensors import to_columns
+
+    row = sample.metadata()
+    for column, tensor in encoder_outputs(run, sample).items():
+        row |= to_columns(column, tensor)
+    run.progress.advance(STEP)
+    return row

@@ -1,0 +1,141 @@
+"""A run's folder in the store, through which its steps talk to each other."""
+
+import math
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Self, TypeVar
+
+from pydantic import BaseModel
+
+from latentprep.checkpoint import Checkpoint
+from latentprep.columns import Columns
+from latentprep.dataset_file import Dataset
+from latentprep.errors import Missing
+from latentprep.progress import Progress
+from latentprep.sources import root_of
+from latentprep.store import tables
+from latentprep.store.backend import Backend
+from latentprep.store.features import Features
+from latentprep.store.locations import Opener
+from latentprep.store.records import Record
+from latentprep.store.versions import Provenance, Version, Versions
+
+R = TypeVar("R", bound=Record)
+T = TypeVar("T")
+
+FOLDER = "runs/"
+# Airflow maps a task over at most 1,024 items unless it is configured otherwise.
+MAX_BATCHES = 1000
+
+
+class Request(BaseModel, frozen=True):
+    """How a run was asked for."""
+
+    dry_run: bool = False
+    label: str = ""  # the scheduler's own name for the run, which it may use again
+
+
+class Settings(Record, frozen=True):
+    """Frozen by scan, so that editing the dataset file cannot change a run that has begun."""
+
+    request: Request
+    dataset: Dataset
+    scanned_at: datetime
+    parent: int | None
+    checkpoint: Checkpoint
+    made_with: Provenance
+    columns: Columns
+
+
+class _Batches(Record, frozen=True):
+    count: int
+    items: int
+
+
+def new_run_id(now: datetime) -> str:
+    return f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(6)}"
+
+
+@dataclass
+class Run:
+    id: str
+    store: Backend
+    settings: Settings
+    opener: Opener
+    progress: Progress
+
+    @classmethod
+    def open(cls, output: str, run_id: str, opener: Opener, progress: Progress) -> Self:
+        store = opener(output)
+        return cls(run_id, store, Settings.load(store, f"{FOLDER}{run_id}/settings.json"), opener, progress)
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.settings.dataset
+
+    @property
+    def features(self) -> Features:
+        return Features(self.store)
+
+    @property
+    def versions(self) -> Versions:
+        return Versions(self.store)
+
+    @cached_property
+    def source(self) -> Backend:
+        return self.opener(root_of(self.dataset.source))
+
+    @cached_property
+    def parent(self) -> Version | None:
+        return None if self.settings.parent is None else self.versions.read(self.settings.parent)
+
+    def key(self, name: str) -> str:
+        return f"{FOLDER}{self.id}/{name}"
+
+    def save(self, name: str, record: Record) -> None:
+        self.store.write(self.key(f"{name}.json"), record.dump())
+
+    def load(self, name: str, kind: type[R]) -> R:
+        return kind.load(self.store, self.key(f"{name}.json"))
+
+    def find(self, name: str, kind: type[R]) -> R | None:
+        try:
+            return self.load(name, kind)
+        except Missing:
+            return None
+
+    def save_table(self, name: str, kind: type[tables.T], items: Sequence[tables.T]) -> None:
+        self.store.write(self.key(f"{name}.parquet"), tables.dump(kind, items))
+
+    def load_table(self, name: str, kind: type[tables.T]) -> list[tables.T]:
+        key = self.key(f"{name}.parquet")
+        return tables.parse(kind, self.store.read(key), self.store.url_of(key))
+
+    def save_batches(self, step: str, kind: type[tables.T], batches: Sequence[Sequence[tables.T]]) -> None:
+        """Freeze a mapped step's work. Batch 3 of the step is then the table "<step>/3"."""
+        for index, batch in enumerate(batches):
+            self.save_table(f"{step}/{index}", kind, batch)
+        items = sum(map(len, batches))
+        self.save(f"{step}/batches", _Batches(count=len(batches), items=items))
+
+    def batches(self, step: str) -> range:
+        return range(self.load(f"{step}/batches", _Batches).count)
+
+    def items(self, step: str) -> int:
+        return self.load(f"{step}/batches", _Batches).items
+
+
+def cut(items: Sequence[T], cost: Callable[[T], float], target: float) -> list[list[T]]:
+    """Consecutive batches of similar cost, near `target` unless that would make too many."""
+    costs = [cost(item) for item in items]
+    total = sum(costs)
+    count = min(math.ceil(total / target), MAX_BATCHES)
+    batches: list[list[T]] = [[] for _ in range(count)]
+    spent = 0.0
+    for item, its_cost in zip(items, costs, strict=True):
+        batches[min(int((spent + its_cost / 2) * count / total), count - 1)].append(item)
+        spent += its_cost
+    return [batch for batch in batches if batch]

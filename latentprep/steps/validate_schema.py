@@ -1,0 +1,39 @@
+"""validate_schema: read one batch of new shards back from the store, and hold them to the schema and the plan."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from latentprep.samples import Notice, Sample
+from latentprep.steps import assemble, layout
+from latentprep.steps.run import Run
+
+STEP = "validate_schema"
+
+
+def validate_schema(run: Run, batch: int) -> None:
+    from latentprep.checks.dataset import check_shard
+
+    written = assemble.written_shards(run, batch)
+    errors = []
+    for shard, samples in written:
+        errors += check_shard(run.store, shard, run.settings.columns, samples)
+        run.progress.advance(STEP, len(samples))
+    if batch == 0:
+        errors += _check_whole(run)
+    assemble.conclude_check(run, STEP, batch, [shard for shard, _ in written], errors)
+
+
+def _check_whole(run: Run) -> Iterator[str]:
+    """Each shard is held to its planned rows, so what is true of the planned rows is true of the version."""
+    from latentprep.checks.dataset import repeated_ids
+
+    rows = [sample.id for sample in run.load_table("layout/kept", Sample)]
+    for batch in run.batches(layout.STEP):
+        rows += [sample.id for sample in run.load_table(f"{layout.STEP}/{batch}", Sample)]
+    yield from repeated_ids(rows)
+
+    inputs = Counter(sample.id for sample in run.load_table("scan/samples", Sample))
+    inputs.update(rejection.id for rejection in run.load_table("scan/rejections", Notice))
+    outcomes = Counter(rows + [rejection.id for rejection in run.load_table("layout/rejections", Notice)])
+    yield from (f"the input {name!r} is neither a row nor a rejection." for name in inputs - outcomes)
+    yield from (f"{name!r} is in the version more often than in the source." for name in outcomes - inputs)

@@ -1,0 +1,1 @@
+"""Airflow operators: one step of the core each."""

@@ -1,0 +1,76 @@
+"""What every operator shares: finding the store, logging progress, and telling Airflow which errors to retry."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import AirflowFailException
+
+from latentprep import dataset_file
+from latentprep.dataset_file import Dataset
+from latentprep.errors import LatentprepError, PassingFault
+from latentprep.progress import Progress
+from latentprep.steps.run import Run
+from latentprep.store.locations import Opener
+from latentprep_operators.connections import opener_for
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+class _LoggedProgress(Progress):
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+        self._done: Counter[str] = Counter()
+        self._written_at = time.monotonic()
+
+    def advance(self, step: str, count: int = 1) -> None:
+        self._done[step] += count
+        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_LINES:
+            self._written_at = time.monotonic()
+            self._write(f"{step}: {self._done[step]:,} done")
+
+
+class DatasetOperator(BaseOperator):
+    """Takes the dataset file's path and not its content, so nothing in it is serialized or rendered as a template."""
+
+    def __init__(self, *, dataset_file: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.dataset_file = dataset_file
+
+    def execute(self, context: Context) -> Any:
+        try:
+            return self.work(context)
+        except PassingFault:
+            raise
+        except LatentprepError as error:
+            raise AirflowFailException(str(error)) from None  # another try would fail in the same way
+
+    def work(self, context: Context) -> Any:
+        raise NotImplementedError
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return dataset_file.load(Path(self.dataset_file))
+
+    @property
+    def opener(self) -> Opener:
+        return opener_for(self.dataset)
+
+    @property
+    def progress(self) -> Progress:
+        return _LoggedProgress(self.log.info)
+
+
+class StepOperator(DatasetOperator):
+    """A step after scan. The only thing that it takes from XCom is the id of the run's folder in the store."""
+
+    def work(self, context: Context) -> Any:
+        run_id = context["ti"].xcom_pull(task_ids="scan")
+        return self.step(Run.open(self.dataset.output, run_id, self.opener, self.progress), context)
+
+    def step(self, run: Run, context: Context) -> Any:
+        raise NotImplementedError

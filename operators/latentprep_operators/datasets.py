@@ -1,0 +1,41 @@
+"""The dataset files that this Airflow knows."""
+
+import os
+from pathlib import Path
+
+from airflow.sdk import Context
+
+from latentprep import dataset_file
+from latentprep.dataset_file import Dataset
+from latentprep.errors import SettingsError
+from latentprep_operators.base import DatasetOperator
+
+
+def read_datasets() -> tuple[dict[Path, Dataset], dict[Path, str]]:
+    """The files in $LATENTPREP_DATASETS that can be used, and what is wrong with each of the others."""
+    folder = os.environ.get("LATENTPREP_DATASETS")
+    if not folder or not Path(folder).is_dir():
+        raise SettingsError(f"Set LATENTPREP_DATASETS to the folder of dataset files. It is now {folder!r}.")
+    loaded, broken = {}, {}
+    for path in dataset_file.files_in(Path(folder).absolute()):
+        try:
+            loaded[path] = dataset_file.load(path)
+        except SettingsError as error:
+            broken[path] = str(error)
+        except Exception as error:  # noqa: BLE001 (whatever one file does, the others keep their DAGs)
+            broken[path] = f"{path}: it cannot be read ({type(error).__name__})."
+    owners: dict[str, Path] = {}
+    # Of two files with one name, the file that is called after it wins, so that a stray copy takes nothing over.
+    for path in sorted(loaded, key=lambda path: path.stem != loaded[path].name):
+        name = loaded[path].name
+        if owners.setdefault(name, path) != path:
+            broken[path] = f"{path}: name: {name} is taken by {owners[name].name}. Choose another."
+    return {path: loaded[path] for path in owners.values()}, broken
+
+
+class CheckFileOperator(DatasetOperator):
+    """Fails with the reason for as long as the dataset file is broken."""
+
+    def work(self, context: Context) -> None:
+        if error := read_datasets()[1].get(Path(self.dataset_file)):
+            raise SettingsError(error)
