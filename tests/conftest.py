@@ -1,0 +1,99 @@
+import os
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import servers
+
+# Before anything reads them: no test may reach a real cloud, engine, cluster or Airflow.
+SCRATCH = Path(tempfile.mkdtemp(prefix="latentprep-tests-"))
+for name in [name for name in os.environ if name.startswith(("AWS_", "AIRFLOW"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID=servers.ACCESS_KEY,
+    AWS_SECRET_ACCESS_KEY=servers.SECRET_KEY,
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL=f"http://127.0.0.1:{servers.free_port()}",
+    AWS_CONFIG_FILE=str(SCRATCH / "no-config"),
+    AWS_SHARED_CREDENTIALS_FILE=str(SCRATCH / "no-credentials"),
+    DOCKER_HOST=f"unix://{SCRATCH}/no-docker.sock",
+    KUBECONFIG=str(SCRATCH / "no-kubeconfig"),
+    AIRFLOW_HOME=str(SCRATCH / "airflow"),
+    AIRFLOW__CORE__DAGS_FOLDER=str(Path(__file__).parents[1] / "dags" / "latentprep_dags"),
+    AIRFLOW__CORE__LOAD_EXAMPLES="false",
+    OMP_NUM_THREADS="1",
+)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    from latentprep.recipes.hunyuan_video_15 import tiny
+
+    folder = tmp_path_factory.mktemp("checkpoint")
+    tiny.write(folder, 0)
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, checkpoint):
+    from tests.support.project import Project
+
+    return Project(tmp_path, checkpoint)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    from tests.support.project import EncoderCalls
+
+    return EncoderCalls(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with servers.moto() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def new_bucket(request, monkeypatch):
+    """Call with "moto" or "minio". Points boto3 at that server, and gives the address of an empty bucket."""
+    import boto3
+
+    def create(server):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", request.getfixturevalue(server))
+        name = uuid.uuid4().hex
+        boto3.Session().client("s3").create_bucket(Bucket=name)
+        return f"s3://{name}"
+
+    return create
+
+
+@pytest.fixture(params=["moto", pytest.param("minio", marks=pytest.mark.services)])
+def bucket(request, new_bucket):
+    return new_bucket(request.param)
+
+
+@pytest.fixture(scope="session")
+def real_samples():
+    """Other projects' public test files, which this repository does not carry."""
+    folder = Path(os.environ.get("LATENTPREP_TEST_SAMPLES", Path(__file__).parents[2] / "shared" / "samples"))
+    if not folder.is_dir():
+        pytest.skip("set LATENTPREP_TEST_SAMPLES to the folder of real sample files")
+    return folder

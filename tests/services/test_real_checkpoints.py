@@ -1,0 +1,40 @@
+"""The text paths on trained weights and real tokenizers. These two models are small stand-ins of the same kinds."""
+
+import pytest
+import torch
+from huggingface_hub import snapshot_download
+from transformers import AutoTokenizer
+
+import latentprep
+from latentprep.recipes.hunyuan_video_15 import RECIPE
+from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
+from tests.support import reference
+
+pytestmark = pytest.mark.services
+
+
+def load(name, repo, folder):
+    spec = RECIPE.encoder(name)
+    snapshot = snapshot_download(
+        repo, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.model"], ignore_patterns="*/*"
+    )
+    for part in spec.folders:
+        (folder / part).symlink_to(snapshot)
+    return spec.load(folder, torch.float32, torch.device("cpu"))
+
+
+def test_qwen_path_matches_diffusers_on_a_trained_chat_model(tmp_path):
+    found = dict(load("qwen", "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path)(reference.CAPTIONS))
+    prefix = f"<|im_start|>system\n{SYSTEM_PROMPT}<|im_end|>\n<|im_start|>user\n"
+    crop = len(AutoTokenizer.from_pretrained(tmp_path / "tokenizer")(prefix).input_ids)
+    errors = [reference.error(found[i], reference.qwen(tmp_path, c, crop)) for i, c in enumerate(reference.CAPTIONS)]
+    print("largest error", max(errors))
+    assert max(errors) < 1e-4
+
+
+def test_byt5_path_matches_diffusers_on_a_trained_t5(tmp_path):
+    captions = [caption for caption in reference.CAPTIONS if latentprep.glyph_text(caption)]
+    found = dict(load("byt5", "google-t5/t5-small", tmp_path)([latentprep.glyph_text(c) for c in captions]))
+    errors = [reference.error(found[i], reference.byt5(tmp_path, caption)) for i, caption in enumerate(captions)]
+    print("largest error", max(errors))
+    assert max(errors) < 1e-4

@@ -1,0 +1,40 @@
+"""Video files whose content a test knows exactly."""
+
+import zlib
+from fractions import Fraction
+
+import av
+import numpy as np
+
+
+def noise(seed, frames=5, width=48, height=32):
+    random = np.random.default_rng(zlib.crc32(str(seed).encode()))
+    return random.integers(0, 256, (frames, height, width, 3), np.uint8)
+
+
+def numbered(frames, width=32, height=32):
+    """Every pixel of frame i has the value i."""
+    return np.broadcast_to(np.arange(frames, dtype=np.uint8)[:, None, None, None], (frames, height, width, 3))
+
+
+def write_clip(path, frames, fps=24, *, times_ms=None, yuv=None, prepare=None, options=None):
+    """Lossless RGB, unless `yuv` gives the settings of a conversion to ordinary 4:2:0."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w", options=options) as container:
+        stream = container.add_stream("libx264" if yuv is not None else "libx264rgb", rate=fps)
+        stream.options = {"qp": "0", "preset": "ultrafast"} if yuv is None else {"qp": "4", "bf": "2"}
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = "yuv420p" if yuv is not None else "rgb24"
+        if times_ms:
+            stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
+        if prepare:
+            prepare(stream)
+        for index, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            if yuv is not None:
+                frame = frame.reformat(format="yuv420p", **{"dst_color_range": "MPEG"} | yuv)
+            if times_ms:
+                frame.pts, frame.time_base = times_ms[index], Fraction(1, 1000)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path

@@ -1,0 +1,28 @@
+"""One run of a DAG under `dag.test()`, and what Airflow recorded of it."""
+
+from collections import defaultdict
+
+from airflow.models.asset import AssetEvent
+from airflow.models.xcom import XComModel
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+from latentprep_dags.factory import build_dags
+
+
+class DagResult:
+    def __init__(self, name, kind, conf):
+        run = build_dags()[f"{name}_{kind}"].test(run_conf=conf)
+        self.state = run.state
+        self.tasks, self.tries = defaultdict(list), {}
+        with create_session(scoped=False) as session:
+            for task in run.get_task_instances(session=session):
+                self.tasks[task.task_id].append(task.state)
+                self.tries[task.task_id] = task.try_number
+            events = select(AssetEvent).filter_by(source_dag_id=run.dag_id, source_run_id=run.run_id)
+            self.events = [(event.asset.name, event.extra) for event in session.scalars(events)]
+            xcoms = select(XComModel).filter_by(dag_id=run.dag_id, run_id=run.run_id)
+            self.xcoms = [xcom.value for xcom in session.scalars(xcoms)]
+
+    def in_state(self, state):
+        return {task for task, states in self.tasks.items() if state in states}

@@ -1,0 +1,143 @@
+"""A source, a dataset file and an output, as a user would have them."""
+
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from latentprep import dataset_file, flow
+from latentprep.recipes.spec import EncoderSpec
+from latentprep.steps.run import Request
+from latentprep.store.locations import open_backend
+from latentprep.store.versions import Versions
+from tests.support.clips import noise, write_clip
+
+PROGRAM = str(Path(sys.executable).with_name("latentprep"))
+
+
+class Project:
+    def __init__(self, folder, checkpoint, name="signs"):
+        self.folder, self.source, self.file = folder, folder / "clips", folder / f"{name}.yaml"
+        self.source.mkdir(parents=True)
+        self.settings = {
+            "name": name,
+            "source": str(self.source),
+            "output": str(folder / "out"),
+            "checkpoint": str(checkpoint),
+            "precision": "float32",
+            "video": {"sizes": ["48x32", "32x48"], "frames": [9, 5], "fps": 24},
+        }
+        self.set()
+
+    def set(self, **settings):
+        self.settings |= settings
+        self.file.write_text(json.dumps(self.settings))  # JSON is YAML
+        return self
+
+    def add(self, name, caption=None, seed=None, **shape):
+        frames = noise(seed or name, **shape)
+        write_clip(self.source / f"{name}.mp4", frames)
+        self.caption(name, f"A clip of {name}." if caption is None else caption)
+        return frames
+
+    def add_three(self):
+        self.add("a", 'A sign reads "OPEN".')
+        self.add("b", "A plain street.")
+        self.add("c", "A door with “EXIT” above it, at the end of a long hall.")
+        return self
+
+    def caption(self, name, text):
+        (self.source / f"{name}.txt").write_text(text)
+
+    def remove(self, name):
+        for suffix in (".mp4", ".txt"):
+            (self.source / f"{name}{suffix}").unlink()
+
+    def own_checkpoint(self):
+        folder = shutil.copytree(self.settings["checkpoint"], self.folder / "checkpoint")
+        self.set(checkpoint=str(folder))
+        return folder
+
+    def attempt(self, opener=open_backend, **request):
+        return flow.build(dataset_file.load(self.file), Request(**request), opener=opener)
+
+    def run(self, **request):
+        report = self.attempt(**request)
+        assert report.error is None
+        return report
+
+    @property
+    def store(self):
+        return open_backend(self.settings["output"])
+
+    @property
+    def versions(self):
+        return Versions(self.store)
+
+    def rows(self, number=None):
+        """By id, read with pyarrow alone."""
+        store, version = self.store, self.versions.get(number)
+        tables = [pq.read_table(pa.BufferReader(store.read(shard.key))) for shard in version.shards]
+        rows = [row for table in tables for row in table.to_pylist()]
+        assert len({row["id"] for row in rows}) == len(rows) == version.rows
+        return {row["id"]: row for row in rows}
+
+    def file_names(self, number=None):
+        return sorted(row["file_name"] for row in self.rows(number).values())
+
+    def upload_source(self, location):
+        for path in self.source.rglob("*.*"):
+            open_backend(location).upload(path.relative_to(self.source).as_posix(), path)
+        return self.set(source=location)
+
+    def cli(self, *arguments, **options):
+        command = [PROGRAM, *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=600, **options)
+
+
+class EncoderCalls:
+    """Watches the real encoders: which were loaded, and how many inputs each was given."""
+
+    def __init__(self, monkeypatch):
+        self.loads, self.inputs = Counter(), Counter()
+        self.tamper = lambda name, given, tensor: tensor
+        real_load = EncoderSpec.load
+
+        def load(spec, *arguments):
+            encoder = real_load(spec, *arguments)
+            self.loads[spec.name] += 1
+
+            def watched(inputs):
+                for position, tensor in encoder(inputs):
+                    self.inputs[spec.name] += 1
+                    yield position, self.tamper(spec.name, inputs[position], tensor)
+
+            return watched
+
+        monkeypatch.setattr(EncoderSpec, "load", load)
+
+    def take(self):
+        """The inputs since the last call. A model that was loaded for nothing fails the test."""
+        inputs = dict(self.inputs)
+        assert self.loads.keys() == inputs.keys()
+        self.loads.clear()
+        self.inputs.clear()
+        return inputs
+
+
+def tensor_of(row, name):
+    shape, dtype = row[f"{name}_shape"], getattr(torch, row[f"{name}_dtype"])
+    payload = bytearray(row[f"{name}_bytes"])
+    return torch.frombuffer(payload, dtype=dtype).reshape(shape) if payload else torch.empty(shape, dtype=dtype)
+
+
+def flip_bit(store, key, at=0.5):
+    data = bytearray(store.read(key))
+    data[int(len(data) * at)] ^= 1
+    store.write(key, bytes(data))

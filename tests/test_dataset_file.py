@@ -1,0 +1,68 @@
+import pytest
+
+from latentprep import dataset_file
+from latentprep.errors import SettingsError
+
+LEAST = "name: signs\nsource: clips\noutput: s3://datasets/signs/\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "d.yaml").write_bytes(text.encode(encoding))
+        return dataset_file.load(tmp_path / "d.yaml")
+
+    return load
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_three_keys_are_enough_and_paths_start_at_the_file(load, tmp_path, encoding):
+    dataset = load((LEAST + "video:\n").replace("\n", "\r\n"), encoding)
+    assert (dataset.source, dataset.output) == (str(tmp_path / "clips"), "s3://datasets/signs")
+    assert (len(dataset.sizes), dataset.frames, dataset.fps) == (121, (121, 81, 49), 24)
+
+
+def test_a_checkpoint_is_a_folder_if_there_is_one_and_a_hub_id_otherwise(load, tmp_path):
+    assert load(LEAST + "checkpoint: owner/model").checkpoint == "owner/model"
+    (tmp_path / "owner" / "model").mkdir(parents=True)
+    assert load(LEAST + "checkpoint: owner/model").checkpoint == str(tmp_path / "owner" / "model")
+
+
+def test_a_precision_map_leaves_other_encoders_at_their_own(load):
+    dataset = load(LEAST + "precision: {vae: float32}")
+    assert [dataset.precision_of(spec) for spec in dataset.spec.encoders] == ["float32", "bfloat16", "float32"]
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("shedule: '@daily'", "unknown key 'shedule'. Did you mean schedule"),
+        ("video: {frame: [5]}", "video: unknown key 'frame'"),
+        ("video: {frames: [16]}", r"16 is not 4k\+1.*13 or 17"),
+        ("video: {frames: []}", "video.frames"),
+        ("video: {sizes: [854x480]}", "854x480 must be multiples of 16"),
+        ("video: {sizes: 1080p}", "'1080p' is not 480p, 720p"),
+        ("video: {fps: 0}", "video.fps"),
+        ("precision: half", "precision: use auto"),
+        ("precision: {clip: float32}", "no encoder 'clip'"),
+        ("recipe: sora", "no recipe 'sora'"),
+        ("schedule: nightly", "not a cron"),
+        ("max_rejected: 5", "max_rejected"),
+        ("name: again", "line 4: this key is given twice"),
+        ("video: [", "line 4"),
+        ("video: !!python/object/apply:os.getcwd []", "line 4"),
+    ],
+)
+def test_a_wrong_setting_is_refused_with_its_place(load, extra, message):
+    with pytest.raises(SettingsError, match=f"d.yaml: .*{message}"):
+        load(LEAST + extra)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [LEAST + "aws_secret: hunter2", LEAST + "token: [hunter2", LEAST.replace("datasets", "key:hunter2@datasets")],
+)
+def test_a_stray_secret_is_not_repeated(load, text):
+    with pytest.raises(SettingsError) as caught:
+        load(text)
+    assert "hunter2" not in str(caught.value)
