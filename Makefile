@@ -17,7 +17,7 @@ test: setup $(FASTVIDEO)
 
 # Needs `minio` on the PATH or in .tools/bin, and the Hugging Face hub.
 test-services: setup
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -m services
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -n 2 -m services
 
 lint: setup
 	$(BIN)/ruff check

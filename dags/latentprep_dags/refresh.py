@@ -12,7 +12,7 @@ Only features that are not in the store are encoded. Skipped tasks had nothing t
 A failed run publishes nothing, and training jobs keep reading the last version.
 """
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ def refresh_dag(dataset: Dataset, path: Path) -> DAG:
         doc_md=__doc__,
         tags={"latentprep", recipe.name},
         schedule=dataset.schedule,
+        # With no start date, the first tick keeps moving forward each time that the file is parsed.
+        start_date=datetime(2020, 1, 1, tzinfo=UTC),
         catchup=False,
         max_active_runs=1,
         # Unpausing a scheduled DAG starts a run at once, so that is left to a person.

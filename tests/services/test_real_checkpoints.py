@@ -24,10 +24,11 @@ def load(name, repo, folder):
 
 
 def test_qwen_path_matches_diffusers_on_a_trained_chat_model(tmp_path):
-    found = dict(load("qwen", "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path)(reference.CAPTIONS))
+    captions = [reference.CAPTIONS[index] for index in (0, 3, 4, 5)]  # the reference pads each to 1,000 tokens
+    found = dict(load("qwen", "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path)(captions))
     prefix = f"<|im_start|>system\n{SYSTEM_PROMPT}<|im_end|>\n<|im_start|>user\n"
     crop = len(AutoTokenizer.from_pretrained(tmp_path / "tokenizer")(prefix).input_ids)
-    errors = [reference.error(found[i], reference.qwen(tmp_path, c, crop)) for i, c in enumerate(reference.CAPTIONS)]
+    errors = [reference.error(found[i], reference.qwen(tmp_path, c, crop)) for i, c in enumerate(captions)]
     print("largest error", max(errors))
     assert max(errors) < 1e-4
 

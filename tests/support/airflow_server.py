@@ -46,7 +46,7 @@ class Airflow:
             runs = self.call(f"/api/v2/dags/{dag_id}/dagRuns?order_by=id")["dag_runs"]
             return len(runs) >= at_least and all(run["state"] in ("success", "failed") for run in runs) and runs
 
-        return wait_for(finished, 600, f"runs of {dag_id}", every=2)
+        return wait_for(finished, 400, f"runs of {dag_id}", every=2)
 
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -51,7 +51,14 @@ class CausalConv:
         padded = _pad(x, front=2)
         padded[:2] = past[self]
         past[self] = padded[-2:].clone()
-        return F.conv3d(padded[None].permute(0, 4, 1, 2, 3), self.kernel, self.bias)[0].permute(1, 2, 3, 0)
+        return _conv3d(padded[None].permute(0, 4, 1, 2, 3), self.kernel, self.bias)[0].permute(1, 2, 3, 0)
+
+
+def _conv3d(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    if x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        # Given one small chunk, PyTorch would pass over oneDNN for a far slower kernel.
+        return torch.mkldnn_convolution(x, kernel, bias, padding=[0] * 3, stride=[1] * 3, dilation=[1] * 3, groups=1)
+    return F.conv3d(x, kernel, bias)
 
 
 def _pad(x: Tensor, front: int) -> Tensor:
