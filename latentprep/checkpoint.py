@@ -118,9 +118,11 @@ def _hash_folder(root: Path, stamps: dict[str, str], store: Backend) -> dict[str
     index = Index(store, "checkpoint", _FileHash)
 
     def find(name: str) -> _FileHash:
+        if known := index.get(name, stamps[name]):
+            return known
         try:
             with LocalBackend(root).local_file(name) as path:
-                return index.get(name, stamps[name]) or _FileHash(name, stamps[name], file_sha256(path))
+                return _FileHash(name, stamps[name], file_sha256(path))
         except Missing as error:
             raise SettingsError(f"checkpoint: {error}") from error
 

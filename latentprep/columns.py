@@ -59,6 +59,10 @@ class LatentShape(BaseModel, frozen=True):
     def of(self, width: int, height: int, num_frames: int) -> list[int]:
         return [self.channels, (num_frames - 1) // self.time + 1, height // self.space, width // self.space]
 
+    def pixels_of(self, shape: list[int]) -> dict[str, int]:
+        _, frames, height, width = shape
+        return {"width": width * self.space, "height": height * self.space, "num_frames": (frames - 1) * self.time + 1}
+
     def mismatch(self, shape: list[int], row: Mapping[str, Any]) -> str | None:
         width, height, num_frames = row["width"], row["height"], row["num_frames"]
         expected = self.of(width, height, num_frames)
@@ -90,3 +94,8 @@ class Columns(BaseModel, frozen=True):
     layout: tuple[str, ...]
     dtype: Dtype
     shapes: dict[str, Shape]
+    imported: tuple[str, ...] = ()  # columns taken from other people's parquet
+
+    def stored_dtype(self, column: str, dtype: str) -> str:
+        """An imported tensor is never widened, so that it stays the same byte for byte."""
+        return dtype if column in self.imported and dtype in ("float16", "bfloat16") else self.dtype

@@ -67,8 +67,10 @@ class Dataset(_Section, frozen=True):
     precision: Literal["auto"] | Dtype | dict[str, Dtype] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     video: Video = Video()
+    storage_dtype: Literal["float32", "bfloat16"] = "float32"
     shard_size: ByteSize = Field(ByteSize(512_000_000), gt=0)
     max_rejected: Share = 0.05
+    max_removed: Share = 0.5
     schedule: str | None = None
     aws_conn_id: Text | None = None
     runner: Runner = Runner()
@@ -121,10 +123,14 @@ class Dataset(_Section, frozen=True):
         return get_recipe(self.recipe)
 
     @property
+    def size_names(self) -> tuple[str, ...]:
+        return self.video.sizes or tuple(self.spec.size_presets)[:1]
+
+    @property
     def sizes(self) -> tuple[Size, ...]:
         presets = self.spec.size_presets
         sizes: list[Size] = []
-        for given in self.video.sizes or list(presets)[:1]:
+        for given in self.size_names:
             if given in presets:
                 sizes += presets[given]
             elif sides := re.fullmatch(r"([1-9]\d*) ?[xX] ?([1-9]\d*)", given):

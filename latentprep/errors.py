@@ -29,6 +29,10 @@ class RunFailed(LatentprepError):
     """A guard or a check stopped the run. The newest version stays as it was."""
 
 
+class Held(RunFailed):
+    """A scheduled run that has nothing to do until a person has acted."""
+
+
 class StartAgain(LatentprepError):
     """What the run planned from no longer holds. A new run will do only the work that is still missing."""
 

@@ -10,12 +10,10 @@ from latentprep.steps import assemble, check_collator, encode, layout, probe, va
 from latentprep.steps.caption_step import derive_texts
 from latentprep.steps.plan import plan
 from latentprep.steps.publish import publish
-from latentprep.steps.run import Request, Run
+from latentprep.steps.run import MAX_ATTEMPTS, Request, Run
 from latentprep.steps.scan import scan
 from latentprep.store.locations import Opener, open_backend
 from latentprep.store.overlay import Overlay
-
-MAX_ATTEMPTS = 5
 
 
 def build(
@@ -31,7 +29,8 @@ def build(
             return Report(dataset=dataset.name, output=dataset.output, state="failed", error=str(refusal))
         error = None
         try:
-            _after_scan(run)
+            with run.lease:
+                _after_scan(run)
         except (RunFailed, StartAgain) as stopped:
             error = stopped
         report = report_of(run, error)

@@ -7,9 +7,10 @@ from pydantic import BaseModel
 from latentprep.errors import Missing
 from latentprep.samples import Notice, Sample
 from latentprep.steps import encode
+from latentprep.steps.inputs import warnings_of
 from latentprep.steps.layout import has_same_record
 from latentprep.steps.plan import Plan
-from latentprep.steps.publish import Outcome, warnings_of
+from latentprep.steps.publish import Outcome
 from latentprep.steps.run import Run
 
 

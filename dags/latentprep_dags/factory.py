@@ -6,14 +6,16 @@ from pathlib import Path
 
 from airflow.sdk import DAG
 
-from latentprep_dags.refresh import refresh_dag
+from latentprep_dags.build import build_dag
+from latentprep_dags.cleanup import cleanup_dag
 from latentprep_operators.datasets import CheckFileOperator, read_datasets
 
 
 def build_dags() -> dict[str, DAG]:
     datasets, broken = read_datasets()
-    dags = [refresh_dag(dataset, path) for path, dataset in datasets.items()]
-    dags += [_broken_dag(path, error) for path, error in broken.items()]
+    dags = [_broken_dag(path, error) for path, error in broken.items()]
+    for path, dataset in datasets.items():
+        dags += [build_dag("refresh", dataset, path), build_dag("backfill", dataset, path), cleanup_dag(dataset, path)]
     return {dag.dag_id: dag for dag in dags}
 
 

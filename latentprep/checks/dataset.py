@@ -80,6 +80,8 @@ def _validate_version(store: Backend, version: Version, progress: Progress) -> V
     for shard, rows in version.rows_by_shard(samples):
         verdict.errors += check_shard(store, shard, version.columns, rows)
         progress.advance("validate")
+    if verdict.errors:
+        verdict.warnings.append("To mend a damaged shard, delete it and run a refresh. No encoder runs for that.")
     return verdict
 
 

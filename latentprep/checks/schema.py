@@ -26,7 +26,7 @@ class Findings:
 
 def check_file(file: RowFile, columns: Columns | None) -> Findings:
     """With `columns`, the file is one of ours and is held to them. Without, it need only be usable by FastVideo."""
-    findings = Findings(errors=list(_check_columns(file.schema, columns)))
+    findings = Findings(errors=list(check_columns(file.schema, columns)))
     if findings.errors:
         return findings
     for row in file:
@@ -47,7 +47,7 @@ def check_file(file: RowFile, columns: Columns | None) -> Findings:
     return findings
 
 
-def _check_columns(schema: pa.Schema, columns: Columns | None) -> Iterator[str]:
+def check_columns(schema: pa.Schema, columns: Columns | None) -> Iterator[str]:
     expected = arrow_schema(columns.layout if columns else dict.fromkeys([*T2V, *tensor_names(schema.names)]))
     for column in expected:
         if column.name not in schema.names:
@@ -82,7 +82,7 @@ def _check_ours(row: Row, tensors: Mapping[str, torch.Tensor | None], columns: C
         name, tensor = spec.column, tensors[spec.column]
         if tensor is None:
             yield f"{name} is null."
-        elif dtype_name(tensor.dtype) != columns.dtype:
+        elif dtype_name(tensor.dtype) != columns.stored_dtype(name, dtype_name(tensor.dtype)):
             yield f"{name} is {dtype_name(tensor.dtype)}, but the dataset stores {columns.dtype}."
         elif mismatch := columns.shapes[name].mismatch(list(tensor.shape), row):
             yield f"{name} {mismatch}."

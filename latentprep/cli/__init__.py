@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from latentprep.cli import airflow, build, setup, use
+from latentprep.cli import airflow, build, setup, upkeep, use
 from latentprep.cli.console import complain
 from latentprep.errors import LatentprepError, SettingsError
 
@@ -21,8 +21,15 @@ for command in (
     setup.init,
     build.plan,
     build.run,
+    build.backfill,
     use.pull,
     use.validate,
+    upkeep.versions,
+    upkeep.show,
+    upkeep.diff,
+    upkeep.pin,
+    upkeep.rollback,
+    upkeep.cleanup,
     setup.tiny_checkpoint,
     airflow.demo,
     airflow.up,
@@ -36,6 +43,9 @@ def main() -> None:
     except LatentprepError as error:
         complain(str(error))
         sys.exit(2 if isinstance(error, SettingsError) else 1)
+    except OSError as error:  # such as a full temporary folder
+        complain(str(error))
+        sys.exit(1)
     except ModuleNotFoundError as error:
         if error.name not in _EXTRAS:
             raise

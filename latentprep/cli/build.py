@@ -1,41 +1,43 @@
 """Commands that build a dataset."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
+from latentprep.cli.arguments import All, Json
 from latentprep.cli.console import complain, progress_bars
 from latentprep.cli.summary import print_report
 
-if TYPE_CHECKING:
-    from latentprep.steps.run import Request
-
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The dataset file.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a summary.")]
-All = Annotated[bool, typer.Option("--all", help="List every input, not the first few of each kind.")]
+Force = Annotated[bool, typer.Option("--force", help="Go on past max_rejected and max_removed.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the work to do, and write nothing.")]
 
 
-def plan(file: File, as_json: Json = False, everything: All = False) -> None:
+def plan(file: File, force: Force = False, as_json: Json = False, everything: All = False) -> None:
     """Show each input's fate and the work to do. Writes nothing."""
-    from latentprep.steps.run import Request
-
-    _build(file, Request(dry_run=True), as_json, everything)
+    _build(file, as_json, everything, dry_run=True, force=force)
 
 
-def run(file: File, as_json: Json = False, everything: All = False) -> None:
+def run(file: File, force: Force = False, as_json: Json = False, everything: All = False) -> None:
     """Encode what is missing, check it and publish a version."""
-    from latentprep.steps.run import Request
-
-    _build(file, Request(), as_json, everything)
+    _build(file, as_json, everything, force=force)
 
 
-def _build(file: Path, request: "Request", as_json: bool, everything: bool) -> None:
+def backfill(
+    file: File, dry_run: DryRun = False, force: Force = False, as_json: Json = False, everything: All = False
+) -> None:
+    """Bring the newest version up to date with the dataset file, or import parquet."""
+    _build(file, as_json, everything, kind="backfill", dry_run=dry_run, force=force)
+
+
+def _build(file: Path, as_json: bool, everything: bool, **request: Any) -> None:
     from latentprep import dataset_file, flow
+    from latentprep.steps.run import Request
 
     dataset = dataset_file.load(file)
     with progress_bars() as progress:
-        report = flow.build(dataset, request, progress)
+        report = flow.build(dataset, Request(**request), progress)
     if as_json:
         print(report.model_dump_json())
     else:

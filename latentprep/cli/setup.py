@@ -18,7 +18,7 @@ RecipeName = Annotated[str, typer.Option("--recipe", metavar="R", help="The mode
 
 _TEMPLATE = """\
 # A latentprep dataset. Only name, source and output are required; commented keys show their defaults.
-name: {name}  # the DAG is <name>_refresh
+name: {name}  # the DAGs are <name>_refresh, <name>_backfill and <name>_cleanup
 source: {source}  # clip.mp4 beside clip.txt, or a .jsonl manifest
 output: {output}
 recipe: {recipe.name}
@@ -32,6 +32,8 @@ video:
   fps: {recipe.fps:g}
 
 # max_rejected: 0.05  # a larger share of rejected inputs fails the run
+# max_removed: 0.5  # and so does a source that has lost a larger share
+# storage_dtype: float32  # or bfloat16, which FastVideo 0.2.1 cannot read
 # shard_size: 512MB
 
 # For Airflow. Neither is set by default. This file holds no secrets.

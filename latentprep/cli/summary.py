@@ -25,8 +25,7 @@ def print_report(report: "Report", everything: bool = False) -> None:
         say(f"  {'encode ' if dry else 'encoded'}  {work}")
     if report.rows and report.state != "failed":
         say(f"  size     {f'about {size(report.bytes)} before compression' if dry else size(report.bytes)}")
-        say("Buckets (width x height x frames):")
-        say_some([f"{bucket:<14} {count(rows, 'row')}" for bucket, rows in report.buckets.items()], limit)
+        print_buckets(report.buckets, limit)
     if report.accepted:
         say("Accepted:")
         say_some([f"{sample.bucket:<14} {sample.file_name}" for sample in report.accepted], limit)
@@ -34,6 +33,11 @@ def print_report(report: "Report", everything: bool = False) -> None:
     print_notices("Warning", report.warnings, limit)
     if report.stand_in:
         say(STAND_IN)
+
+
+def print_buckets(buckets: dict[str, int], limit: int | None) -> None:
+    say("Buckets (width x height x frames):")
+    say_some([f"{bucket:<14} {count(rows, 'row')}" for bucket, rows in buckets.items()], limit)
 
 
 def print_notices(title: str, notices: Sequence[Notice], limit: int | None) -> None:

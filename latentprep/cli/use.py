@@ -5,11 +5,9 @@ from typing import Annotated
 
 import typer
 
+from latentprep.cli.arguments import Number, Output, open_store
 from latentprep.cli.console import complain, count, progress_bars, say, say_some, size
 from latentprep.cli.summary import STAND_IN
-
-Output = Annotated[str, typer.Argument(metavar="OUTPUT", help="The dataset's output: a folder or s3://bucket/prefix.")]
-Number = Annotated[int | None, typer.Option("--version", metavar="N", help="The version. The newest by default.")]
 
 
 def pull(
@@ -19,10 +17,9 @@ def pull(
 ) -> None:
     """Make a verified local copy of one version, for FastVideo."""
     from latentprep.pull import pull
-    from latentprep.store.locations import open_backend
 
     with progress_bars() as progress:
-        pulled = pull(open_backend(output), folder, number, progress)
+        pulled = pull(open_store(output), folder, number, progress)
     version = pulled.version
     say(f"Pulled version {version.number} of {version.dataset}: {count(version.rows, 'row')}, {size(version.bytes)}.")
     say(f"Downloaded {pulled.downloaded:,} of {count(len(version.shards), 'shard')}.")

@@ -22,6 +22,15 @@ class _Caption(Stamped):
     fault: str = ""
 
 
+def is_hidden(name: str) -> bool:
+    """Like macOS's ._clip.mp4."""
+    return name.startswith(".") or "/." in name
+
+
+def is_clip(name: str) -> bool:
+    return splitext(name)[1].lower() in VIDEO_SUFFIXES and not is_hidden(name)
+
+
 def read_folder(root: Backend, files: dict[str, Entry], store: Backend) -> Listing:
     listing = Listing()
     clips, sidecars = _sort_files(files, listing)
@@ -46,13 +55,13 @@ def _sort_files(files: dict[str, Entry], listing: Listing) -> tuple[list[str], d
     sidecars: dict[str, Entry] = {}
     ignored: Counter[str] = Counter()
     for name in sorted(files):
-        if name.startswith(".") or "/." in name:  # hidden, like macOS's ._clip.mp4
+        if is_hidden(name):
             continue
         legible = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
         stem, suffix = splitext(legible)
-        if suffix.lower() in VIDEO_SUFFIXES and legible != name:
+        if is_clip(name) and legible != name:
             listing.reject(legible, "bad_name", "Its name is not UTF-8, so a dataset cannot hold it. Rename it.")
-        elif suffix.lower() in VIDEO_SUFFIXES:
+        elif is_clip(name):
             clips.append(name)
         elif suffix.lower() == ".txt" and legible == name:
             sidecars[stem] = files[name]

@@ -20,10 +20,14 @@ if TYPE_CHECKING:
 _READ_AHEAD = 8  # rows
 
 
-class Shards(Record, frozen=True):
-    """The shards that a batch wrote, or that passed a check."""
-
+class _Written(Record, frozen=True):
     shards: tuple[Shard, ...]
+
+
+class Receipt(Record, frozen=True):
+    """The shards that passed a check: each one's key, and its stamp before it was read."""
+
+    stamps: dict[str, str]
 
 
 def assemble(run: Run, batch: int) -> None:
@@ -31,7 +35,7 @@ def assemble(run: Run, batch: int) -> None:
         store_shard(run.store, samples[0].bucket, run.settings.columns, _rows(run, samples))
         for samples in planned_shards(run, batch)
     ]
-    run.save(f"{STEP}/{batch}.done", Shards(shards=tuple(written)))
+    run.save(f"{STEP}/{batch}.done", _Written(shards=tuple(written)))
 
 
 def planned_shards(run: Run, batch: int) -> list[list[Sample]]:
@@ -40,23 +44,28 @@ def planned_shards(run: Run, batch: int) -> list[list[Sample]]:
 
 
 def written_shards(run: Run, batch: int) -> list[tuple[Shard, list[Sample]]]:
-    return list(zip(run.load(f"{STEP}/{batch}.done", Shards).shards, planned_shards(run, batch), strict=True))
+    return list(zip(run.load(f"{STEP}/{batch}.done", _Written).shards, planned_shards(run, batch), strict=True))
 
 
-def conclude_check(run: Run, check: str, batch: int, shards: Sequence[Shard], errors: Sequence[str]) -> None:
+def receipt_for(run: Run, written: Sequence[tuple[Shard, list[Sample]]]) -> Receipt:
+    entries = filter(None, (run.store.stat(shard.key) for shard, _ in written))
+    return Receipt(stamps={entry.key: entry.stamp for entry in entries})
+
+
+def conclude_check(run: Run, check: str, batch: int, receipt: Receipt, errors: Sequence[str]) -> None:
     """Leave the receipt that publish asks for, or stop the run."""
     if errors:
         run.store.delete([run.key(f"{check}/{batch}.passed.json")])
         more = [f"... and {len(errors) - 10} more."] if len(errors) > 10 else []
         raise RunFailed("\n".join([f"{check} failed, so nothing was published:", *errors[:10], *more]))
-    run.save(f"{check}/{batch}.passed", Shards(shards=tuple(shards)))
+    run.save(f"{check}/{batch}.passed", receipt)
 
 
 def encoder_outputs(run: Run, sample: Sample) -> "dict[str, torch.Tensor]":
     """By column, in the stored dtype."""
     import torch
 
-    from latentprep.tensors import DTYPES
+    from latentprep.tensors import DTYPES, dtype_name
 
     columns, outputs = run.settings.columns, {}
     for name, used in run.settings.made_with.encoders.items():
@@ -65,7 +74,7 @@ def encoder_outputs(run: Run, sample: Sample) -> "dict[str, torch.Tensor]":
             tensor = torch.empty(0, shape.width)
         else:
             tensor = run.features.read(sample.features[name])
-        outputs[used.column] = tensor.to(DTYPES[columns.dtype])
+        outputs[used.column] = tensor.to(DTYPES[columns.stored_dtype(used.column, dtype_name(tensor.dtype))])
     return outputs
 
 
@@ -85,5 +94,5 @@ def _row(run: Run, sample: Sample) -> dict[str, Any]:
     row = sample.metadata()
     for column, tensor in encoder_outputs(run, sample).items():
         row |= to_columns(column, tensor)
-    run.progress.advance(STEP)
+    run.advance(STEP)
     return row

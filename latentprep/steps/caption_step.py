@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from latentprep.recipes.spec import CaptionStep
-from latentprep.samples import Notice, Sample
+from latentprep.samples import Notice
+from latentprep.steps.inputs import listed
 from latentprep.steps.run import Run
 
 
@@ -14,7 +15,7 @@ class _Derived:
 
 
 def derive_texts(run: Run, step: CaptionStep) -> None:
-    samples = run.load_table("scan/samples", Sample)
+    samples = listed(run).samples
     derived = [_Derived(sample.id, text) for sample in samples if (text := step.derive(sample.caption)) is not None]
     warnings = [sample.notice(*warning) for sample in samples for warning in step.warnings(sample.caption)]
     run.save_table(f"{step.name}/texts", _Derived, derived)

@@ -21,14 +21,14 @@ _BATCH_SIZE = 4
 
 def check_collator(run: Run, batch: int) -> None:
     written = assemble.written_shards(run, batch)
-    errors = []
+    receipt, errors = assemble.receipt_for(run, written), []
     for shard, samples in written:
         try:
             with open_shard(run.store, shard) as file:
                 errors += [f"{shard.key}: {error}" for error in _check_file(run, file, samples)]
         except (DataError, Missing) as error:
             errors.append(f"{shard.key}: {error}")
-    assemble.conclude_check(run, STEP, batch, [shard for shard, _ in written], errors)
+    assemble.conclude_check(run, STEP, batch, receipt, errors)
 
 
 def _check_file(run: Run, file: RowFile, samples: Sequence[Sample]) -> Iterator[str]:
@@ -41,7 +41,7 @@ def _check_file(run: Run, file: RowFile, samples: Sequence[Sample]) -> Iterator[
             batch = collate([file.row(sample.row) for sample in group])
             for position, (sample, expected) in enumerate(zip(group, outputs, strict=True)):
                 yield from (f"row {sample.id!r}: {error}" for error in _compare(batch, position, sample, expected))
-            run.progress.advance(STEP, len(group))
+            run.advance(STEP, len(group))
 
 
 def mixed_batches(samples: Sequence[Sample]) -> list[list[Sample]]:

@@ -1,5 +1,6 @@
 """encode: run one encoder on one batch, and store each feature as soon as it is done."""
 
+import random
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -79,16 +80,16 @@ def encode(run: Run, spec: EncoderSpec, batches: Sequence[int]) -> None:
         with ThreadPoolExecutor(THREADS) as pool:
             done = pool.map(lambda item: run.features.has(item.feature), queued)
             work = [item for item, is_done in zip(queued, done, strict=True) if not is_done]
-        run.progress.advance(step, len(queued) - len(work))
+        run.advance(step, len(queued) - len(work))
         count, changed = 0, []
         if work:
             encoder = encoder or _load(run, spec)
             for item, outcome in (_from_clips if spec.reads_pixels else _from_texts)(run, encoder, work):
                 if isinstance(outcome, _FileChanged):
                     changed.append(item.feature)
-                else:
+                elif outcome is not None:
                     count += _store(run, spec, item, outcome)
-                run.progress.advance(step)
+                run.advance(step)
         run.save(f"{step}/{batch}.done", Encoded(count=count, changed=tuple(changed)))
 
 
@@ -99,7 +100,7 @@ def _load(run: Run, spec: EncoderSpec) -> Encoder:
     from latentprep.tensors import DTYPES
 
     checkpoint, used = run.settings.checkpoint, run.settings.made_with.encoders[spec.name]
-    if checkpoint.fingerprint(spec, used.precision) != used.fingerprint:
+    if used.precision is None or checkpoint.fingerprint(spec, used.precision) != used.fingerprint:
         raise SettingsError(f"This worker's {spec.name} is not the one that was planned. Install the same latentprep.")
     has_gpu = torch.cuda.is_available()
     if run.dataset.device == "cuda" and not has_gpu:
@@ -124,19 +125,23 @@ def _from_texts(run: Run, encoder: Encoder, work: list[Work]) -> Iterator[tuple[
 
 def _from_clips(run: Run, encoder: Encoder, work: list[Work]) -> Iterator[tuple[Work, Any]]:
     """The next clip is fetched and decoded while the device works on this one."""
+    # Overlapping runs have the same work. In different orders, each finds done what the other reached first.
+    work = random.Random(run.id).sample(work, len(work))
     with ThreadPoolExecutor(1) as pool:
         upcoming = pool.submit(_decode, run, work[0])
         for position, item in enumerate(work, start=1):
             frames = upcoming.result()
             if position < len(work):
                 upcoming = pool.submit(_decode, run, work[position])
-            yield item, frames if isinstance(frames, Exception) else next(encoder([frames]))[1]
+            yield item, frames if frames is None or isinstance(frames, Exception) else next(encoder([frames]))[1]
 
 
 def _decode(run: Run, item: Work) -> Any:
-    """The frames, or the reason why there are none."""
+    """The frames, or the reason why there are none. None if another run has stored the feature meanwhile."""
     from latentprep.media.decode import read_clip
 
+    if run.features.has(item.feature):
+        return None
     outcome: Any
     try:
         with run.source.local_file(item.file_name) as path:

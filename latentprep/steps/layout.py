@@ -8,10 +8,9 @@ from latentprep.columns import ITEM_SIZE
 from latentprep.errors import StartAgain
 from latentprep.samples import Notice, Sample
 from latentprep.steps import encode
-from latentprep.steps.guards import guard_rejections
-from latentprep.steps.packing import Filled, pack
+from latentprep.steps.guards import guard_rejections, no_pixels
+from latentprep.steps.packing import pack
 from latentprep.steps.run import Run, cut
-from latentprep.store import shards
 from latentprep.store.features import Inventory
 from latentprep.store.records import Record
 from latentprep.store.shards import Shard
@@ -30,9 +29,9 @@ class Layout(Record, frozen=True):
 def layout(run: Run) -> None:
     samples, rejections = run.load_table("plan/samples", Sample), run.load_table("plan/rejections", Notice)
     if is_up_to_date(run, samples):
-        kept, batches = _parent_shards(run), []
+        kept, batches = run.reusable, []
     else:
-        inventory = run.features.inventory(used.fingerprint for used in run.settings.made_with.encoders.values())
+        inventory = run.inventory()
         samples, failed = _drop_failed(run, samples, inventory)
         rejections = sorted(rejections + failed)
         run.save_table("layout/rejections", Notice, rejections)
@@ -41,7 +40,7 @@ def layout(run: Run) -> None:
         def size(sample: Sample) -> int:
             return _row_bytes(run, sample, inventory)
 
-        kept, to_write = pack(samples, _parent_shards(run), size, run.dataset.shard_size - _FILE_OVERHEAD)
+        kept, to_write = pack(samples, run.reusable, size, run.dataset.shard_size - _FILE_OVERHEAD)
         batches = cut(to_write, lambda rows: sum(map(size, rows)), _BYTES_PER_BATCH)
 
     if not batches and run.parent and len(kept) == len(run.parent.shards) and has_same_record(run, rejections):
@@ -65,7 +64,7 @@ def is_up_to_date(run: Run, samples: Sequence[Sample]) -> bool:
     """Whether the parent's shards hold exactly these rows. If so, the features need not even be listed."""
     if run.parent is None or run.parent.rows != len(samples):
         return False
-    stored = {row.id: row for _, rows in _parent_shards(run) for row in rows}
+    stored = {row.id: row for _, rows in run.reusable for row in rows}
     return all(stored.get(sample.id) == sample for sample in samples)
 
 
@@ -92,36 +91,25 @@ def _drop_failed(run: Run, samples: Sequence[Sample], inventory: Inventory) -> t
     samples, rejections = split_rejected(run, samples, inventory)
     results = (result for spec in run.dataset.spec.encoders for result in encode.results(run, spec))
     changed = {name for result in results for name in result.changed}
-    accepted = []
+    accepted: list[Sample] = []
+    outdated: list[Sample] = []
     for sample in samples:
         missing = {name for name in sample.features.values() if name not in inventory}
         if missing - changed:
             raise StartAgain(f"A feature of {sample.file_name} is not in the store.")
-        if missing:
-            rejections.append(sample.notice("changed", "It changed during the run. The next refresh will read it."))
-        else:
-            accepted.append(sample)
-    return accepted, rejections
-
-
-def _parent_shards(run: Run) -> list[Filled]:
-    """Those that this version could reuse: they are in the store, in today's schema, and within the cap."""
-    parent = run.parent
-    if parent is None or parent.columns != run.settings.columns:
-        return []
-    sizes = {entry.key: entry.size for entry in run.store.list(shards.FOLDER)}
-    return [
-        (shard, rows)
-        for shard, rows in parent.rows_by_shard(run.versions.samples(parent))
-        if sizes.get(shard.key) == shard.bytes and (shard.bytes <= run.dataset.shard_size or shard.rows == 1)
-    ]
+        (outdated if missing else accepted).append(sample)
+    if outdated and run.settings.request.kind == "backfill":
+        raise no_pixels(outdated, "their files have been replaced since. Refresh instead")
+    detail = "It changed during the run. The next refresh will read it."
+    return accepted, rejections + [sample.notice("changed", detail) for sample in outdated]
 
 
 def _row_bytes(run: Run, sample: Sample, inventory: Inventory) -> int:
     """An upper bound, from the sizes of the features' files."""
-    encoders, stored = run.settings.made_with.encoders, ITEM_SIZE[run.settings.columns.dtype]
+    encoders, stored = run.settings.made_with.encoders, run.settings.columns.dtype
     tensors = sum(
-        inventory.sizes[feature] * stored // ITEM_SIZE[encoders[name].precision]
+        # An imported tensor has no precision of ours, and never grows.
+        inventory.sizes[feature] * ITEM_SIZE[stored] // ITEM_SIZE[encoders[name].precision or stored]
         for name, feature in sample.features.items()
     )
     return tensors + len(f"{sample.id}{sample.file_name}{sample.caption}".encode()) + _ROW_OVERHEAD

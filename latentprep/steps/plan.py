@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 from latentprep.columns import ITEM_SIZE, LatentShape
-from latentprep.errors import Rejected
+from latentprep.errors import Rejected, StartAgain
 from latentprep.hashing import digest
 from latentprep.media import DECODER_REVISION
 from latentprep.media.geometry import nearest_size
@@ -16,10 +16,12 @@ from latentprep.recipes.spec import EncoderSpec
 from latentprep.samples import Notice, Sample
 from latentprep.steps.caption_step import derived_texts
 from latentprep.steps.encode import Work, queue_work
-from latentprep.steps.guards import guard_rejections
+from latentprep.steps.guards import guard_rejections, guard_removals, no_pixels
+from latentprep.steps.inputs import measured
 from latentprep.steps.layout import is_up_to_date, split_rejected
-from latentprep.steps.probe import Probe, collect_probes
+from latentprep.steps.probe import remember_probes
 from latentprep.steps.run import Run
+from latentprep.store.features import IMPORTED, Inventory
 from latentprep.store.records import Record
 
 # Encoder name -> sample id -> text. An encoder of pixels has no entry.
@@ -36,79 +38,68 @@ class Plan(Record, frozen=True):
 
 def plan(run: Run) -> Plan:
     """Loads no model, and reads neither a clip nor a feature."""
-    recipe = run.dataset.spec
+    remember_probes(run)
+    encoders = run.dataset.spec.encoders
     samples, rejections = _fit_to_buckets(run)
     texts: Texts = {
         spec.name: derived_texts(run, spec.caption_step) if spec.caption_step else {s.id: s.caption for s in samples}
-        for spec in recipe.encoders
+        for spec in encoders
         if not spec.reads_pixels
     }
     samples = [replace(sample, features=_feature_names(run, sample, texts)) for sample in samples]
 
-    work: dict[str, list[Work]] = {spec.name: [] for spec in recipe.encoders}
-    if not (up_to_date := is_up_to_date(run, samples)):
-        inventory = run.features.inventory(used.fingerprint for used in run.settings.made_with.encoders.values())
+    work: dict[str, list[Work]] = {spec.name: [] for spec in encoders}
+    if not is_up_to_date(run, samples):
+        inventory = run.inventory()
         samples, remembered = split_rejected(run, samples, inventory)
         rejections += remembered
-        up_to_date = bool(remembered) and is_up_to_date(run, samples)
-        for name in work if not up_to_date else ():
-            # Samples with the same input share one feature.
-            missing = {s.features[name]: s for s in samples if name in s.features and s.features[name] not in inventory}
-            work[name] = [
-                Work.of(feature, s, texts[name][s.id] if name in texts else None) for feature, s in missing.items()
-            ]
+        work = {spec.name: _work(run, spec, samples, texts, inventory) for spec in encoders}
 
     planned = Plan(
         inputs=len(samples) + len(rejections),
         buckets=dict(Counter(sample.bucket for sample in samples).most_common()),
-        expected_bytes=sum(_expected_bytes(run, spec, s, texts) for spec in recipe.encoders for s in samples),
+        expected_bytes=sum(_expected_bytes(run, spec, samples, texts) for spec in encoders),
         to_encode={name: len(items) for name, items in work.items()},
-        up_to_date=up_to_date,
+        up_to_date=is_up_to_date(run, samples),
     )
     run.save_table("plan/samples", Sample, samples)
     run.save_table("plan/rejections", Notice, sorted(rejections))
     run.save("plan", planned)
+    guard_removals(run, planned.inputs)
     guard_rejections(run, len(samples), rejections)
-    for spec in recipe.encoders:
-        queue_work(run, spec, work[spec.name])
+    for spec in encoders:
+        queue_work(run, spec, [] if run.settings.request.dry_run else work[spec.name])
     return planned
 
 
 def _fit_to_buckets(run: Run) -> tuple[list[Sample], list[Notice]]:
-    probes, sizes = collect_probes(run), run.dataset.sizes
+    inputs, parent = measured(run), run.parent
+    if run.settings.columns.imported:
+        if parent and parent.columns.imported and parent.made_with.video != run.settings.made_with.video:
+            raise no_pixels(inputs.samples, "they were imported without their videos. Put `video` back as it was")
+        return inputs.samples, inputs.rejections
+
+    sizes, lengths, fps = run.dataset.sizes, run.dataset.frames, run.dataset.fps
     size_for = cache(lambda width, height: nearest_size(sizes, width, height))
-    samples, rejections = [], run.load_table("scan/rejections", Notice)
-    for sample in run.load_table("scan/samples", Sample):
+    samples = []
+    for sample in inputs.samples:
+        width, height = size_for(sample.file_width, sample.file_height)
         try:
-            samples.append(_fit(run, sample, probes[sample.file_name], size_for))
+            num_frames = longest_that_fits(lengths, fps, sample.file_duration, sample.file_fps)
         except Rejected as rejected:
-            rejections.append(sample.notice(rejected.reason, rejected.detail))
-    return samples, rejections
-
-
-def _fit(run: Run, sample: Sample, probe: Probe, size_for: Callable[[int, int], tuple[int, int]]) -> Sample:
-    if probe.reason:
-        raise Rejected(probe.reason, probe.detail)
-    width, height = size_for(probe.width, probe.height)
-    return replace(
-        sample,
-        file_sha256=probe.sha256,
-        file_width=probe.width,
-        file_height=probe.height,
-        file_duration=probe.duration,
-        file_fps=probe.fps,
-        width=width,
-        height=height,
-        num_frames=longest_that_fits(run.dataset.frames, run.dataset.fps, probe.duration, probe.fps),
-        fps=run.dataset.fps,
-    )
+            inputs.rejections.append(sample.notice(rejected.reason, rejected.detail))
+        else:
+            samples.append(replace(sample, width=width, height=height, num_frames=num_frames, fps=fps))
+    return samples, inputs.rejections
 
 
 def _feature_names(run: Run, sample: Sample, texts: Texts) -> dict[str, str]:
     """Keys cover content and never a file's name, so that moving a file encodes nothing."""
     names = {}
     for name, used in run.settings.made_with.encoders.items():
-        if name not in texts:
+        if used.fingerprint == IMPORTED:
+            names[name] = sample.features[name]
+        elif name not in texts:
             window = (0, sample.num_frames)
             key = digest("clip", DECODER_REVISION, sample.file_sha256, window, sample.width, sample.height, sample.fps)
             names[name] = f"{used.fingerprint}/{key}"
@@ -117,9 +108,29 @@ def _feature_names(run: Run, sample: Sample, texts: Texts) -> dict[str, str]:
     return names
 
 
-def _expected_bytes(run: Run, spec: EncoderSpec, sample: Sample, texts: Texts) -> int:
+def _work(run: Run, spec: EncoderSpec, samples: Sequence[Sample], texts: Texts, inventory: Inventory) -> list[Work]:
+    name, settings = spec.name, run.settings
+    lacking = [sample for sample in samples if name in sample.features and sample.features[name] not in inventory]
+    if not lacking:
+        return []
+    if spec.column in settings.columns.imported:
+        if not settings.reads_parquet:
+            raise no_pixels(lacking, f"their imported {spec.column} is lost. Point `source` at the parquet again")
+        if not settings.request.dry_run:  # which imports without storing
+            raise StartAgain(f"The imported {spec.column} of {lacking[0].id} has gone.")
+        return []
+    if spec.reads_pixels and settings.request.kind == "backfill":
+        present = {entry.key for entry in run.source.list()}
+        if gone := [sample for sample in lacking if sample.file_name not in present]:
+            raise no_pixels(gone, f"their files are not in {run.source.url}. Put them back, or refresh instead")
+    # Samples with the same input share one feature.
+    by_feature = {sample.features[name]: sample for sample in lacking}
+    return [Work.of(feature, s, texts[name][s.id] if name in texts else None) for feature, s in by_feature.items()]
+
+
+def _expected_bytes(run: Run, spec: EncoderSpec, samples: Sequence[Sample], texts: Texts) -> int:
     shape, item_size = run.settings.columns.shapes[spec.column], ITEM_SIZE[run.settings.columns.dtype]
     if isinstance(shape, LatentShape):
-        return math.prod(shape.of(sample.width, sample.height, sample.num_frames)) * item_size
-    tokens = len(texts[spec.name].get(sample.id, "").encode()) / spec.bytes_per_token
-    return min(math.ceil(tokens), shape.max_tokens) * shape.width * item_size
+        return sum(math.prod(shape.of(s.width, s.height, s.num_frames)) for s in samples) * item_size
+    tokens = (len(texts[spec.name].get(sample.id, "").encode()) / spec.bytes_per_token for sample in samples)
+    return sum(min(math.ceil(count), shape.max_tokens) for count in tokens) * shape.width * item_size

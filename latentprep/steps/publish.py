@@ -6,9 +6,11 @@ from typing import Literal
 from latentprep.errors import RunFailed, StartAgain
 from latentprep.samples import Notice, Sample
 from latentprep.steps import assemble, check_collator, layout, validate_schema
+from latentprep.steps.inputs import warnings_of
 from latentprep.steps.run import Run
+from latentprep.store.marks import Marks
 from latentprep.store.records import Record
-from latentprep.store.shards import Shard
+from latentprep.store.shards import intact
 from latentprep.store.versions import Version
 
 
@@ -20,43 +22,47 @@ class Outcome(Record, frozen=True):
 def publish(run: Run) -> Outcome:
     outcome = _publish(run)
     run.save("outcome", outcome)
+    run.lease.release()
     return outcome
 
 
-def warnings_of(run: Run) -> list[Notice]:
-    steps = ["scan", *(step.name for step in run.dataset.spec.caption_steps)]
-    return [warning for step in steps for warning in run.load_table(f"{step}/warnings", Notice)]
-
-
 def _publish(run: Run) -> Outcome:
-    laid_out = run.load("layout", layout.Layout)
+    laid_out, settings = run.load("layout", layout.Layout), run.settings
     if laid_out.changed:
         version = _next_version(run, laid_out)
         if run.versions.commit(version):
             return Outcome(state="published", version=version.number)
-    newest = run.versions.get()
-    if newest.number == run.settings.parent:
+    newest = run.versions.newest_of(run.dataset.name)
+    assert newest is not None, "either it took our number, or it is our parent"
+    if newest.number == settings.parent:
+        if newest.kind == "rollback" and not settings.request.unattended:
+            Marks(run.store, "resumed").add(newest.number)
         return Outcome(state="unchanged", version=newest.number)
-    if newest.scanned_at > run.settings.scanned_at:
+    # A backfill brings settings and not a view of the source, so a later scan does not do its job for it.
+    if settings.request.kind == "refresh" and newest.scanned_at > settings.scanned_at:
         return Outcome(state="superseded", version=newest.number)
-    raise StartAgain(f"Version {newest.number} was published meanwhile, from an older view of the source.")
+    raise StartAgain(f"Another run published version {newest.number} meanwhile.")
 
 
 def _next_version(run: Run, laid_out: layout.Layout) -> Version:
     shards, samples = list(laid_out.kept), run.load_table("layout/kept", Sample)
+    just_read: dict[str, str] = {}
     for batch in run.batches(layout.STEP):
         written = assemble.written_shards(run, batch)
-        _require_checks(run, batch, tuple(shard for shard, _ in written))
+        just_read |= _require_checks(run, batch, {shard.key for shard, _ in written})
         for shard, rows in written:
             shards.append(shard)
             samples += layout.place(rows, shard.key)
+    # The lease is held now. Whether it has been held all along does not matter, once this has passed.
+    if lost := set(shards) - intact(run.store, shards, just_read):
+        raise StartAgain(f"{run.store.url_of(lost.pop().key)} was damaged or deleted during the run.")
     rejections = run.load_table("layout/rejections", Notice)
     settings = run.settings
     return Version(
         number=(settings.parent or 0) + 1,
         parent=settings.parent,
         commit=run.id,
-        kind="refresh",
+        kind=settings.request.kind,
         dataset=run.dataset.name,
         source=run.dataset.source,
         scanned_at=settings.scanned_at,
@@ -72,9 +78,12 @@ def _next_version(run: Run, laid_out: layout.Layout) -> Version:
     )
 
 
-def _require_checks(run: Run, batch: int, shards: tuple[Shard, ...]) -> None:
+def _require_checks(run: Run, batch: int, keys: set[str]) -> dict[str, str]:
     """Asked of the store and not of the scheduler, where a failed task can be marked as a success."""
+    stamps: dict[str, str] = {}
     for check in (validate_schema.STEP, check_collator.STEP):
-        receipt = run.find(f"{check}/{batch}.passed", assemble.Shards)
-        if receipt is None or receipt.shards != shards:
+        receipt = run.find(f"{check}/{batch}.passed", assemble.Receipt)
+        if receipt is None or receipt.stamps.keys() != keys:
             raise RunFailed(f"{check} has not passed for batch {batch}, so nothing was published.")
+        stamps |= receipt.stamps
+    return stamps

@@ -2,11 +2,12 @@
 
 import math
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -15,12 +16,15 @@ from latentprep.columns import Columns
 from latentprep.dataset_file import Dataset
 from latentprep.errors import Missing
 from latentprep.progress import Progress
+from latentprep.samples import Sample
 from latentprep.sources import root_of
 from latentprep.store import tables
 from latentprep.store.backend import Backend
-from latentprep.store.features import Features
+from latentprep.store.features import Features, Inventory
+from latentprep.store.leases import RunLease
 from latentprep.store.locations import Opener
 from latentprep.store.records import Record
+from latentprep.store.shards import Shard, intact
 from latentprep.store.versions import Provenance, Version, Versions
 
 R = TypeVar("R", bound=Record)
@@ -29,12 +33,17 @@ T = TypeVar("T")
 FOLDER = "runs/"
 # Airflow maps a task over at most 1,024 items unless it is configured otherwise.
 MAX_BATCHES = 1000
+MAX_ATTEMPTS = 8
 
 
 class Request(BaseModel, frozen=True):
     """How a run was asked for."""
 
+    kind: Literal["refresh", "backfill"] = "refresh"
     dry_run: bool = False
+    force: bool = False  # go on past max_rejected and max_removed
+    unattended: bool = False  # started by a schedule
+    attempt: int = 1  # counts the runs that had to start again
     label: str = ""  # the scheduler's own name for the run, which it may use again
 
 
@@ -45,6 +54,7 @@ class Settings(Record, frozen=True):
     dataset: Dataset
     scanned_at: datetime
     parent: int | None
+    reads_parquet: bool
     checkpoint: Checkpoint
     made_with: Provenance
     columns: Columns
@@ -91,6 +101,39 @@ class Run:
     @cached_property
     def parent(self) -> Version | None:
         return None if self.settings.parent is None else self.versions.read(self.settings.parent)
+
+    @cached_property
+    def reusable(self) -> list[tuple[Shard, list[Sample]]]:
+        """The parent's shards that this run may keep: those that are intact, in today's schema and within the cap."""
+        if self.parent is None or self.parent.columns != self.settings.columns:
+            return []
+        sound = intact(self.store, self.parent.shards)
+        return [
+            (shard, rows)
+            for shard, rows in self.parent.rows_by_shard(self.versions.samples(self.parent))
+            if shard in sound and (shard.bytes <= self.dataset.shard_size or shard.rows == 1)
+        ]
+
+    def inventory(self) -> Inventory:
+        return self.features.inventory(used.fingerprint for used in self.settings.made_with.encoders.values())
+
+    @cached_property
+    def lease(self) -> RunLease:
+        return RunLease(self.store, self.id)
+
+    @contextmanager
+    def lease_released_on_error(self) -> Iterator[None]:
+        """Keeps clean-ups away. After a step that succeeds, the lease stays for the next."""
+        try:
+            self.lease.hold()
+            yield
+        except BaseException:
+            self.lease.release()
+            raise
+
+    def advance(self, step: str, count: int = 1) -> None:
+        self.lease.hold()
+        self.progress.advance(step, count)
 
     def key(self, name: str) -> str:
         return f"{FOLDER}{self.id}/{name}"

@@ -3,54 +3,85 @@
 from datetime import UTC, datetime
 
 from latentprep.checkpoint import Checkpoint, identify
-from latentprep.columns import Columns
+from latentprep.columns import T2V, Columns
 from latentprep.dataset_file import Dataset
-from latentprep.errors import RunFailed
+from latentprep.errors import RunFailed, SettingsError
 from latentprep.media import DECODER_REVISION
 from latentprep.progress import Progress
 from latentprep.samples import Notice, Sample
-from latentprep.sources import read_source
+from latentprep.sources import Source
+from latentprep.sources.listing import Listing
+from latentprep.steps.guards import guard_hold, guard_unattended
 from latentprep.steps.probe import queue_probes
 from latentprep.steps.run import Request, Run, Settings, new_run_id
 from latentprep.store.backend import Backend
+from latentprep.store.features import IMPORTED
 from latentprep.store.locations import Opener
-from latentprep.store.versions import EncoderUsed, Latents, Provenance, Versions
+from latentprep.store.versions import EncoderUsed, Latents, Provenance, Version, Versions, VideoUsed
 
 
 def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, progress: Progress) -> Run:
     # The parent is read before the source, so that this run's view is never older than its parent's.
-    parent = Versions(store).newest()
-    scanned_at = datetime.now(UTC)
-    listing = read_source(dataset.source, store, opener)
-    if not listing.samples and not listing.rejections:
-        raise RunFailed(f"{dataset.source} holds no clips. Put clip.mp4 beside clip.txt, or give a .jsonl manifest.")
+    parent = Versions(store).newest_of(dataset.name)
+    guard_hold(request, parent, store)
+    started_at = datetime.now(UTC)
+    source = Source(dataset.source, store, opener)
+    if parquet := source.parquet_stamps():
+        listing, scanned_at, imported = Listing(stamps=parquet), started_at, True
+    elif request.kind == "backfill":
+        if parent is None:
+            raise SettingsError(f"{store.url} has no version to backfill, and the source holds no parquet to import.")
+        listing, scanned_at = _listing_of(parent, Versions(store)), parent.scanned_at
+        imported = bool(parent.columns.imported)
+    else:
+        listing, scanned_at, imported = source.pair_with_captions(), started_at, False
+        if not listing.samples and not listing.rejections:
+            raise RunFailed(f"{dataset.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
 
-    recipe = dataset.spec
-    checkpoint = identify(dataset.checkpoint or recipe.checkpoint, recipe, store)
-    shapes = {spec.column: checkpoint.shape(spec) for spec in recipe.encoders}
+    checkpoint = identify(dataset.checkpoint or dataset.spec.checkpoint, dataset.spec, store)
+    columns = _columns(dataset, checkpoint, imported)
     settings = Settings(
         request=request,
         dataset=dataset,
         scanned_at=scanned_at,
         parent=parent.number if parent else None,
+        reads_parquet=bool(parquet),
         checkpoint=checkpoint,
-        made_with=_provenance(dataset, checkpoint),
-        columns=Columns(recipe=recipe.name, layout=recipe.layout, dtype="float32", shapes=shapes),
+        made_with=_provenance(dataset, checkpoint, columns),
+        columns=columns,
     )
-    run = Run(new_run_id(scanned_at), store, settings, opener, progress)
-    run.save("settings", settings)
-    run.save_table("scan/samples", Sample, listing.samples)
-    run.save_table("scan/rejections", Notice, listing.rejections)
-    run.save_table("scan/warnings", Notice, listing.warnings)
-    queue_probes(run, listing.stamps)
+    guard_unattended(settings, parent)
+    run = Run(new_run_id(started_at), store, settings, opener, progress)
+    with run.lease_released_on_error():
+        run.save("settings", settings)
+        run.save_table("scan/samples", Sample, listing.samples)
+        run.save_table("scan/rejections", Notice, listing.rejections)
+        run.save_table("scan/warnings", Notice, listing.warnings)
+        queue_probes(run, listing.stamps)
     return run
 
 
-def _provenance(dataset: Dataset, checkpoint: Checkpoint) -> Provenance:
+def _listing_of(version: Version, versions: Versions) -> Listing:
+    """A backfill's inputs. They were measured before, so there is nothing to probe."""
+    return Listing(versions.samples(version), versions.rejections(version), versions.warnings(version))
+
+
+def _columns(dataset: Dataset, checkpoint: Checkpoint, imported: bool) -> Columns:
+    recipe = dataset.spec
+    return Columns(
+        recipe=recipe.name,
+        layout=recipe.layout,
+        dtype=dataset.storage_dtype,
+        shapes={spec.column: checkpoint.shape(spec) for spec in recipe.encoders},
+        imported=tuple(spec.column for spec in recipe.encoders if imported and spec.column in T2V),
+    )
+
+
+def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns) -> Provenance:
     encoders = {}
     for spec in dataset.spec.encoders:
-        precision = dataset.precision_of(spec)
-        fingerprint = checkpoint.fingerprint(spec, precision)
+        precision = None if spec.column in columns.imported else dataset.precision_of(spec)
+        fingerprint = checkpoint.fingerprint(spec, precision) if precision else IMPORTED
         encoders[spec.name] = EncoderUsed(column=spec.column, fingerprint=fingerprint, precision=precision)
     vae = next(spec for spec in dataset.spec.encoders if spec.column == "vae_latent")
     scaling_factor = checkpoint.configs[vae.name].get("scaling_factor", 1.0)
@@ -60,5 +91,6 @@ def _provenance(dataset: Dataset, checkpoint: Checkpoint) -> Provenance:
         stand_in=checkpoint.stand_in,
         encoders=encoders,
         decoder_revision=DECODER_REVISION,
-        latents=Latents(posterior="mean", scaled=False, scaling_factor=scaling_factor),
+        video=VideoUsed(sizes=dataset.size_names, frames=dataset.frames, fps=dataset.fps),
+        latents=None if columns.imported else Latents(posterior="mean", scaled=False, scaling_factor=scaling_factor),
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from latentprep.samples import Notice, Sample
 from latentprep.steps import assemble, layout
+from latentprep.steps.inputs import listed
 from latentprep.steps.run import Run
 
 STEP = "validate_schema"
@@ -14,13 +15,13 @@ def validate_schema(run: Run, batch: int) -> None:
     from latentprep.checks.dataset import check_shard
 
     written = assemble.written_shards(run, batch)
-    errors = []
+    receipt, errors = assemble.receipt_for(run, written), []
     for shard, samples in written:
         errors += check_shard(run.store, shard, run.settings.columns, samples)
-        run.progress.advance(STEP, len(samples))
+        run.advance(STEP, len(samples))
     if batch == 0:
         errors += _check_whole(run)
-    assemble.conclude_check(run, STEP, batch, [shard for shard, _ in written], errors)
+    assemble.conclude_check(run, STEP, batch, receipt, errors)
 
 
 def _check_whole(run: Run) -> Iterator[str]:
@@ -32,8 +33,8 @@ def _check_whole(run: Run) -> Iterator[str]:
         rows += [sample.id for sample in run.load_table(f"{layout.STEP}/{batch}", Sample)]
     yield from repeated_ids(rows)
 
-    inputs = Counter(sample.id for sample in run.load_table("scan/samples", Sample))
-    inputs.update(rejection.id for rejection in run.load_table("scan/rejections", Notice))
+    source = listed(run)
+    inputs = Counter([sample.id for sample in source.samples] + [rejection.id for rejection in source.rejections])
     outcomes = Counter(rows + [rejection.id for rejection in run.load_table("layout/rejections", Notice)])
     yield from (f"the input {name!r} is neither a row nor a rejection." for name in inputs - outcomes)
     yield from (f"{name!r} is in the version more often than in the source." for name in outcomes - inputs)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import torch
 
 FOLDER = "features/"
+IMPORTED = "imported"  # the fingerprint of tensors that were taken from other people's parquet
 _TENSOR, _REJECTION = ".safetensors", ".rejected.json"
 
 
@@ -43,7 +44,7 @@ class Features:
             for entry in self._store.list(f"{FOLDER}{fingerprint}/"):
                 if entry.key.endswith(_TENSOR):
                     found.sizes[name_of(entry.key)] = entry.size
-                elif entry.key.endswith(_REJECTION):
+                elif is_rejection(entry.key):
                     found.rejected.add(name_of(entry.key))
         found.rejected -= found.sizes.keys()  # another attempt succeeded
         return found
@@ -79,6 +80,10 @@ class Features:
 
     def rejection(self, name: str) -> StoredRejection:
         return StoredRejection.load(self._store, FOLDER + name + _REJECTION)
+
+
+def is_rejection(key: str) -> bool:
+    return key.endswith(_REJECTION)
 
 
 def name_of(key: str) -> str:

@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
 from latentprep.columns import Columns, arrow_schema
-from latentprep.errors import DataError
+from latentprep.errors import DataError, Missing
 from latentprep.hashing import file_sha256
 from latentprep.store.backend import Backend
+from latentprep.store.index import Index, Stamped
 from latentprep.store.records import Record
 
 FOLDER = "shards/"
@@ -63,6 +64,29 @@ def store_shard(store: Backend, bucket: str, columns: Columns, rows: Iterable[Ma
         # Not conditional: the name is the content, so writing again changes nothing, or mends a damaged copy.
         store.upload(shard.key, path)
     return shard
+
+
+def intact(store: Backend, shards: Iterable[Shard], just_read: Mapping[str, str] | None = None) -> set[Shard]:
+    """Those that are in the store as they were written, for the price of one listing.
+
+    A shard is hashed again only if its stamp has changed since it was last read. `just_read` gives stamps by key.
+    """
+    index, stamps = Index(store, "shards", Stamped), {entry.key: entry.stamp for entry in store.list(FOLDER)}
+
+    def is_sound(shard: Shard) -> bool:
+        if (stamp := stamps.get(shard.key)) is None:
+            return False
+        if index.get(shard.key, stamp) or (just_read or {}).get(shard.key) == stamp:
+            return True
+        try:
+            with store.local_file(shard.key) as path:
+                return file_sha256(path) == shard.sha256
+        except Missing:
+            return False
+
+    sound = [shard for shard in shards if is_sound(shard)]
+    index.replace(Stamped(shard.key, stamps[shard.key]) for shard in sound)
+    return set(sound)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from latentprep.errors import DataError, SettingsError
 from latentprep.samples import Notice, Sample
 from latentprep.store import tables
 from latentprep.store.backend import Backend
+from latentprep.store.marks import Marks
 from latentprep.store.records import Record
 from latentprep.store.shards import Shard
 
@@ -24,7 +25,13 @@ TABLES = "tables/"
 class EncoderUsed(BaseModel, frozen=True):
     column: str
     fingerprint: str
-    precision: Dtype
+    precision: Dtype | None  # None where the tensors were imported
+
+
+class VideoUsed(BaseModel, frozen=True):
+    sizes: tuple[str, ...]
+    frames: tuple[int, ...]
+    fps: float
 
 
 class Latents(BaseModel, frozen=True):
@@ -43,7 +50,8 @@ class Provenance(BaseModel, frozen=True):
     stand_in: bool  # random weights: fit for trials, not for training
     encoders: dict[str, EncoderUsed]
     decoder_revision: int
-    latents: Latents
+    video: VideoUsed
+    latents: Latents | None  # None where they were imported: a file does not say
 
 
 class Version(Record, frozen=True):
@@ -51,6 +59,7 @@ class Version(Record, frozen=True):
     parent: int | None
     commit: str  # the id of the run that published it
     kind: Literal["refresh", "backfill", "rollback"]
+    restores: int | None = None  # in a rollback, the version whose rows it has
     dataset: str
     source: str
     scanned_at: datetime
@@ -77,6 +86,25 @@ class Version(Record, frozen=True):
             rows[shard.bucket] += shard.rows
         return dict(rows.most_common())
 
+    @property
+    def how(self) -> str:
+        return f"rollback to {self.restores}" if self.kind == "rollback" else self.kind
+
+    def settings(self) -> dict[str, str]:
+        """How it was made, in words."""
+        made, video = self.made_with, self.made_with.video
+        words = {
+            "source": self.source,
+            "recipe": self.columns.recipe,
+            "checkpoint": " at ".join(filter(None, [made.checkpoint, made.checkpoint_commit])),
+            "storage_dtype": self.columns.dtype,
+        }
+        if latents := made.latents:
+            words["video"] = f"{', '.join(video.sizes)}; frames {list(video.frames)}; {video.fps:g} fps"
+            scaled = "scaled by" if latents.scaled else "unscaled: multiply by"
+            words["latents"] = f"the posterior's {latents.posterior}, {scaled} {latents.scaling_factor:g}"
+        return words | {name: " ".join(filter(None, [e.fingerprint, e.precision])) for name, e in made.encoders.items()}
+
     def rows_by_shard(self, samples: Sequence[Sample]) -> Iterator[tuple[Shard, list[Sample]]]:
         remaining = iter(samples)
         return ((shard, list(islice(remaining, shard.rows))) for shard in self.shards)
@@ -93,9 +121,16 @@ class Versions:
     def read(self, number: int) -> Version:
         return Version.load(self._store, _key(number))
 
-    def newest(self) -> Version | None:
+    def newest_of(self, dataset: str) -> Version | None:
+        """The newest version, which must be this dataset's: a run would otherwise replace another's rows."""
         numbers = self.numbers()
-        return self.read(numbers[-1]) if numbers else None
+        newest = self.read(numbers[-1]) if numbers else None
+        if newest and newest.dataset != dataset:
+            raise SettingsError(
+                f"output: {self._store.url} belongs to the dataset {newest.dataset}, not {dataset}. "
+                "Give each dataset an output of its own."
+            )
+        return newest
 
     def get(self, number: int | None = None) -> Version:
         """The version that a user asked for, the newest by default."""
@@ -104,6 +139,8 @@ class Versions:
             raise SettingsError(f"{self._store.url} holds no published version. Give a dataset file's `output`.")
         if number is not None and number not in numbers:
             raise SettingsError(f"{self._store.url} has no version {number}. The newest is {numbers[-1]}.")
+        if number is not None and number in Marks(self._store, "expired"):
+            raise SettingsError(f"Version {number} was expired by a clean-up. The newest is {numbers[-1]}.")
         return self.read(numbers[-1] if number is None else number)
 
     def commit(self, version: Version) -> bool:
@@ -118,6 +155,9 @@ class Versions:
 
     def rejections(self, version: Version) -> list[Notice]:
         return self._read_table(Notice, version.rejections)
+
+    def warnings(self, version: Version) -> list[Notice]:
+        return self._read_table(Notice, version.warnings)
 
     def write_table(self, kind: type[tables.T], items: Sequence[tables.T]) -> str:
         data = tables.dump(kind, items)

@@ -5,17 +5,18 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from airflow.sdk import BaseOperator, Context
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from latentprep import dataset_file
 from latentprep.dataset_file import Dataset
-from latentprep.errors import LatentprepError, PassingFault
+from latentprep.errors import LatentprepError, PassingFault, StartAgain
 from latentprep.progress import Progress
 from latentprep.steps.run import Run
 from latentprep.store.locations import Opener
+from latentprep.store.records import Record
 from latentprep_operators.connections import opener_for
 
 _SECONDS_BETWEEN_LINES = 30
@@ -65,12 +66,33 @@ class DatasetOperator(BaseOperator):
         return _LoggedProgress(self.log.info)
 
 
+class Abandoned(Record, frozen=True):
+    """Left by a task that found that the run must start again."""
+
+    reason: str
+
+
 class StepOperator(DatasetOperator):
     """A step after scan. The only thing that it takes from XCom is the id of the run's folder in the store."""
 
+    in_dry_run: ClassVar[bool] = False
+
     def work(self, context: Context) -> Any:
-        run_id = context["ti"].xcom_pull(task_ids="scan")
-        return self.step(Run.open(self.dataset.output, run_id, self.opener, self.progress), context)
+        if (run_id := context["ti"].xcom_pull(task_ids="scan")) is None:
+            return self.idle(None, context)
+        run = Run.open(self.dataset.output, run_id, self.opener, self.progress)
+        with run.lease_released_on_error():
+            if not run.find("abandoned", Abandoned) and (self.in_dry_run or not run.settings.request.dry_run):
+                try:
+                    return self.step(run, context)
+                except StartAgain as reason:
+                    self.log.warning("%s The run will start again.", reason)
+                    run.save("abandoned", Abandoned(reason=str(reason)))
+        return self.idle(run, context)
 
     def step(self, run: Run, context: Context) -> Any:
         raise NotImplementedError
+
+    def idle(self, run: Run | None, context: Context) -> Any:
+        """Instead of the step, in a run that is held, dry or abandoned."""
+        raise AirflowSkipException("This run has no use for this step.")

@@ -1,11 +1,13 @@
-"""The operators of the refresh DAG."""
+"""The operators of the refresh and backfill DAGs."""
 
-from typing import Any
+from typing import Any, Literal
 
+from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from latentprep.report import report_of
+from latentprep.errors import Held, RunFailed
+from latentprep.report import Report, report_of
 from latentprep.steps.assemble import assemble
 from latentprep.steps.caption_step import derive_texts
 from latentprep.steps.check_collator import check_collator
@@ -14,22 +16,53 @@ from latentprep.steps.layout import layout
 from latentprep.steps.plan import plan
 from latentprep.steps.probe import probe
 from latentprep.steps.publish import publish
-from latentprep.steps.run import Request, Run
+from latentprep.steps.run import MAX_ATTEMPTS, Request, Run
 from latentprep.steps.scan import scan
 from latentprep.steps.validate_schema import validate_schema
-from latentprep_operators.base import DatasetOperator, StepOperator
+from latentprep_operators.base import Abandoned, DatasetOperator, StepOperator
+from latentprep_operators.params import build_params, refuse_unknown_params
+
+RESTART_OF = "restart_of"  # in the conf of a run that start_again triggered: the earlier run's id
 
 
 class ScanOperator(DatasetOperator):
+    def __init__(self, *, kind: Literal["refresh", "backfill"], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.kind = kind
+
     def work(self, context: Context) -> str:
-        request = Request(label=context["run_id"])
-        run = scan(self.dataset, request, self.opener(self.dataset.output), self.opener, self.progress)
+        request = self._request(context)
+        try:
+            run = scan(self.dataset, request, self.opener(self.dataset.output), self.opener, self.progress)
+        except Held as held:
+            raise AirflowSkipException(str(held)) from None
         self.log.info("The run's files are in %s", run.store.url_of(run.key("")))
         return run.id
 
+    def _request(self, context: Context) -> Request:
+        refuse_unknown_params(context, [*build_params(), RESTART_OF])
+        params, label = context["params"], context["run_id"]
+        if earlier := params.get(RESTART_OF):
+            # Still the same request: a scheduled run that starts again has not become a run by hand.
+            request = Run.open(self.dataset.output, earlier, self.opener, self.progress).settings.request
+            return request.model_copy(update={"attempt": request.attempt + 1, "label": label})
+        unattended = self.kind == "refresh" and context["dag_run"].run_type != "manual"
+        return Request(
+            kind=self.kind, dry_run=params["dry_run"], force=params["force"], unattended=unattended, label=label
+        )
 
-class BatchesOperator(StepOperator):
+
+class _ListOperator(StepOperator):
+    """Its return value is mapped over, so it must give a list even when there is nothing to do."""
+
+    def idle(self, run: Run | None, context: Context) -> list[int]:
+        return []
+
+
+class BatchesOperator(_ListOperator):
     """Lists a step's batches. Airflow can map only over a task's whole return value, so each map needs one."""
+
+    in_dry_run = True
 
     def __init__(self, *, of: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -46,6 +79,8 @@ class _BatchOperator(StepOperator):
 
 
 class ProbeOperator(_BatchOperator):
+    in_dry_run = True
+
     def step(self, run: Run, context: Context) -> None:
         probe(run, self.batch)
 
@@ -53,11 +88,15 @@ class ProbeOperator(_BatchOperator):
 class CaptionOperator(StepOperator):
     """Runs the recipe's caption step whose name is the task's id."""
 
+    in_dry_run = True
+
     def step(self, run: Run, context: Context) -> None:
         derive_texts(run, next(step for step in run.dataset.spec.caption_steps if step.name == self.task_id))
 
 
 class PlanOperator(StepOperator):
+    in_dry_run = True
+
     def step(self, run: Run, context: Context) -> dict[str, int]:
         planned = plan(run)
         self.log.info("%d inputs; buckets %s; to encode %s", planned.inputs, planned.buckets, planned.to_encode)
@@ -75,7 +114,7 @@ class EncodeOperator(_BatchOperator):
         encode(run, run.dataset.spec.encoder(self.encoder), [self.batch])
 
 
-class LayoutOperator(StepOperator):
+class LayoutOperator(_ListOperator):
     def step(self, run: Run, context: Context) -> list[int]:
         layout(run)
         return list(run.batches("assemble"))
@@ -99,14 +138,39 @@ class CheckCollatorOperator(_BatchOperator):
 class PublishOperator(StepOperator):
     def step(self, run: Run, context: Context) -> dict[str, Any]:
         publish(run)
-        report = report_of(run)
-        for rejection in report.rejected[:100]:
-            self.log.warning("Rejected (%s) %s", rejection.reason, rejection)
+        report = self._logged_report(run)
         if not report.changed:
             # Airflow sends the Asset event for any task that succeeds.
             raise AirflowSkipException(f"Nothing to publish ({report.state}). The newest version is {report.version}.")
-        self.log.info("Published version %d: %d rows, %d rejected", report.version, report.rows, len(report.rejected))
-        event = report.model_dump(include={"version", "rows", "output", "stand_in"})
         for asset in self.outlets:
-            context["outlet_events"][asset].extra = event
-        return {"version": report.version, "rows": report.rows, "encoded": report.encoded}
+            context["outlet_events"][asset].extra = report.model_dump(include={"version", "rows", "output", "stand_in"})
+        return report.model_dump(include={"version", "rows", "encoded"})
+
+    def idle(self, run: Run | None, context: Context) -> None:
+        if run is None:
+            raise AirflowSkipException("The run is held. The log of scan says why.")
+        run.lease.release()
+        if (abandoned := run.find("abandoned", Abandoned)) is None:
+            self._logged_report(run)
+            raise AirflowSkipException("This is a dry run.")
+        if run.settings.request.attempt >= MAX_ATTEMPTS:
+            raise RunFailed(f"{abandoned.reason} The run has been tried {MAX_ATTEMPTS} times, and now gives up.")
+        context["ti"].xcom_push(key=RESTART_OF, value=run.id)
+        raise AirflowSkipException(f"{abandoned.reason} start_again triggers a new run.")
+
+    def _logged_report(self, run: Run) -> Report:
+        report = report_of(run)
+        for rejection in report.rejected[:100]:
+            self.log.warning("Rejected (%s) %r", rejection.reason, str(rejection))
+        self.log.info("Report: %s", report.model_dump_json(exclude={"accepted", "rejected", "warnings"}))
+        return report
+
+
+class StartAgainOperator(TriggerDagRunOperator):
+    """A DAG cannot loop, so a run that must go back to scan triggers another."""
+
+    def execute(self, context: Context) -> None:
+        if not (run_id := context["ti"].xcom_pull(task_ids="publish", key=RESTART_OF)):
+            raise AirflowSkipException("The run does not have to start again.")
+        self.conf = {RESTART_OF: run_id}
+        super().execute(context)

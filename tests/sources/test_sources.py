@@ -4,7 +4,7 @@ import os
 import pytest
 
 from latentprep.errors import SettingsError
-from latentprep.sources import read_source
+from latentprep.sources import Source
 from latentprep.store.locations import open_backend
 
 
@@ -15,7 +15,9 @@ def read(tmp_path):
             path = tmp_path / "source" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_source(str(tmp_path / "source" / manifest), open_backend(str(tmp_path / "out")), open_backend)
+        return Source(
+            str(tmp_path / "source" / manifest), open_backend(str(tmp_path / "out")), open_backend
+        ).pair_with_captions()
 
     return read
 

@@ -6,12 +6,15 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
 from latentprep import dataset_file, flow
+from latentprep.checks.dataset import validate
+from latentprep.progress import Progress
 from latentprep.recipes.spec import EncoderSpec
 from latentprep.steps.run import Request
 from latentprep.store.locations import open_backend
@@ -88,6 +91,23 @@ class Project:
         assert len({row["id"] for row in rows}) == len(rows) == version.rows
         return {row["id"]: row for row in rows}
 
+    def assert_as_from_scratch(self):
+        """The newest version has the rows that today's source and settings give in an empty output."""
+        with TemporaryDirectory() as folder:
+            fresh = Project(Path(folder), None).set(**self.settings | {"output": f"{folder}/out"})
+            fresh.run(force=True)
+            assert_same_rows(self.rows(), fresh.rows())
+
+    def problems(self, number=None):
+        return validate(self.settings["output"], number, Progress()).errors
+
+    def copy(self):
+        """The same source and settings, with a copy of the output."""
+        folder = self.folder / "copy"
+        other = Project(folder, None).set(**self.settings | {"output": str(folder / "out")})
+        shutil.copytree(self.settings["output"], folder / "out")
+        return other
+
     def file_names(self, number=None):
         return sorted(row["file_name"] for row in self.rows(number).values())
 
@@ -135,6 +155,29 @@ def tensor_of(row, name):
     shape, dtype = row[f"{name}_shape"], getattr(torch, row[f"{name}_dtype"])
     payload = bytearray(row[f"{name}_bytes"])
     return torch.frombuffer(payload, dtype=dtype).reshape(shape) if payload else torch.empty(shape, dtype=dtype)
+
+
+def assert_same_rows(found, expected):
+    """Exactly, but for the last bits of a text embedding, which depend on the captions that shared its batch."""
+    assert found.keys() == expected.keys()
+    texts = ("text_embedding", "text_embedding_2")
+    without_texts = dict.fromkeys(f"{text}_bytes" for text in texts)
+    for name, row in found.items():
+        assert row | without_texts == expected[name] | without_texts
+        for text in texts:
+            torch.testing.assert_close(tensor_of(row, text), tensor_of(expected[name], text), rtol=1e-2 if "16" in row[f"{text}_dtype"] else 1e-4, atol=1e-4)
+
+
+def once_after(monkeypatch, module, step, action):
+    real = getattr(module, step)
+
+    def step_then_action(*arguments):
+        monkeypatch.setattr(module, step, real)
+        result = real(*arguments)
+        action()
+        return result
+
+    monkeypatch.setattr(module, step, step_then_action)
 
 
 def flip_bit(store, key, at=0.5):

@@ -1,0 +1,135 @@
+"""Commands that look after a published dataset."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from latentprep.cli.arguments import All, Json, Number, Output, open_store
+from latentprep.cli.console import count, say, say_some, size
+from latentprep.cli.summary import STAND_IN, print_buckets, print_notices
+from latentprep.errors import SettingsError
+from latentprep.upkeep.policy import Policy
+
+Which = Annotated[int, typer.Argument(metavar="N", help="The version.")]
+
+
+def versions(output: Output, as_json: Json = False) -> None:
+    """List the versions."""
+    from latentprep.store.marks import Marks
+    from latentprep.store.versions import Versions
+
+    store = open_store(output)
+    newest = Versions(store).get()
+    marks = {"pinned": Marks(store, "pinned").numbers(), "expired": Marks(store, "expired").numbers()}
+    lines, records = [], []
+    for version in map(Versions(store).read, Versions(store).numbers()):
+        flags = {mark: version.number in numbers for mark, numbers in marks.items()}
+        record = version.model_dump(mode="json", include={"kind", "published_at", "rows", "restores"})
+        records.append({"version": version.number, **record, "bytes": version.bytes, **flags})
+        notes = [version.how, *(mark for mark, is_set in flags.items() if is_set)]
+        when = f"{version.published_at:%Y-%m-%d %H:%M}"
+        lines.append(f"{version.number:>7}  {when}  {version.rows:>9,}  {size(version.bytes):>9}  {', '.join(notes)}")
+    if as_json:
+        print(json.dumps({"dataset": newest.dataset, "versions": records}))
+    else:
+        say_some([f"version  {'published (UTC)':<16}  {'rows':>9}  {'size':>9}", *lines], None, indent="")
+
+
+def show(output: Output, number: Number = None, as_json: Json = False, everything: All = False) -> None:
+    """Describe one version."""
+    from latentprep.store.versions import Versions
+
+    published = Versions(open_store(output))
+    version = published.get(number)
+    rejected, warnings = published.rejections(version), published.warnings(version)
+    if as_json:
+        notices = {"rejected": [asdict(n) for n in rejected], "warnings": [asdict(n) for n in warnings]}
+        print(json.dumps(version.model_dump(mode="json") | {"version": version.number} | notices))
+        return
+    say(f"Version {version.number} of {version.dataset}: {version.how}, {version.published_at:%Y-%m-%d %H:%M} UTC")
+    facts = {
+        "inputs": f"{version.inputs:,}: {count(version.rows, 'row')}, {len(rejected):,} rejected",
+        "size": f"{size(version.bytes)} in {count(len(version.shards), 'shard')}",
+    }
+    say_some([f"{key:<14} {value}" for key, value in (facts | version.settings()).items()], None)
+    limit = None if everything else 10
+    print_buckets(version.buckets, limit)
+    print_notices("Rejected", rejected, limit)
+    print_notices("Warning", warnings, limit)
+    if version.made_with.stand_in:
+        say(STAND_IN)
+
+
+def diff(
+    output: Output,
+    old: Annotated[int | None, typer.Argument(metavar="[OLD]", help="The one before the newest by default.")] = None,
+    new: Annotated[int | None, typer.Argument(metavar="[NEW]", help="The newest by default.")] = None,
+    as_json: Json = False,
+    everything: All = False,
+) -> None:
+    """Compare two versions."""
+    from latentprep.store.versions import Versions
+    from latentprep.upkeep.diff import diff
+
+    published = Versions(open_store(output))
+    newer = published.get(new)
+    if old is None and newer.parent is None:
+        raise SettingsError("There is only one version, so nothing to compare it with.")
+    found = diff(published, published.get(newer.parent if old is None else old), newer)
+    if as_json:
+        print(json.dumps(asdict(found)))
+        return
+    say(f"From version {found.old} to {found.new}:")
+    say(f"  rows    {len(found.added):,} added, {len(found.removed):,} removed, {len(found.changed):,} changed")
+    say(f"  shards  {found.shards_reused:,} reused, {found.shards_written:,} new ({size(found.bytes_written)})")
+    say_some(found.settings, None)
+    changed = [f"~ {name}: {', '.join(parts)}" for name, parts in found.changed.items()]
+    for lines in ([f"+ {name}" for name in found.added], [f"- {name}" for name in found.removed], changed):
+        say_some(lines, None if everything else 10, indent="")
+
+
+def pin(
+    output: Output, number: Which, remove: Annotated[bool, typer.Option("--remove", help="Unpin it.")] = False
+) -> None:
+    """Keep a version from every clean-up."""
+    from latentprep.upkeep import restore
+
+    (restore.unpin if remove else restore.pin)(open_store(output), number)
+    say(f"Version {number} is {'not pinned' if remove else 'pinned: no clean-up will expire it'}.")
+
+
+def rollback(output: Output, number: Which) -> None:
+    """Publish an earlier version's rows as the newest version."""
+    from latentprep.upkeep import restore
+
+    version = restore.rollback(open_store(output), number)
+    say(f"Published version {version.number}, with the {count(version.rows, 'row')} of version {number}.")
+    say("Scheduled runs now wait until someone runs by hand.")
+
+
+def cleanup(
+    output: Output,
+    delete: Annotated[bool, typer.Option("--delete", help="Really delete. Without it this is a dry run.")] = False,
+    keep: Annotated[int, typer.Option(min=1, help="Keep this many of the newest versions.")] = Policy.keep,
+    keep_days: Annotated[int, typer.Option(min=0, help="And those replaced this recently.")] = Policy.keep_days,
+    orphan_days: Annotated[int, typer.Option(min=0, help="Leave files that are younger.")] = Policy.orphan_days,
+    as_json: Json = False,
+) -> None:
+    """Expire old versions and delete what nothing needs."""
+    from latentprep.upkeep.cleanup import cleanup
+
+    done = cleanup(open_store(output), Policy(keep, keep_days, orphan_days), delete)
+    if as_json:
+        print(json.dumps(asdict(done)))
+        return
+    expire, remove = ("Expired", "Deleted") if delete else ("Would expire", "Would delete")
+    say(f"Versions kept: {', '.join(map(str, done.kept))}")
+    say(f"{expire}: {', '.join(map(str, done.expired)) or 'none'}")
+    say(f"{remove}:{'' if done.unneeded else ' nothing'}")
+    say_some([f"{name:<9} {count(t.files, 'file')}, {size(t.bytes)}" for name, t in done.unneeded.items()], None)
+    if young := done.too_young.files:
+        say(f"Not needed, but left until {orphan_days} days old: {count(young, 'file')}, {size(done.too_young.bytes)}")
+    if not delete:
+        say("This was a dry run. Add --delete to do it.")

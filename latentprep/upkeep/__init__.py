@@ -1,0 +1,1 @@
+"""Looking after a published dataset: comparing, pinning, rolling back and cleaning up."""

@@ -1,0 +1,101 @@
+"""Expiring old versions, and deleting the files that no kept version needs."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from latentprep.steps.run import new_run_id
+from latentprep.store.backend import Backend, Entry
+from latentprep.store.features import is_rejection, name_of
+from latentprep.store.leases import CleanupLease
+from latentprep.store.marks import Marks
+from latentprep.store.versions import Version, Versions
+from latentprep.upkeep.policy import Policy
+
+_RUN_ID = r"\d{8}T\d{6}Z-[0-9a-f]{12}"
+# Only what we could have written is ever deleted, whatever else someone keeps under the output.
+_OURS = {
+    "features/": r"([0-9a-f]{32}|imported)/[0-9a-f]{32}\.(safetensors|rejected\.json)",
+    "shards/": r"\d+x\d+x\d+/[0-9a-f]{64}\.parquet",
+    "tables/": r"[0-9a-f]{64}\.parquet",
+    "runs/": rf"{_RUN_ID}/.+\.(json|parquet)",
+    "marks/leases/runs/": rf"{_RUN_ID}\.json",
+    "tmp/": r"[0-9a-f]{32}",
+}
+
+
+@dataclass
+class Tally:
+    files: int = 0
+    bytes: int = 0
+
+    def add(self, entry: Entry) -> None:
+        self.files += 1
+        self.bytes += entry.size
+
+
+@dataclass
+class Cleaned:
+    deleted: bool  # False in a dry run
+    kept: list[int]
+    expired: list[int]
+    unneeded: dict[str, Tally] = field(default_factory=dict)  # by folder
+    too_young: Tally = field(default_factory=Tally)
+
+
+def cleanup(store: Backend, policy: Policy, delete: bool) -> Cleaned:
+    Versions(store).get()  # before anything is written: is this a dataset at all?
+    if not delete:
+        return _survey(store, policy, lambda: None)[0]
+    with CleanupLease(store, new_run_id(datetime.now(UTC))) as lease:
+        cleaned, keys = _survey(store, policy, lease.hold)
+        # Marked first: if we stop halfway, no version that can still be opened lacks a file.
+        for number in cleaned.expired:
+            lease.hold()
+            Marks(store, "expired").add(number)
+        for start in range(0, len(keys), 1000):
+            lease.hold()
+            store.delete(keys[start : start + 1000])
+    cleaned.deleted = True
+    return cleaned
+
+
+def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> tuple[Cleaned, list[str]]:
+    versions, now = Versions(store), datetime.now(UTC)
+    expired, pinned = Marks(store, "expired").numbers(), Marks(store, "pinned").numbers()
+    live = [versions.read(number) for number in versions.numbers() if number not in expired]
+    kept = list(_recent_or_pinned(live, pinned, policy, now))
+    cleaned = Cleaned(False, [v.number for v in kept], [v.number for v in live if v not in kept])
+
+    needed: set[str] = set()  # keys, and features by name
+    for version in kept:
+        keep_alive()
+        needed |= {version.samples, version.rejections, version.warnings, *(shard.key for shard in version.shards)}
+        needed |= {feature for sample in versions.samples(version) for feature in sample.features.values()}
+    fingerprints = {used.fingerprint for version in kept for used in version.made_with.encoders.values()}
+
+    keys, oldest_young = [], (now - timedelta(days=policy.orphan_days)).timestamp()
+    for folder, pattern in _OURS.items():
+        for entry in store.list(folder):
+            keep_alive()
+            name = name_of(entry.key) if folder == "features/" else entry.key
+            # A stored rejection saves work for as long as its encoder is in use.
+            in_use = name in needed or (is_rejection(entry.key) and name.partition("/")[0] in fingerprints)
+            if in_use or not re.fullmatch(pattern, entry.key.removeprefix(folder)):
+                continue
+            if entry.modified > oldest_young:
+                cleaned.too_young.add(entry)
+            else:
+                cleaned.unneeded.setdefault(folder.partition("/")[0], Tally()).add(entry)
+                keys.append(entry.key)
+    return cleaned, keys
+
+
+def _recent_or_pinned(live: list[Version], pinned: set[int], policy: Policy, now: datetime) -> Iterator[Version]:
+    """Age counts from when a version stopped being the newest: a job may have opened it just before."""
+    replaced_at = [version.published_at for version in live[1:]] + [now]
+    for position, (version, replaced) in enumerate(zip(live, replaced_at, strict=True)):
+        recent = len(live) - position <= max(policy.keep, 1) or now - replaced < timedelta(days=policy.keep_days)
+        if recent or version.number in pinned:
+            yield version

@@ -1,0 +1,10 @@
+"""What a clean-up keeps."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Policy:
+    keep: int = 5  # the newest versions
+    keep_days: int = 30  # and those that were the newest this recently
+    orphan_days: int = 7  # how old a file that nothing needs must be

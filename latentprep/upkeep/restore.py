@@ -1,0 +1,41 @@
+"""Pins and rollbacks. Both hold a lease, so that a clean-up cannot take the version from under them."""
+
+from datetime import UTC, datetime
+
+from latentprep.errors import DataError, SettingsError
+from latentprep.steps.run import new_run_id
+from latentprep.store.backend import Backend
+from latentprep.store.leases import RunLease
+from latentprep.store.marks import Marks
+from latentprep.store.shards import intact
+from latentprep.store.versions import Version, Versions
+
+
+def pin(store: Backend, number: int) -> None:
+    Versions(store).get()  # before anything is written: is this a dataset at all?
+    with RunLease(store, new_run_id(datetime.now(UTC))):
+        Marks(store, "pinned").add(Versions(store).get(number).number)
+
+
+def unpin(store: Backend, number: int) -> None:
+    Marks(store, "pinned").remove(Versions(store).get(number).number)
+
+
+def rollback(store: Backend, number: int) -> Version:
+    """Publish an earlier version's rows again, under the next number."""
+    versions, commit = Versions(store), new_run_id(datetime.now(UTC))
+    if versions.get().number == number:
+        raise SettingsError(f"Version {number} is the newest already.")
+    with RunLease(store, commit):
+        target = versions.get(number)
+        versions.samples(target)  # raises if the table is damaged
+        sound = intact(store, target.shards)
+        if damaged := [shard.key for shard in target.shards if shard not in sound]:
+            raise DataError(f"Version {number} cannot be restored: {store.url_of(damaged[0])} is missing or damaged.")
+        while True:
+            parent, now = versions.get().number, datetime.now(UTC)
+            # Dated now, so that it supersedes every run that is under way.
+            changes = {"number": parent + 1, "parent": parent, "scanned_at": now, "published_at": now}
+            restored = target.model_copy(update=changes | {"commit": commit, "kind": "rollback", "restores": number})
+            if versions.commit(restored):
+                return restored

@@ -1,0 +1,94 @@
+"""Bytes that change under a run, in the source or in the store, are never published."""
+
+import pytest
+
+from latentprep import flow
+from latentprep.steps import layout
+from tests.support.project import flip_bit, once_after
+
+
+@pytest.fixture
+def project(project, bucket):
+    return project.add_three().upload_source(f"{bucket}/raw").set(output=f"{bucket}/out")
+
+
+def feature_key(project, encoder):
+    sample = project.versions.samples(project.versions.get())[0]
+    return f"features/{sample.features[encoder]}.safetensors"
+
+
+def test_a_file_that_changes_between_plan_and_encode_is_neither_cached_nor_remembered(project, calls, monkeypatch):
+    original = (project.source / "b.mp4").read_bytes()
+
+    def replace_b():
+        project.add("b", "A plain street.", seed="other")
+        project.upload_source(project.settings["source"])
+
+    once_after(monkeypatch, flow, "plan", replace_b)
+    report = project.set(max_rejected=0.5).run()
+    assert [(rejection.file_name, rejection.reason) for rejection in report.rejected] == [("b.mp4", "changed")]
+    assert calls.take()["vae"] == 2
+    project.run()
+    assert calls.take() == {"vae": 1}
+    project.assert_as_from_scratch()
+
+    (project.source / "b.mp4").write_bytes(original)  # its key must not hold the other clip's latent
+    project.upload_source(project.settings["source"]).run()
+    project.assert_as_from_scratch()
+
+
+@pytest.mark.parametrize("at", [0.001, 0.02, 0.5, 0.999])
+def test_a_feature_with_a_flipped_bit_is_computed_again(project, calls, at):
+    project.run()
+    flip_bit(project.store, feature_key(project, "vae"), at)
+    project.caption("b", "Edited.")
+    project.upload_source(project.settings["source"])
+    calls.take()
+    assert project.run().encoded == {"vae": 1, "qwen": 1, "byt5": 0}
+    assert calls.take() == {"vae": 1, "qwen": 1}
+    project.assert_as_from_scratch()
+
+
+def test_a_published_shard_with_a_flipped_bit_is_mended_without_encoding(project, calls):
+    project.run()
+    rows = project.rows()
+    flip_bit(project.store, project.versions.get().shards[0].key)
+    assert project.problems() != []
+    calls.take()
+    project.run()
+    assert (calls.take(), project.problems(), project.problems(1), project.rows()) == ({}, [], [], rows)
+
+
+def test_a_new_shard_with_a_flipped_bit_stops_the_publish(project, monkeypatch):
+    def damage():
+        flip_bit(project.store, next(project.store.list("shards/")).key)
+
+    once_after(monkeypatch, flow.assemble, "assemble", damage)
+    assert "the file is damaged" in project.attempt().error
+    assert project.versions.numbers() == []
+    project.run()
+    project.assert_as_from_scratch()
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_shard_that_is_damaged_after_its_check_is_written_again(project, monkeypatch, kept):
+    if kept:
+        project.run()
+        project.add("tall", width=32, height=48)
+        project.upload_source(project.settings["source"])
+
+    def damage():
+        flip_bit(project.store, next(project.store.list("shards/48x32x5/")).key)
+
+    once_after(monkeypatch, *((layout, "layout") if kept else (flow.check_collator, "check_collator")), damage)
+    project.run()
+    assert project.problems() == []
+    project.assert_as_from_scratch()
+
+
+def test_a_damaged_index_is_rebuilt_without_encoding(project, calls):
+    project.run()
+    for entry in list(project.store.list("index/")):
+        project.store.write(entry.key, b"garbage")
+    calls.take()
+    assert (project.run().changed, calls.take()) == (False, {})

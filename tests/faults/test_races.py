@@ -1,0 +1,158 @@
+"""Runs, rollbacks and clean-ups that overlap."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from latentprep import flow
+from latentprep.errors import PassingFault
+from latentprep.recipes.spec import EncoderSpec
+from latentprep.store import leases
+from latentprep.upkeep import cleanup as cleanup_module
+from latentprep.upkeep.cleanup import cleanup
+from latentprep.upkeep.policy import Policy
+from latentprep.upkeep.restore import rollback
+from tests.support.project import once_after
+from tests.support.servers import wait_for
+
+EVERYTHING = Policy(keep=1, keep_days=0, orphan_days=0)
+
+
+@pytest.fixture(params=["local", pytest.param("minio", marks=pytest.mark.services)])
+def project(request, project, new_bucket):
+    project.add_three()
+    return project if request.param == "local" else project.set(output=new_bucket("minio"))
+
+
+@pytest.fixture
+def one_load_at_a_time(monkeypatch):
+    """transformers changes global state while it loads, and these runs are threads of one process."""
+    load, lock = EncoderSpec.load, threading.Lock()
+
+    def locked(*arguments):
+        with lock:
+            return load(*arguments)
+
+    monkeypatch.setattr(EncoderSpec, "load", locked)
+
+
+def test_eight_publishers_at_once_make_one_version(project, monkeypatch, one_load_at_a_time):
+    gate, commit, at_the_gate = threading.Barrier(8, timeout=120), type(project.versions).commit, []
+
+    def commit_together(versions, version):
+        at_the_gate.append(version.number)
+        gate.wait()
+        return commit(versions, version)
+
+    monkeypatch.setattr(type(project.versions), "commit", commit_together)
+    with ThreadPoolExecutor(8) as pool:
+        reports = list(pool.map(lambda _: project.run(), range(8)))
+    monkeypatch.setattr(type(project.versions), "commit", commit)
+    assert at_the_gate == [1] * 8
+    assert [report.state for report in reports].count("published") == 1
+    assert ({report.version for report in reports}, project.versions.numbers(), project.problems()) == ({1}, [1], [])
+    project.assert_as_from_scratch()
+
+
+def test_an_older_view_never_replaces_a_newer_one(project, monkeypatch):
+    def a_later_run_overtakes():
+        project.caption("b", "Newer.")
+        project.run()
+
+    once_after(monkeypatch, flow.layout, "layout", a_later_run_overtakes)
+    assert (project.run().state, project.versions.numbers()) == ("superseded", [1])
+    assert project.rows()["b.mp4@0#0"]["caption"] == "Newer."
+
+
+def test_a_newer_view_that_loses_starts_again_and_encodes_nothing_twice(project, calls, monkeypatch):
+    publish, held = flow.publish, []
+    monkeypatch.setattr(flow, "publish", held.append)
+    project.run()
+    monkeypatch.setattr(flow, "publish", publish)
+    project.caption("b", "Newer.")
+    calls.take()
+    once_after(monkeypatch, flow.layout, "layout", lambda: publish(held[0]))
+    report = project.run()
+    assert (report.state, report.version, calls.take()) == ("published", 2, {"qwen": 1})
+    assert [project.rows(number)["b.mp4@0#0"]["caption"] for number in (1, 2)] == ["A plain street.", "Newer."]
+
+
+def test_a_run_does_not_encode_the_clips_that_an_overlapping_run_has_done(project, calls):
+    for index in range(7):
+        project.add(f"clip{index}", "A plain street.")
+
+    def another_run_overtakes(name, given, tensor):
+        calls.tamper = lambda name, given, tensor: tensor
+        project.run()
+        return tensor
+
+    calls.tamper = another_run_overtakes
+    project.run()
+    assert calls.inputs["vae"] <= 10 + 2  # the clip on the device, and the one that was decoded ahead
+
+
+def test_a_rollback_supersedes_a_run_that_is_under_way(project, monkeypatch):
+    project.run()
+    project.remove("c")
+    project.run()
+    project.caption("b", "Edited.")
+    once_after(monkeypatch, flow.layout, "layout", lambda: rollback(project.store, 1))
+    assert (project.run().state, project.rows()) == ("superseded", project.rows(1))
+
+
+@pytest.fixture
+def wants_orphans(project):
+    """The next run reuses features and a shard that no kept version needs."""
+    project.run()
+    project.remove("c")
+    project.run()
+    project.add_three()
+    return project
+
+
+@pytest.mark.parametrize("after", ["scan", "plan", "layout", "assemble", "check_collator"])
+def test_a_cleanup_backs_off_at_any_point_of_a_run(wants_orphans, calls, monkeypatch, after):
+    project = wants_orphans
+
+    def clean_up():
+        with pytest.raises(PassingFault, match="A run is in progress"):
+            cleanup(project.store, EVERYTHING, delete=True)
+
+    once_after(monkeypatch, flow if after in ("scan", "plan") else getattr(flow, after), after, clean_up)
+    calls.take()
+    assert (project.run().version, calls.take(), project.problems()) == (3, {}, [])
+    assert cleanup(project.store, EVERYTHING, delete=True).expired == [1, 2]
+
+
+def test_a_run_waits_for_a_cleanup_and_then_makes_what_it_deleted(wants_orphans, calls, monkeypatch):
+    project, waiting = wants_orphans, threading.Event()
+    monkeypatch.setattr(leases.time, "sleep", lambda _: waiting.set() or threading.Event().wait(0.02))
+    with ThreadPoolExecutor(1) as pool:
+        runs = []
+
+        def a_run_begins():
+            runs.append(pool.submit(project.run))
+            wait_for(waiting.is_set, 60, "the run to wait")
+
+        once_after(monkeypatch, cleanup_module, "_survey", a_run_begins)
+        cleanup(project.store, EVERYTHING, delete=True)
+        assert runs[0].result().encoded == {"vae": 1, "qwen": 1, "byt5": 1}
+    assert project.problems() == []
+    project.assert_as_from_scratch()
+
+
+def test_a_run_whose_lease_ran_out_publishes_nothing_that_was_deleted(wants_orphans, monkeypatch):
+    project = wants_orphans
+    monkeypatch.setattr(leases.RunLease, "term", timedelta(0))
+
+    def clean_up():
+        runs = {entry.key: project.store.read(entry.key) for entry in project.store.list("runs/")}
+        assert "shards" in cleanup(project.store, EVERYTHING, delete=True).unneeded
+        for key, data in runs.items():  # with the usual orphan_days these are too young to go
+            project.store.write(key, data)
+
+    once_after(monkeypatch, flow.check_collator, "check_collator", clean_up)
+    assert (project.run().version, project.problems()) == (3, [])
+    project.assert_as_from_scratch()

@@ -1,0 +1,114 @@
+"""Ways to break a store: a process that stops at a write, and a network that misbehaves."""
+
+import socket
+import threading
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from latentprep.store.local import LocalBackend
+
+
+class Stopped(BaseException):
+    """No handler of ours catches it."""
+
+
+class Stopping(LocalBackend):
+    """Dies at its nth change. Like a killed process, it changes nothing after that, not even to tidy up."""
+
+    def __init__(self, root, at):
+        super().__init__(Path(root))
+        self.left, self.changed, self._lock = at, [], threading.Lock()
+
+    def opener(self, location):
+        return self if location == self.url else LocalBackend(Path(location))
+
+    def _change(self, key):
+        with self._lock:
+            self.left -= 1
+            if self.left < 0:
+                raise Stopped(key)
+            self.changed.append(key)
+
+    def write(self, key, data):
+        self._change(key)
+        super().write(key, data)
+
+    def create(self, key, data):
+        self._change(key)
+        return super().create(key, data)
+
+    def upload(self, key, path):
+        self._change(key)
+        super().upload(key, path)
+
+    def delete(self, keys):
+        for key in keys:
+            self._change(key)
+            super().delete([key])
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *_):
+        pass
+
+    def _serve(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        with self.server.lock:
+            fault = self.server.choose(self.command, self.path, self.headers)
+            self.server.faults += [fault] if fault else []
+        if fault == "drop":
+            return self._hang_up()
+        if fault in (409, 503):
+            code = "ConditionalRequestConflict" if fault == 409 else "SlowDown"
+            content = f"<Error><Code>{code}</Code></Error>".encode()
+            status, headers = fault, [("Content-Length", str(len(content)))]
+        else:
+            status, headers, content = self._forward(body)
+        if fault == "lose_reply":
+            return self._hang_up()
+        self.send_response_only(status)
+        for header in headers:
+            self.send_header(*header)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(content[: len(content) // 2] if fault == "cut_body" else content)
+        return self._hang_up() if fault == "cut_body" else None
+
+    def _forward(self, body):
+        upstream = HTTPConnection(self.server.upstream)
+        headers = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
+        upstream.request(self.command, self.path, body, headers)
+        reply = upstream.getresponse()
+        content = reply.read()
+        upstream.close()
+        headers = [(name, value) for name, value in reply.getheaders() if name.lower() != "transfer-encoding"]
+        length = [] if reply.getheader("Content-Length") else [("Content-Length", str(len(content)))]
+        return reply.status, headers + length, content
+
+    def _hang_up(self):
+        self.close_connection = True
+        self.connection.shutdown(socket.SHUT_RDWR)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _serve
+
+
+@contextmanager
+def faulty_proxy(upstream, choose):
+    """In front of one of the tests' own S3 servers. `choose(method, path, headers)` gives each request's fault:
+
+    None, 409, 503, "drop" (never forwarded), "lose_reply" (carried out, but not answered) or "cut_body".
+    """
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.upstream, server.choose = urlsplit(upstream).netloc, choose
+        server.faults, server.lock = [], threading.Lock()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
