@@ -1,11 +1,13 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 
+import latentprep
 from latentprep.checks.dataset import validate
 from latentprep.errors import SettingsError
 from latentprep.progress import Progress
-from tests.support.project import flip_bit
+from tests.support.project import flip_bit, tensor_of
 from tests.support.rows import make_row, nulls
 
 
@@ -54,3 +56,26 @@ def test_a_damaged_or_missing_shard_of_a_published_version_is_named(project):
     assert validate(project.store.url, None, Progress()).errors[0].startswith(f"{key}: the file is damaged")
     project.store.delete([key])
     assert "does not exist" in validate(project.store.url, None, Progress()).errors[0]
+
+
+# Real channels, compressions and text shapes. The clips are small, and the values random.
+@pytest.mark.parametrize(
+    ("latent", "size", "texts"),
+    [
+        pytest.param((16, 3, 4, 6), (48, 32, 9), [(12, 1024), (40, 1024)], id="Cosmos"),
+        pytest.param((16, 3, 4, 6), (48, 32, 9), [(512, 100352)], id="Cosmos 2.5"),
+        pytest.param((16, 2, 4, 6), (48, 32, 5), [(1 + 20, 4096), (1 + 256, 4096)], id="HunyuanVideo 1"),
+        pytest.param((16, 2, 4, 6), (48, 32, 5), [(1 + 20, 3584), (1 + 9, 3584)], id="Kandinsky 5"),
+        pytest.param((128, 2, 2, 3), (96, 64, 9), [(1024, 3840), (1024, 3840)], id="LTX-2"),
+    ],
+)
+def test_other_models_files_pass_validate_and_the_collator(tmp_path, latent, size, texts):
+    metadata = dict(zip(["width", "height", "num_frames"], size, strict=True))
+    rows = [make_row(str(index), latent, text, **metadata) for index, text in enumerate(texts)]
+    verdict = verdict_on(tmp_path, rows)
+    assert (verdict.rows, verdict.errors, verdict.warnings) == (len(rows), [], [])
+    batch = latentprep.collate(pq.read_table(tmp_path / "0.parquet").to_pylist())
+    assert "text_embedding_2" not in batch
+    assert batch["vae_latent"].equal(torch.stack([tensor_of(row, "vae_latent") for row in rows]))
+    for text, mask, row in zip(batch["text_embedding"], batch["text_attention_mask"], rows, strict=True):
+        assert text[mask == 1].equal(tensor_of(row, "text_embedding"))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from airflow.models.asset import AssetEvent
+from airflow.models.dagrun import DagRun
 from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
@@ -23,6 +24,8 @@ class DagResult:
             self.events = [(event.asset.name, event.extra) for event in session.scalars(events)]
             xcoms = select(XComModel).filter_by(dag_id=run.dag_id, run_id=run.run_id)
             self.xcoms = [xcom.value for xcom in session.scalars(xcoms)]
+            later = select(DagRun).filter(DagRun.dag_id == run.dag_id, DagRun.id > run.id)
+            self.triggered = [triggered.conf for triggered in session.scalars(later)]
 
     def in_state(self, state):
         return {task for task, states in self.tasks.items() if state in states}

@@ -20,7 +20,7 @@ class Stopping(LocalBackend):
 
     def __init__(self, root, at):
         super().__init__(Path(root))
-        self.left, self.changed, self._lock = at, [], threading.Lock()
+        self.left, self.stopped_at, self._lock = at, None, threading.Lock()
 
     def opener(self, location):
         return self if location == self.url else LocalBackend(Path(location))
@@ -29,8 +29,8 @@ class Stopping(LocalBackend):
         with self._lock:
             self.left -= 1
             if self.left < 0:
-                raise Stopped(key)
-            self.changed.append(key)
+                self.stopped_at = self.stopped_at or key
+                raise Stopped(self.stopped_at)
 
     def write(self, key, data):
         self._change(key)

@@ -1,10 +1,12 @@
 """A source, a dataset file and an output, as a user would have them."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,6 +24,12 @@ from latentprep.store.versions import Versions
 from tests.support.clips import noise, write_clip
 
 PROGRAM = str(Path(sys.executable).with_name("latentprep"))
+
+
+@cache
+def _backend(location, _endpoint):
+    """Making an S3 client takes longer than most of what a test does with it."""
+    return open_backend(location)
 
 
 class Project:
@@ -77,7 +85,7 @@ class Project:
 
     @property
     def store(self):
-        return open_backend(self.settings["output"])
+        return _backend(self.settings["output"], os.environ["AWS_ENDPOINT_URL"])
 
     @property
     def versions(self):
@@ -113,7 +121,7 @@ class Project:
 
     def upload_source(self, location):
         for path in self.source.rglob("*.*"):
-            open_backend(location).upload(path.relative_to(self.source).as_posix(), path)
+            _backend(location, os.environ["AWS_ENDPOINT_URL"]).upload(path.relative_to(self.source).as_posix(), path)
         return self.set(source=location)
 
     def cli(self, *arguments, **options):
@@ -165,7 +173,12 @@ def assert_same_rows(found, expected):
     for name, row in found.items():
         assert row | without_texts == expected[name] | without_texts
         for text in texts:
-            torch.testing.assert_close(tensor_of(row, text), tensor_of(expected[name], text), rtol=1e-2 if "16" in row[f"{text}_dtype"] else 1e-4, atol=1e-4)
+            torch.testing.assert_close(
+                tensor_of(row, text),
+                tensor_of(expected[name], text),
+                rtol=1e-2 if "16" in row[f"{text}_dtype"] else 1e-4,
+                atol=1e-4,
+            )
 
 
 def once_after(monkeypatch, module, step, action):

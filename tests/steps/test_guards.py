@@ -1,0 +1,62 @@
+import pytest
+
+from latentprep.errors import SettingsError
+from latentprep.upkeep.restore import rollback
+
+
+@pytest.fixture
+def built(project, calls):
+    project.add_three().add("d")
+    project.run()
+    calls.take()
+    return project
+
+
+def test_a_source_that_lost_most_of_its_files_keeps_the_last_version_unless_forced(built):
+    for name in "abc":
+        built.remove(name)
+    assert "has 1 inputs, and version 1 had 4" in built.attempt(unattended=True).error
+    assert built.versions.numbers() == [1]
+    assert built.run(force=True).rows == 1
+
+
+def test_a_loss_within_max_removed_is_published(built):
+    for name in "ab":
+        built.remove(name)
+    assert "max_removed (0.25)" in built.set(max_removed=0.25).attempt().error
+    assert built.set(max_removed=0.5).run().rows == 2
+
+
+def test_an_empty_source_is_never_published(built):
+    for name in "abcd":
+        built.remove(name)
+    assert "holds no clips" in built.attempt(force=True).error
+
+
+def test_too_many_rejections_stop_the_run_before_any_encoder_unless_forced(built, calls):
+    built.add("new")
+    built.add("short", frames=2)
+    assert "1 of 6 inputs were rejected (1 too_short)" in built.attempt().error
+    assert (calls.take(), built.versions.numbers()) == ({}, [1])
+    assert built.run(force=True).rows == 5
+
+
+def test_a_rollback_holds_scheduled_runs_until_someone_runs_by_hand(built):
+    built.caption("b", "A mistake.")
+    built.run()
+    rollback(built.store, 1)
+    assert "Version 3 is a rollback" in built.attempt(unattended=True).error
+    built.caption("b", "A plain street.")
+    built.run(dry_run=True)
+    assert "is a rollback" in built.attempt(unattended=True).error
+    assert built.run().changed is False
+    built.caption("b", "Meant.")
+    assert built.run(unattended=True).version == 4
+
+
+@pytest.mark.parametrize("kind", ["refresh", "backfill"])
+def test_another_datasets_output_is_refused_and_untouched(built, kind):
+    before = sorted(built.store.list())
+    with pytest.raises(SettingsError, match="belongs to the dataset signs, not other"):
+        built.set(name="other").run(kind=kind)
+    assert sorted(built.store.list()) == before
