@@ -13,9 +13,9 @@ from latentprep.errors import Missing, SettingsError
 from latentprep.hashing import digest, file_sha256
 from latentprep.recipes.spec import STAND_IN_MARK, Config, EncoderSpec, Recipe
 from latentprep.store.backend import THREADS, Backend
+from latentprep.store.features import FEATURE_FORMAT
 from latentprep.store.index import Index, Stamped
 from latentprep.store.local import LocalBackend
-from latentprep.store.records import FORMAT
 
 # What the loaders read. Notes, pickles and variants such as model.fp16.safetensors are left out.
 _MODEL_FILE = re.compile(r"[\w-]+\.(json|safetensors|safetensors\.index\.json|txt|model|jinja)")
@@ -42,7 +42,7 @@ class Checkpoint(BaseModel, frozen=True):
 
     def fingerprint(self, spec: EncoderSpec, precision: Dtype) -> str:
         """Covers neither the checkpoint's location, nor the device, nor the other encoders."""
-        return digest(FORMAT, spec.name, spec.revision, precision, self.files_of(spec))
+        return digest(FEATURE_FORMAT, spec.name, spec.revision, precision, self.files_of(spec))
 
     def shape(self, spec: EncoderSpec) -> Shape:
         try:

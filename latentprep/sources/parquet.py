@@ -13,8 +13,7 @@ from latentprep.errors import DataError, Rejected
 from latentprep.hashing import digest
 from latentprep.samples import Notice, Sample
 from latentprep.sources.listing import Listing
-from latentprep.store.features import IMPORTED
-from latentprep.store.records import FORMAT
+from latentprep.store.features import FEATURE_FORMAT, IMPORTED
 from latentprep.store.shards import RowFile
 from latentprep.tensors import dtype_name, from_columns, to_bytes
 
@@ -100,4 +99,4 @@ def _tensor(column: str, row: Mapping[str, Any]) -> torch.Tensor:
 def _feature_name(tensor: torch.Tensor) -> str:
     """By its bytes, and never under a real encoder's fingerprint: nothing says which weights made it."""
     content = hashlib.sha256(to_bytes(tensor)).hexdigest()
-    return f"{IMPORTED}/{digest(FORMAT, dtype_name(tensor.dtype), list(tensor.shape), content)}"
+    return f"{IMPORTED}/{digest(FEATURE_FORMAT, dtype_name(tensor.dtype), list(tensor.shape), content)}"

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 from latentprep.errors import Missing, StartAgain
 from latentprep.store.backend import Backend
-from latentprep.store.records import FORMAT, Record
+from latentprep.store.records import Record
 
 if TYPE_CHECKING:
     import torch
 
 FOLDER = "features/"
+# Part of every feature's name. It is not the store's format, so that a new one of those encodes nothing again.
+FEATURE_FORMAT = 1
 IMPORTED = "imported"  # the fingerprint of tensors that were taken from other people's parquet
 _TENSOR, _REJECTION = ".safetensors", ".rejected.json"
 
@@ -57,7 +59,7 @@ class Features:
         import safetensors.torch
 
         content = {"value": tensor.contiguous(), "sha256": _checksum(name, tensor)}
-        self._store.create(FOLDER + name + _TENSOR, safetensors.torch.save(content, {"format": str(FORMAT)}))
+        self._store.create(FOLDER + name + _TENSOR, safetensors.torch.save(content, {"format": str(FEATURE_FORMAT)}))
 
     def read(self, name: str) -> "torch.Tensor":
         """A damaged feature is deleted, so that the run which starts again computes it."""

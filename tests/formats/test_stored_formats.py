@@ -1,0 +1,80 @@
+"""store-1/ was written by the first release. Never write it again: add a folder for each new format."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import latentprep
+from latentprep.errors import NewerFormat
+from latentprep.progress import Progress
+from latentprep.pull import pull
+from latentprep.samples import Notice
+from latentprep.store import records, tables
+from latentprep.store.features import Features
+from latentprep.upkeep.cleanup import cleanup
+from latentprep.upkeep.policy import Policy
+from latentprep.upkeep.restore import rollback
+
+STORED = Path(__file__).with_name("store-1")
+ROWS = json.loads((STORED / "rows.json").read_bytes())  # by version and id, with each tensor as its SHA-256
+
+
+@pytest.fixture
+def project(project):
+    """Version 1 is expired, 2 is pinned, 3 is a backfill to bfloat16, and 4 is a rollback to 2."""
+    shutil.copytree(STORED, project.folder, dirs_exist_ok=True)
+    return project.set(video={"sizes": ["32x16", "16x32"], "frames": [5]}, max_rejected=0.5)
+
+
+@pytest.mark.parametrize("number", [2, 3, 4])
+def test_each_version_opens_whole(project, number):
+    version = pull(project.store, project.folder / "pulled", number, Progress()).version
+    rows = [row for path in project.folder.glob("pulled/*/*.parquet") for row in pq.read_table(path).to_pylist()]
+    hashed = {
+        row["id"]: {key: hashlib.sha256(v).hexdigest() if isinstance(v, bytes) else v for key, v in row.items()}
+        for row in rows
+    }
+    assert (hashed, project.problems(number)) == (ROWS[str(number)], [])
+    assert [latentprep.collate([row])["caption_text"] for row in rows] == [[row["caption"]] for row in rows]
+    assert [(r.file_name, r.reason) for r in project.versions.rejections(version)] == [("short.mp4", "too_short")]
+
+
+def test_its_features_and_marks_are_still_understood(project):
+    for sample in project.versions.samples(project.versions.get()):
+        latent = Features(project.store).read(sample.features["vae"]).numpy().tobytes()
+        assert hashlib.sha256(latent).hexdigest() == ROWS["4"][sample.id]["vae_latent_bytes"]
+    assert "Version 4 is a rollback" in project.attempt(unattended=True).error
+    cleaned = cleanup(project.store, Policy(1, 0, 0), delete=False)
+    assert (cleaned.kept, cleaned.expired) == ([2, 4], [3])
+
+
+def test_it_can_be_built_upon_and_its_captions_keep_their_keys(project):
+    def text_keys(number):
+        samples = project.versions.samples(project.versions.get(number))
+        return {
+            (s.id, name): key.partition("/")[2] for s in samples for name, key in s.features.items() if name != "vae"
+        }
+
+    assert rollback(project.store, 3).number == 5
+    assert (project.run().version, project.problems()) == (6, [])
+    assert text_keys(6) == text_keys(4)
+
+
+@pytest.mark.parametrize("command", [["run", "signs.yaml"], ["pull", "out", "pulled"], ["cleanup", "out", "--delete"]])
+def test_a_newer_format_is_refused_and_untouched(project, command):
+    project.store.write("versions/000005.json", json.dumps({"format": records.FORMAT + 1}).encode())
+    before = sorted(project.store.list())
+    result = project.cli(*command)
+    assert (result.returncode, sorted(project.store.list())) == (1, before)
+    assert f"000005.json is in store format {records.FORMAT + 1}" in result.stderr
+    assert "Upgrade latentprep" in result.stderr
+
+
+def test_a_newer_table_is_refused(monkeypatch):
+    monkeypatch.setattr(tables, "FORMAT", records.FORMAT + 1)
+    with pytest.raises(NewerFormat):
+        tables.parse(Notice, tables.dump(Notice, []), "the table")
