@@ -88,6 +88,15 @@ def test_vae_does_not_depend_on_the_chunk_or_on_earlier_clips(checkpoint, chunk,
     assert reference.error(encoder.encode(frames), reference.latent(checkpoint, frames)) < 1e-5
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-5), (torch.float16, 5e-3), (torch.bfloat16, 4e-2)])
+def test_vae_error_is_a_few_roundings_of_its_precision(checkpoint, dtype, bound, device):
+    frames = noise(1, frames=17)
+    found = vae.load(checkpoint, dtype, torch.device(device)).encode(frames)
+    print(dtype, error := reference.error(found, reference.latent(checkpoint, frames)))
+    assert error < bound
+
+
 def test_vae_matches_with_the_real_depth_and_with_shortcut_convolutions(tmp_path):
     torch.manual_seed(0)
     widths = (8, 16, 32, 32, 64)
