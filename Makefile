@@ -2,8 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FASTVIDEO := .tools/fastvideo
+# What the encoder's Dockerfile installs, for the stand-in Docker engine.
+ENCODER_PACKAGES := .tools/encoder-packages
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo up test test-services lint setup requirements
+DEVICE ?= cuda
+DATA ?= latentprep-data
+DOCKER_SOCKET ?= /var/run/docker.sock
+COMPOSE := docker compose --file docker/compose.yaml $(if $(filter cpu,$(DEVICE)),--file docker/compose.cpu.yaml)
+
+.PHONY: demo up stack stack-down test test-services test-docker lint setup requirements
 
 demo: setup
 	$(BIN)/latentprep demo
@@ -11,15 +19,30 @@ demo: setup
 up: setup
 	$(BIN)/latentprep up
 
+stack:
+	$(PYTHON) docker/write_env.py docker/.env "$(DATA)" "$(DOCKER_SOCKET)"
+	$(COMPOSE) build
+	$(COMPOSE) up --detach
+	@echo "Airflow is starting at http://127.0.0.1:8080. The user is admin, with ADMIN_PASSWORD from docker/.env."
+
+stack-down:
+	$(COMPOSE) down
+
 # Needs nothing but pip packages.
 test: setup $(FASTVIDEO)
-	$(BIN)/pytest -n 2 -m "not services"
+	$(BIN)/pytest -n 2 -m "not services and not engine"
 
-# Needs `minio` on the PATH or in .tools/bin, and the Hugging Face hub.
-test-services: setup
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -n 2 -m services
+# Needs the programs that .ci/run installs, on the PATH or in .tools/bin, and the Hugging Face hub.
+test-services: setup $(ENCODER_PACKAGES)
+	$(BIN)/pytest -n 2 -m services
+
+# Needs a Docker engine with the compose plugin. It replaces the images latentprep-airflow, -encoder and -s3.
+test-docker: setup
+	LATENTPREP_TEST_SOCKET="$(DOCKER_SOCKET)" LATENTPREP_TEST_DEVICE=$(if $(wildcard /dev/nvidia0),$(DEVICE),cpu) \
+	  $(BIN)/pytest -m engine
 
 lint: setup
+	$(BIN)/pip check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -38,11 +61,23 @@ $(VENV)/installed: requirements.txt pyproject.toml
 $(FASTVIDEO): | setup
 	$(BIN)/pip install --quiet --no-deps --target $@ fastvideo==0.2.1
 
-# Pins what pyproject.toml's ranges give today. PyTorch pins its own CUDA libraries, which differ by platform.
+$(ENCODER_PACKAGES): docker/encoder-requirements.txt | setup
+	rm -rf $@ $@.new
+	$(BIN)/pip install --quiet --target $@.new --requirement $<
+	mv $@.new $@
+
+# Pins what pyproject.toml's ranges give today, and each image's share of that. PyTorch pins its own CUDA libraries,
+# which differ by platform.
 requirements:
-	$(PYTHON) -m venv --clear .tools/resolve
-	.tools/resolve/bin/pip install --quiet torch==2.13.0 ".[dev]"
-	{ echo "# Every package of the demo and the tests. \`make requirements\` writes this file."; \
-	  .tools/resolve/bin/pip freeze --exclude latentprep | sed -E '/^(nvidia-|cuda-|triton=)/d; s/\+cpu$$//'; \
-	} > requirements.txt
+	$(call pin,dev,requirements.txt,torch==2.13.0)
+	$(call pin,encode,docker/encoder-requirements.txt,--constraint requirements.txt)
+	$(call pin,encode$(,)docker$(,)kubernetes$(,)celery,docker/airflow-requirements.txt,--constraint requirements.txt)
 	rm -r .tools/resolve
+
+, := ,
+define pin
+$(PYTHON) -m venv --clear .tools/resolve
+.tools/resolve/bin/pip install --quiet $(3) ".[$(1)]"
+{ echo "# latentprep[$(1)]. \`make requirements\` writes this file."; \
+  .tools/resolve/bin/pip freeze --exclude latentprep | sed -E '/^(nvidia-|cuda-|triton=)/d; s/\+cpu$$//'; } > $(2)
+endef

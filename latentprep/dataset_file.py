@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from croniter import croniter
-from pydantic import BaseModel, ByteSize, Field, StrictInt, ValidationError, field_validator, model_validator
+from pydantic import ByteSize, Field, StrictInt, ValidationError, field_validator, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -16,31 +15,17 @@ from latentprep.columns import Dtype
 from latentprep.errors import SettingsError
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
 from latentprep.recipes.spec import EncoderSpec, Recipe, Size
+from latentprep.runners import Kubernetes, Local, Runner
+from latentprep.sections import Section, Text
 from latentprep.store.locations import absolute
 
 MAX_FILE_BYTES = 1_000_000
 MAX_SIDE = 4096
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Text = Annotated[str, Field(min_length=1)]
 
 
-class _Section(BaseModel, frozen=True, extra="forbid"):
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        """A key with nothing after it, as when its lines are commented out, takes its default."""
-        if not isinstance(given, dict):
-            raise ValueError("must be a map of keys and values")
-        for key in given:
-            if key not in cls.model_fields:
-                close = get_close_matches(str(key), cls.model_fields, n=1)
-                hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(cls.model_fields)}."
-                raise ValueError(f"unknown key {key!r}. {hint}")
-        return {key: value for key, value in given.items() if value is not None}
-
-
-class Video(_Section, frozen=True):
+class Video(Section, frozen=True):
     """None stands for the recipe's own value."""
 
     sizes: tuple[str, ...] | None = Field(None, min_length=1)
@@ -54,11 +39,7 @@ class Video(_Section, frozen=True):
         return [given] if isinstance(given, str | int) else given
 
 
-class Runner(_Section, frozen=True):
-    kind: Literal["local"] = "local"
-
-
-class Dataset(_Section, frozen=True):
+class Dataset(Section, frozen=True):
     name: str
     source: Text
     output: Text
@@ -73,7 +54,8 @@ class Dataset(_Section, frozen=True):
     max_removed: Share = 0.5
     schedule: str | None = None
     aws_conn_id: Text | None = None
-    runner: Runner = Runner()
+    hub_conn_id: Text | None = None
+    runner: Runner = Local()
 
     @field_validator("name")
     @classmethod
@@ -103,6 +85,12 @@ class Dataset(_Section, frozen=True):
             raise ValueError(" ".join(problems))
         return self
 
+    @model_validator(mode="after")
+    def _one_device(self) -> Self:
+        if (self.device, self.runner.gpus) in (("cpu", 1), ("cuda", 0)):
+            raise ValueError(f"`device: {self.device}` contradicts the runner's `gpus: {self.runner.gpus}`.")
+        return self
+
     def _recipe_problems(self) -> Iterator[str]:
         recipe = self.spec
         side, step = recipe.side_multiple, recipe.frame_multiple
@@ -121,6 +109,13 @@ class Dataset(_Section, frozen=True):
     @property
     def spec(self) -> Recipe:
         return get_recipe(self.recipe)
+
+    @property
+    def encodes_on(self) -> Literal["auto", "cpu", "cuda"]:
+        """A container is for a GPU unless the file says otherwise, so that none crawls on the CPU unnoticed."""
+        if self.runner.gpus is not None:
+            return "cuda" if self.runner.gpus else "cpu"
+        return "cuda" if self.device == "auto" and not isinstance(self.runner, Local) else self.device
 
     @property
     def size_names(self) -> tuple[str, ...]:
@@ -175,7 +170,18 @@ def parse(settings: Any, base: Path) -> Dataset:
     places = {"source": absolute(dataset.source, base), "output": absolute(dataset.output, base)}
     if f"{places['source']}/".startswith(f"{places['output']}/"):
         raise SettingsError("source must not be in output. Give the dataset an output of its own.")
-    return dataset.model_copy(update=places | {"checkpoint": _checkpoint(dataset.checkpoint, base)})
+    dataset = dataset.model_copy(update=places | {"checkpoint": _checkpoint(dataset.checkpoint, base)})
+    if isinstance(dataset.runner, Kubernetes):
+        _require_reach(dataset, dataset.runner)
+    return dataset
+
+
+def _require_reach(dataset: Dataset, pods: Kubernetes) -> None:
+    if not dataset.output.startswith("s3://"):
+        raise SettingsError("output: pods cannot write to a local folder. Give an s3:// address.")
+    for key, location in {"source": dataset.source, "checkpoint": dataset.checkpoint}.items():
+        if location and not pods.reaches(location):
+            raise SettingsError(f"{key}: pods cannot read {location}. Name the claim that holds it in runner.volumes.")
 
 
 def _read_yaml(path: Path) -> Any:

@@ -1,12 +1,13 @@
 """The steps in a row, with no scheduler."""
 
 from collections import Counter
+from pathlib import Path
 
-from latentprep.dataset_file import Dataset
+from latentprep import dataset_file
 from latentprep.errors import RunFailed, StartAgain
 from latentprep.progress import Progress
 from latentprep.report import Report, report_of
-from latentprep.steps import assemble, check_collator, encode, layout, probe, validate_schema
+from latentprep.steps import assemble, check_collator, layout, probe, validate_schema
 from latentprep.steps.caption_step import derive_texts
 from latentprep.steps.plan import plan
 from latentprep.steps.publish import publish
@@ -14,15 +15,16 @@ from latentprep.steps.run import MAX_ATTEMPTS, Request, Run
 from latentprep.steps.scan import scan
 from latentprep.store.locations import Opener, open_backend
 from latentprep.store.overlay import Overlay
+from latentprep.workers import encode_on_this_host
 
 
-def build(
-    dataset: Dataset, request: Request, progress: Progress | None = None, opener: Opener = open_backend
-) -> Report:
+def build(file: Path, request: Request, progress: Progress | None = None, opener: Opener = open_backend) -> Report:
     """A run that a guard or a check stops gives a failed report. Other errors are raised."""
-    store = Overlay(opener(dataset.output)) if request.dry_run else opener(dataset.output)
     encoded: Counter[str] = Counter()
-    for _ in range(MAX_ATTEMPTS):
+    for attempt in range(1, MAX_ATTEMPTS + 1):
+        # Read each time: a run that starts again must not undo the backfill that overtook it.
+        dataset, request = dataset_file.load(file), request.model_copy(update={"attempt": attempt})
+        store = Overlay(opener(dataset.output)) if request.dry_run else opener(dataset.output)
         try:
             run = scan(dataset, request, store, opener, progress or Progress())
         except RunFailed as refusal:
@@ -37,6 +39,8 @@ def build(
         encoded.update(report.encoded)
         if not isinstance(error, StartAgain):
             break
+    else:
+        report.error = f"{error} The run has started again {MAX_ATTEMPTS} times. Another will go on from here."
     return report.model_copy(update={"encoded": dict(encoded)})
 
 
@@ -50,7 +54,7 @@ def _after_scan(run: Run) -> None:
     if run.settings.request.dry_run:
         return
     for spec in recipe.encoders:
-        encode.encode(run, spec, _announce(run, encode.step_name(spec), encode.step_name(spec)))
+        encode_on_this_host(run, spec)
     layout.layout(run)
     for step in (assemble.assemble, validate_schema.validate_schema, check_collator.check_collator):
         for batch in _announce(run, step.__name__, layout.STEP):

@@ -36,6 +36,8 @@ def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -
     try:
         with _alone_in(folder.parent):
             _require_ours(folder)
+            if _holds(folder, version):  # a job may be reading it
+                return Pulled(version, 0)
             staging.mkdir(exist_ok=True)
             earlier = [retired, *(marker.parent for marker in folder.parent.glob(f"*/{MARKER}"))]
             progress.expect("pull", len(version.shards))
@@ -48,6 +50,10 @@ def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -
                 folder.rename(retired)
             staging.rename(folder)
             shutil.rmtree(retired, ignore_errors=True)
+    except PermissionError as error:
+        raise SettingsError(
+            f"{error.filename}: {error.strerror}. Pull must be able to write in {folder.parent}."
+        ) from error
     except OSError as error:
         raise PassingFault(f"{error.filename or folder}: {error.strerror}. Pull again to go on from here.") from error
     return Pulled(version, downloaded)
@@ -66,12 +72,30 @@ def _alone_in(parent: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def pulled_version(folder: Path) -> Version | None:
+    marker = folder / MARKER
+    return Version.parse(marker.read_bytes(), str(marker)) if marker.is_file() else None
+
+
+def unsound_shards(folder: Path, version: Version) -> list[Shard]:
+    def is_sound(shard: Shard) -> bool:
+        return (folder / shard.name).is_file() and file_sha256(folder / shard.name) == shard.sha256
+
+    with ThreadPoolExecutor(_DOWNLOADS) as pool:
+        return [
+            shard for shard, sound in zip(version.shards, pool.map(is_sound, version.shards), strict=True) if not sound
+        ]
+
+
+def _holds(folder: Path, version: Version) -> bool:
+    return pulled_version(folder) == version and not unsound_shards(folder, version)
+
+
 def _require_ours(folder: Path) -> None:
     if folder.is_file() or folder.is_mount() or Path.cwd().is_relative_to(folder):
         raise SettingsError(f"{folder} cannot be replaced as a whole. Name a new folder, such as one inside it.")
     ours = {folder / MARKER}
-    if (folder / MARKER).is_file():
-        earlier = Version.parse((folder / MARKER).read_bytes(), str(folder / MARKER))
+    if earlier := pulled_version(folder):
         ours |= {folder / shard.name for shard in earlier.shards}
     for path in folder.rglob("*"):
         if not path.is_dir() and path not in ours and not (len(ours) > 1 and path.parent.name == _FASTVIDEO_CACHE):

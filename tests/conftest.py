@@ -97,3 +97,18 @@ def real_samples():
     if not folder.is_dir():
         pytest.skip("set LATENTPREP_TEST_SAMPLES to the folder of real sample files")
     return folder
+
+
+@pytest.fixture(scope="session")
+def image(tmp_path_factory):
+    from tests.support.image import Image
+
+    return Image(tmp_path_factory.mktemp("image"))
+
+
+@pytest.fixture
+def engine(image):
+    from tests.support import engine
+
+    with engine.running(image) as running:
+        yield running

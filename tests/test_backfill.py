@@ -20,6 +20,8 @@ def built(project, calls):
 
 def test_bfloat16_and_back_rewrites_the_shards_with_no_encoder_and_no_source(built, calls):
     built.source.rename(built.folder / "gone")
+    built.source.mkdir()
+    (built.source / "metadata.parquet").write_text("Nothing to import.")
     built.set(storage_dtype="bfloat16").run(kind="backfill")
     for name, row in built.rows(2).items():
         for column in ("vae_latent", "text_embedding", "text_embedding_2"):

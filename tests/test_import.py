@@ -81,7 +81,7 @@ def test_one_huge_row_group_is_read_in_pieces_and_becomes_one_group_for_each_row
 
 def test_16_bit_tensors_stay_as_they_are(project):
     (row,) = write(project, "half", [make_row("a", dtype=torch.bfloat16)])
-    project.run(kind="backfill")
+    assert [warning.reason for warning in project.run(kind="backfill").warnings] == ["16_bit"]
     assert [project.rows()["a"][key] for key in KEPT] == [row[key] for key in KEPT]
 
 
@@ -126,6 +126,20 @@ def test_a_damaged_imported_tensor_comes_back_from_its_file_or_the_rows_are_name
     flip_bit(project.store, key)
     project.source.rename(project.folder / "gone")
     assert project.set(storage_dtype="float32").attempt(kind="backfill").error.endswith("The rows: a")
+
+
+def test_a_backfill_does_not_drop_the_rows_of_a_file_that_has_gone(project, theirs):
+    project.run(kind="backfill")
+    (project.source / "worker_1/data.parquet").unlink()
+    assert "such as plain. A backfill drops no row" in project.attempt(kind="backfill").error
+    assert project.run().rows == 2
+
+
+def test_a_stray_clip_does_not_hide_the_parquet(project, theirs):
+    project.add("preview")
+    project.run(kind="backfill")
+    write(project, "more", [make_row("new")])
+    assert project.run().rows == 4
 
 
 def test_imported_rows_cannot_change_size(project, theirs):

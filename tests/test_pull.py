@@ -93,3 +93,9 @@ def test_a_folder_with_other_files_is_refused_and_untouched(two_versions, earlie
     with pytest.raises(SettingsError, match=r"notes\.txt"):
         pulled(two_versions)
     assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_pulling_the_same_version_again_leaves_the_folder_to_the_job_that_reads_it(two_versions):
+    pulled(two_versions)
+    (cache := two_versions.folder / "pulled/map_style_cache").mkdir()
+    assert (pulled(two_versions).downloaded, cache.exists()) == (0, True)

@@ -66,6 +66,7 @@ def test_a_clip_replaced_under_its_name_is_encoded_again_even_with_the_same_size
 )
 def test_a_caption_edit_runs_qwen_and_byt5_only_for_new_quotes_and_never_the_vae(built, calls, caption, work):
     built.caption("a", caption)
+    assert built.run(dry_run=True).encoded == {"vae": 0, "byt5": 0} | work
     built.run()
     assert calls.take() == work
     built.assert_as_from_scratch()

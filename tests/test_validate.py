@@ -79,3 +79,15 @@ def test_other_models_files_pass_validate_and_the_collator(tmp_path, latent, siz
     assert batch["vae_latent"].equal(torch.stack([tensor_of(row, "vae_latent") for row in rows]))
     for text, mask, row in zip(batch["text_embedding"], batch["text_attention_mask"], rows, strict=True):
         assert text[mask == 1].equal(tensor_of(row, "text_embedding"))
+
+
+def test_a_pulled_folder_must_be_whole_but_a_filtered_copy_is_valid(project):
+    project.add_three().add("tall", width=32, height=48)
+    project.run()
+    project.cli("pull", "out", "pulled")
+    (shard,) = project.folder.glob("pulled/48x32x5/*")
+    pq.write_table(pq.read_table(shard).slice(0, 2), project.folder / "copy.parquet")
+    shard.unlink()
+    assert validate(str(project.folder / "copy.parquet"), None, Progress()).errors == []
+    assert "is missing" in validate(str(project.folder / "pulled"), None, Progress()).errors[0]
+    assert project.cli("validate", project.file).returncode == 0

@@ -9,6 +9,7 @@ from airflow.sdk import DAG, Asset, TriggerRule, chain
 from latentprep.dataset_file import Dataset
 from latentprep.steps.encode import step_name
 from latentprep_operators import steps
+from latentprep_operators.encode import encode_task
 from latentprep_operators.params import build_params
 
 _PURPOSE = {
@@ -23,7 +24,7 @@ lost a race or found a damaged feature, and a new run has taken over.
 |---|---|
 | `scan` | The log names the param, source, credential or checkpoint that is wrong, or asks for a backfill |
 | `plan` or `layout` | Too many inputs were rejected or removed. Mend them, or trigger again with **Force** |
-| `encode_*` | Clear the task or trigger a new run. Finished features are kept |
+| `encode_*` | Its log has the container's output. Clear the task or trigger a new run: finished features are kept |
 | `validate_schema` or `check_collator` | A shard did not read back as written. A new run writes it again |
 
 A failed run publishes nothing, and training jobs keep reading the last version.
@@ -60,7 +61,7 @@ def build_dag(kind: Literal["refresh", "backfill"], dataset: Dataset, path: Path
         layout = steps.LayoutOperator(task_id="layout", **file)
         for spec in recipe.encoders:
             to_encode = steps.BatchesOperator(task_id=f"batch_{spec.name}", of=step_name(spec), **file)
-            encode = steps.EncodeOperator.partial(task_id=step_name(spec), encoder=spec.name, **file)
+            encode = encode_task(dataset.runner, task_id=step_name(spec), encoder=spec.name, **file)
             chain(plan, to_encode, encode.expand(batch=to_encode.output), layout)
 
         asset = Asset(name=dataset.name, uri=f"latentprep://datasets/{dataset.name}", group="dataset")

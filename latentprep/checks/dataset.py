@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from latentprep.checks.schema import Findings, check_file
 from latentprep.columns import Columns
 from latentprep.errors import DataError, Missing, SettingsError
 from latentprep.progress import Progress
+from latentprep.pull import pulled_version, unsound_shards
 from latentprep.samples import Sample
 from latentprep.store.backend import Backend
 from latentprep.store.locations import absolute, open_backend
@@ -35,7 +37,11 @@ def validate(location: str, number: int | None, progress: Progress) -> Verdict:
     if number is not None or Versions(root).numbers():
         return _validate_version(root, Versions(root).get(number), progress)
     if keys := sorted(entry.key for entry in root.list() if entry.key.endswith(".parquet")):
-        return _validate_files(root, keys, progress)
+        verdict = _validate_files(root, keys, progress)
+        if pulled := pulled_version(Path(location)):
+            unsound = unsound_shards(Path(location), pulled)
+            verdict.errors += [f"{shard.name}: it is missing, or is not as it was pulled." for shard in unsound]
+        return verdict
     raise SettingsError(f"{location} holds neither a published version nor any *.parquet file.")
 
 
@@ -44,11 +50,19 @@ def check_shard(store: Backend, shard: Shard, columns: Columns, samples: Sequenc
     try:
         with open_shard(store, shard) as file:
             findings = check_file(file, columns)
-        errors = [*findings.errors, *repeated_ids(row["id"] for row in findings.rows)]
+        errors = [*findings.errors, *_check_packing(file, findings), *repeated_ids(row["id"] for row in findings.rows)]
         errors = errors or list(_compare(findings.rows, samples))
     except (DataError, Missing) as error:
         errors = [str(error)]
     return [f"{shard.key}: {error}" for error in errors]
+
+
+def _check_packing(file: RowFile, findings: Findings) -> Iterator[str]:
+    """Asked of shards only: someone's filtered copy of one has our footer, and need not be packed as we pack."""
+    if file.num_groups != file.num_rows:
+        yield f"it has {file.num_rows} rows in {file.num_groups} row groups, not one in each."
+    if len({(row["width"], row["height"], row["num_frames"]) for row in findings.rows}) > 1:
+        yield "it mixes rows of different sizes."
 
 
 def repeated_ids(ids: Iterable[str]) -> list[str]:

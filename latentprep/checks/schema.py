@@ -40,10 +40,6 @@ def check_file(file: RowFile, columns: Columns | None) -> Findings:
         findings.errors += [f"row {row['id']!r}: {error}" for error in errors]
         if not columns and not errors:
             findings.warnings += _warn_theirs(row, tensors)
-    if columns and file.num_groups != file.num_rows:
-        findings.errors.append(f"it has {file.num_rows} rows in {file.num_groups} row groups, not one in each.")
-    if columns and len({(row["width"], row["height"], row["num_frames"]) for row in findings.rows}) > 1:
-        findings.errors.append("it mixes rows of different sizes.")
     return findings
 
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from latentprep.cli import airflow, build, setup, upkeep, use
+from latentprep.cli import airflow, build, setup, upkeep, use, worker
 from latentprep.cli.console import complain
 from latentprep.errors import LatentprepError, SettingsError
 
@@ -35,6 +35,7 @@ for command in (
     airflow.up,
 ):
     app.command()(command)
+app.command(hidden=True)(worker.encode_batch)
 
 
 def main() -> None:

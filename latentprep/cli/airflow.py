@@ -40,12 +40,13 @@ def up(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 8080,
 ) -> None:
     """Start a local Airflow with the DAGs. Ctrl-C stops it."""
+    from latentprep import gpus
     from latentprep.local_airflow import demo, server
     from latentprep.local_airflow.home import Home
 
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         demo.prepare(folder, note)
-    home = Home(folder, port)
+    home = Home(folder, port, tasks_at_once=len(gpus.visible()) or 1)
     with server.running(home, note) as airflow:
         say(f"Airflow is at {home.url}\n  user      {home.user}\n  password  {home.password}")
         say(f"Its DAGs come from the dataset files in {folder}, and its logs go to {home.logs}. Ctrl-C stops it.")

@@ -32,12 +32,11 @@ def backfill(
 
 
 def _build(file: Path, as_json: bool, everything: bool, **request: Any) -> None:
-    from latentprep import dataset_file, flow
+    from latentprep import flow
     from latentprep.steps.run import Request
 
-    dataset = dataset_file.load(file)
     with progress_bars() as progress:
-        report = flow.build(dataset, Request(**request), progress)
+        report = flow.build(file, Request(**request), progress)
     if as_json:
         print(report.model_dump_json())
     else:

@@ -56,6 +56,9 @@ class _Bars(Progress):
         if step in self._tasks:
             self._display.advance(self._tasks[step], count)
 
+    def tell(self, news: str) -> None:
+        self._display.console.out(_printable(news), highlight=False)
+
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:

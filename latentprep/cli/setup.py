@@ -36,9 +36,11 @@ video:
 # storage_dtype: float32  # or bfloat16, which FastVideo 0.2.1 cannot read
 # shard_size: 512MB
 
-# For Airflow. Neither is set by default. This file holds no secrets.
+# For Airflow. None is set by default. This file holds no secrets.
 # schedule: "0 3 * * *"
 # aws_conn_id: aws_default
+# hub_conn_id: huggingface
+# runner: {{kind: docker, image: latentprep-encoder, gpus: 1}}  # or kubernetes
 """
 
 

@@ -106,7 +106,7 @@ def rollback(output: Output, number: Which) -> None:
 
     version = restore.rollback(open_store(output), number)
     say(f"Published version {version.number}, with the {count(version.rows, 'row')} of version {number}.")
-    say("Scheduled runs now wait until someone runs by hand.")
+    say("Scheduled runs now wait until someone refreshes by hand.")
 
 
 def cleanup(

@@ -38,7 +38,7 @@ def validate(
     from latentprep.checks.dataset import validate
 
     with progress_bars() as progress:
-        verdict = validate(path, number, progress)
+        verdict = validate(open_store(path).url if path.lower().endswith((".yaml", ".yml")) else path, number, progress)
     subject = path if verdict.version is None else f"Version {verdict.version} in {path}"
     say_some([f"warning: {warning}" for warning in verdict.warnings], None, indent="")
     if verdict.errors:

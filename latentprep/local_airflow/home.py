@@ -21,11 +21,11 @@ def require_airflow() -> None:
 class Home:
     user = "admin"
 
-    def __init__(self, datasets: Path, port: int = 8080) -> None:
+    def __init__(self, datasets: Path, port: int = 8080, tasks_at_once: int = 1) -> None:
         require_airflow()
         if not files_in(datasets):
             raise SettingsError(f"{datasets} holds no dataset file (*.yaml). `latentprep init` writes one.")
-        self.datasets, self.port = datasets.resolve(), port
+        self.datasets, self.port, self.tasks_at_once = datasets.resolve(), port, tasks_at_once
         self.url = f"http://127.0.0.1:{port}"
         self.folder = self.datasets / ".airflow"
         self.logs = self.folder / "logs"
@@ -52,8 +52,7 @@ class Home:
             "AIRFLOW__API__PORT": str(self.port),
             "AIRFLOW__CORE__DAGS_FOLDER": str(resources.files("latentprep_dags")),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
-            # One task at a time: two encoders may not fit on one GPU.
-            "AIRFLOW__CORE__PARALLELISM": "1",
+            "AIRFLOW__CORE__PARALLELISM": str(self.tasks_at_once),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.folder / "passwords.json"),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": f"{self.user}:admin",
             "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "false",

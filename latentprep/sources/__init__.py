@@ -27,10 +27,15 @@ class Source:
         entries = (entry for entry in self._root.list() if not self._root.url_of(entry.key).startswith(f"{store.url}/"))
         self.files: dict[str, Entry] = {entry.key: entry for entry in entries}
 
+    def has_clips(self) -> bool:
+        return any(map(is_clip, self.files))
+
     def parquet_stamps(self) -> dict[str, str]:
-        """The files to import, if this is a folder with parquet and no clips."""
-        if self._is_manifest or any(map(is_clip, self.files)):
+        """The files to import."""
+        if self._is_manifest:
             return {}
+        if self._location.endswith(".parquet") and not self.files:
+            raise SettingsError(f"source: {self._location} is no folder. Give the folder that holds the parquet files.")
         if "versions/000001.json" in self.files:  # its shards are those of every version, mixed
             raise SettingsError(
                 f"source: {self._location} is another dataset's output. "

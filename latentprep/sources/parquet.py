@@ -28,7 +28,7 @@ class Importer:
 
     def read(self, path: Path, name: str) -> Listing:
         """Raises DataError if the file as a whole cannot be used: nobody could say how many rows would be lost."""
-        listing, corrected = Listing(), 0
+        listing, corrected, narrow = Listing(), 0, 0
         with RowFile(path) as file:
             if problem := next(check_columns(file.schema, None), None):
                 raise DataError(f"it is not FastVideo parquet: {problem}")
@@ -45,6 +45,9 @@ class Importer:
                     continue
                 listing.samples.append(sample)
                 corrected += any(row[key] != getattr(sample, key) for key in ("width", "height", "num_frames"))
+                narrow += any("16" in str(row[f"{column}_dtype"]) for column in self._encoders)
+        if narrow:
+            listing.warn(name, "16_bit", f"{narrow} rows keep their 16-bit tensors, which FastVideo 0.2.1 misreads.")
         if corrected:
             listing.warn(name, "size_corrected", f"{corrected} rows state a wrong size. Their latents' was used.")
         if extra:

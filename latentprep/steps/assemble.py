@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from latentprep.columns import TokenShape
-from latentprep.errors import RunFailed
+from latentprep.errors import RunFailed, StartAgain
 from latentprep.samples import Sample
 from latentprep.steps.layout import STEP
 from latentprep.steps.run import Run
@@ -31,10 +32,15 @@ class Receipt(Record, frozen=True):
 
 
 def assemble(run: Run, batch: int) -> None:
-    written = [
-        store_shard(run.store, samples[0].bucket, run.settings.columns, _rows(run, samples))
-        for samples in planned_shards(run, batch)
-    ]
+    shards = planned_shards(run, batch)
+    try:
+        written = [store_shard(run.store, rows[0].bucket, run.settings.columns, _rows(run, rows)) for rows in shards]
+    except StartAgain:
+        # Damage seldom comes alone. Reading finds and deletes it, so that one new start mends all of it.
+        for feature in {feature for rows in shards for sample in rows for feature in sample.features.values()}:
+            with suppress(StartAgain):
+                run.features.read(feature)
+        raise
     run.save(f"{STEP}/{batch}.done", _Written(shards=tuple(written)))
 
 

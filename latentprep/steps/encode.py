@@ -1,15 +1,19 @@
 """encode: run one encoder on one batch, and store each feature as soon as it is done."""
 
+import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
-from latentprep.errors import Missing, Rejected, SettingsError, StartAgain
+from latentprep.errors import Missing, Rejected
 from latentprep.hashing import file_sha256
 from latentprep.recipes.spec import Encoder, EncoderSpec
 from latentprep.samples import Sample
+from latentprep.steps.loading import load_encoder
 from latentprep.steps.run import Run, cut
 from latentprep.store.backend import THREADS
 from latentprep.store.records import Record
@@ -17,9 +21,9 @@ from latentprep.store.records import Record
 if TYPE_CHECKING:
     import torch
 
-# A batch must be long enough to pay for loading its model.
-_PIXELS_PER_BATCH = 64 * 848 * 480 * 121
-_CHARACTERS_PER_BATCH = 4_000_000
+# A batch must be long enough to pay for starting a container and loading its model: minutes on a large GPU.
+_PIXELS_PER_BATCH = 128 * 848 * 480 * 121
+_CHARACTERS_PER_BATCH = 16_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,10 @@ class Work:
         s = sample
         return cls(feature, "", s.file_name, s.file_sha256, s.width, s.height, s.num_frames, s.fps)
 
+    def cost(self) -> int:
+        """Pixels, or characters with an allowance for the prompt round them."""
+        return self.width * self.height * self.num_frames or len(self.text) + 100
+
 
 class Encoded(Record, frozen=True):
     count: int
@@ -58,64 +66,60 @@ def step_name(spec: EncoderSpec) -> str:
 
 
 def queue_work(run: Run, spec: EncoderSpec, work: Sequence[Work]) -> None:
-    if spec.reads_pixels:
-        batches = cut(work, lambda item: item.width * item.height * item.num_frames, _PIXELS_PER_BATCH)
-    else:
-        by_length = sorted(work, key=lambda item: len(item.text))
-        batches = cut(by_length, lambda item: len(item.text) + 100, _CHARACTERS_PER_BATCH)
-    run.save_batches(step_name(spec), Work, batches)
+    target = _PIXELS_PER_BATCH if spec.reads_pixels else _CHARACTERS_PER_BATCH
+    by_length = sorted(work, key=lambda item: len(item.text))
+    run.save_batches(step_name(spec), Work, cut(by_length, Work.cost, target))
+
+
+def cut_again(run: Run, spec: EncoderSpec, count: int) -> None:
+    """The queued work as `count` batches. Only before any has begun."""
+    step = step_name(spec)
+    work = [item for batch in run.batches(step) for item in queued(run, spec, batch)]
+    run.save_batches(step, Work, cut(work, Work.cost, math.ceil(sum(map(Work.cost, work)) / count)))
+
+
+def queued(run: Run, spec: EncoderSpec, batch: int) -> list[Work]:
+    return run.load_table(f"{step_name(spec)}/{batch}", Work)
+
+
+def result(run: Run, spec: EncoderSpec, batch: int) -> Encoded | None:
+    return run.find(f"{step_name(spec)}/{batch}.done", Encoded)
 
 
 def results(run: Run, spec: EncoderSpec) -> list[Encoded]:
     """Of the batches that have finished."""
-    step = step_name(spec)
-    return [found for batch in run.batches(step) if (found := run.find(f"{step}/{batch}.done", Encoded))]
+    return [found for batch in run.batches(step_name(spec)) if (found := result(run, spec, batch))]
+
+
+def encode_batch(run: Run, spec: EncoderSpec, batch: int) -> None:
+    run.progress.expect(step_name(spec), len(queued(run, spec, batch)))
+    encode(run, spec, [batch])
 
 
 def encode(run: Run, spec: EncoderSpec, batches: Sequence[int]) -> None:
     """The model is loaded once for all the batches, and not at all if an earlier attempt finished them."""
-    step, encoder = step_name(spec), None
-    for batch in batches:
-        queued = run.load_table(f"{step}/{batch}", Work)
-        with ThreadPoolExecutor(THREADS) as pool:
-            done = pool.map(lambda item: run.features.has(item.feature), queued)
-            work = [item for item, is_done in zip(queued, done, strict=True) if not is_done]
-        run.advance(step, len(queued) - len(work))
-        count, changed = 0, []
-        if work:
-            encoder = encoder or _load(run, spec)
-            for item, outcome in (_from_clips if spec.reads_pixels else _from_texts)(run, encoder, work):
-                if isinstance(outcome, _FileChanged):
-                    changed.append(item.feature)
-                elif outcome is not None:
-                    count += _store(run, spec, item, outcome)
-                run.advance(step)
-        run.save(f"{step}/{batch}.done", Encoded(count=count, changed=tuple(changed)))
+    with ExitStack() as claims:
+        encoder = cache(lambda: load_encoder(run, spec, claims))
+        for batch in batches:
+            _encode_batch(run, spec, batch, encoder)
+        encoder.cache_clear()  # so that the GPU is empty when it is given up
 
 
-def _load(run: Run, spec: EncoderSpec) -> Encoder:
-    import torch
-    from safetensors import SafetensorError
-
-    from latentprep.tensors import DTYPES
-
-    checkpoint, used = run.settings.checkpoint, run.settings.made_with.encoders[spec.name]
-    if used.precision is None or checkpoint.fingerprint(spec, used.precision) != used.fingerprint:
-        raise SettingsError(f"This worker's {spec.name} is not the one that was planned. Install the same latentprep.")
-    has_gpu = torch.cuda.is_available()
-    if run.dataset.device == "cuda" and not has_gpu:
-        raise SettingsError("The dataset file says `device: cuda`, but PyTorch finds no GPU here.")
-    device = torch.device("cuda" if has_gpu and run.dataset.device != "cpu" else "cpu")
-    folder = checkpoint.fetch(spec)
-    try:
-        encoder = spec.load(folder, DTYPES[used.precision], device)
-    except (SafetensorError, OSError, ValueError) as error:
-        if not checkpoint.changed(spec):
-            raise SettingsError(f"checkpoint: {spec.name} cannot be loaded from {folder}: {error}") from error
-    # Checked after loading, which also catches files that were replaced meanwhile.
-    if checkpoint.changed(spec):
-        raise StartAgain(f"The files of {spec.name} in {folder} changed during the run.")
-    return encoder
+def _encode_batch(run: Run, spec: EncoderSpec, batch: int, encoder: Callable[[], Encoder]) -> None:
+    step, items = step_name(spec), queued(run, spec, batch)
+    with ThreadPoolExecutor(THREADS) as pool:
+        done = pool.map(lambda item: run.features.has(item.feature), items)
+        work = [item for item, is_done in zip(items, done, strict=True) if not is_done]
+    run.advance(step, len(items) - len(work))
+    count, changed = 0, []
+    if work:
+        for item, outcome in (_from_clips if spec.reads_pixels else _from_texts)(run, encoder(), work):
+            if isinstance(outcome, _FileChanged):
+                changed.append(item.feature)
+            elif outcome is not None:
+                count += _store(run, spec, item, outcome)
+            run.advance(step)
+    run.save(f"{step}/{batch}.done", Encoded(count=count, changed=tuple(changed)))
 
 
 def _from_texts(run: Run, encoder: Encoder, work: list[Work]) -> Iterator[tuple[Work, Any]]:

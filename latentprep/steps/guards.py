@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from latentprep.errors import Held, RunFailed
 from latentprep.samples import Notice, Sample
 from latentprep.steps.run import Request, Run, Settings
-from latentprep.store.backend import Backend
-from latentprep.store.marks import Marks
-from latentprep.store.versions import Version
+from latentprep.store.versions import Version, Versions
 
 _OVERRIDE = "To go on all the same, use --force, or `force` in the trigger form."
 
 
-def guard_hold(request: Request, parent: Version | None, store: Backend) -> None:
-    """The next scheduled run would otherwise publish again what was just rolled back."""
-    if request.unattended and parent and parent.kind == "rollback" and parent.number not in Marks(store, "resumed"):
-        raise Held(f"Version {parent.number} is a rollback. Scheduled runs wait until someone runs by hand.")
+def guard_hold(request: Request, parent: Version | None, versions: Versions) -> None:
+    """The next run would otherwise publish again what was just rolled back."""
+    if parent is None or (rollback := versions.holding(parent)) is None:
+        return
+    if request.unattended:
+        raise Held(f"Version {rollback.number} is a rollback. Scheduled runs wait until someone refreshes by hand.")
+    if request.attempt > 1 and request.asked_at < rollback.published_at:
+        raise Held(f"Version {rollback.number} is a rollback, made while this run was under way. So the run has ended.")
 
 
 def guard_unattended(settings: Settings, parent: Version | None) -> None:
@@ -33,14 +35,23 @@ def guard_unattended(settings: Settings, parent: Version | None) -> None:
         )
 
 
-def guard_removals(run: Run, inputs: int) -> None:
-    """A source that is half mounted, or half copied, looks like a removal."""
-    parent, limit = run.parent, run.dataset.max_removed
-    if parent and (parent.inputs - inputs) / parent.inputs > limit and not run.settings.request.force:
-        raise RunFailed(
-            f"The source has {inputs} inputs, and version {parent.number} had {parent.inputs}. "
-            f"That is a larger loss than max_removed ({limit:g}) allows. {_OVERRIDE}"
-        )
+def guard_removals(run: Run, samples: Sequence[Sample], rejections: Sequence[Notice]) -> None:
+    """A source that is half mounted, or the wrong one, looks like a removal. A renamed or replaced file does not."""
+    request, parent, before = run.settings.request, run.settings.parent, run.parent_samples
+    ids, contents = {each.id for each in samples} | {each.id for each in rejections}, set(map(_content, samples))
+    lost = [sample.id for sample in before if sample.id not in ids and _content(sample) not in contents]
+    if not lost or request.force:
+        return
+    found = f"The source has lost {len(lost)} of the {len(before)} rows of version {parent}, such as {lost[0]}."
+    if request.kind == "backfill":
+        raise RunFailed(f"{found} A backfill drops no row. Put the files back, or refresh instead.")
+    if len(lost) / len(before) > run.dataset.max_removed:
+        raise RunFailed(f"{found} That is more than max_removed ({run.dataset.max_removed:g}) allows. {_OVERRIDE}")
+
+
+def _content(sample: Sample) -> str:
+    """An imported sample has no file."""
+    return sample.file_sha256 or " ".join(sorted(sample.features.values()))
 
 
 def guard_rejections(run: Run, rows: int, rejections: Sequence[Notice]) -> None:

@@ -1,5 +1,6 @@
 """A run's inputs, wherever they came from: clips and captions, imported parquet, or the version being backfilled."""
 
+from collections import Counter
 from dataclasses import replace
 
 from latentprep.samples import Notice, Sample
@@ -48,20 +49,20 @@ def warnings_of(run: Run) -> list[Notice]:
 
 
 def _imported(run: Run) -> Listing:
-    inputs, taken = Listing(), set[str]()
+    inputs, taken, repeats = Listing(), set[str](), Counter[str]()
     for _, found in sorted(all_probes(run).items()):
         rows = found.listing()
         inputs.rejections += rows.rejections
         inputs.warnings += rows.warnings
         for sample in rows.samples:
             # FastVideo names a row after its file's stem, so two folders can give the same id.
-            identity, repeat = sample.id, 0
+            identity = sample.id
             while identity in taken:
-                repeat += 1
-                identity = f"{sample.id}#{repeat}"
+                repeats[sample.id] += 1
+                identity = f"{sample.id}#{repeats[sample.id]}"
             taken.add(identity)
             inputs.samples.append(replace(sample, id=identity))
-            if repeat:
+            if identity != sample.id:
                 inputs.warnings.append(
                     inputs.samples[-1].notice("id_changed", f"Its id was taken, and is now {identity}.")
                 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from latentprep.columns import ITEM_SIZE
-from latentprep.errors import StartAgain
+from latentprep.errors import DataError, Missing, StartAgain
 from latentprep.samples import Notice, Sample
 from latentprep.steps import encode
 from latentprep.steps.guards import guard_rejections, no_pixels
@@ -71,8 +71,12 @@ def is_up_to_date(run: Run, samples: Sequence[Sample]) -> bool:
 def has_same_record(run: Run, rejections: list[Notice]) -> bool:
     """Whether the parent also says what this run would say beside its rows."""
     parent = run.parent
-    same_encoders = parent is not None and parent.made_with.encoders == run.settings.made_with.encoders
-    return parent is not None and same_encoders and run.versions.rejections(parent) == rejections
+    if parent is None or parent.made_with.encoders != run.settings.made_with.encoders:
+        return False
+    try:
+        return run.versions.rejections(parent) == rejections
+    except (DataError, Missing):
+        return False
 
 
 def split_rejected(run: Run, samples: Sequence[Sample], inventory: Inventory) -> tuple[list[Sample], list[Notice]]:

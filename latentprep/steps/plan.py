@@ -65,7 +65,7 @@ def plan(run: Run) -> Plan:
     run.save_table("plan/samples", Sample, samples)
     run.save_table("plan/rejections", Notice, sorted(rejections))
     run.save("plan", planned)
-    guard_removals(run, planned.inputs)
+    guard_removals(run, samples, rejections)
     guard_rejections(run, len(samples), rejections)
     for spec in encoders:
         queue_work(run, spec, [] if run.settings.request.dry_run else work[spec.name])

@@ -35,8 +35,8 @@ def _publish(run: Run) -> Outcome:
     newest = run.versions.newest_of(run.dataset.name)
     assert newest is not None, "either it took our number, or it is our parent"
     if newest.number == settings.parent:
-        if newest.kind == "rollback" and not settings.request.unattended:
-            Marks(run.store, "resumed").add(newest.number)
+        if settings.request.kind == "refresh" and (rollback := run.versions.holding(newest)):
+            Marks(run.store, "resumed").add(rollback.number)
         return Outcome(state="unchanged", version=newest.number)
     # A backfill brings settings and not a view of the source, so a later scan does not do its job for it.
     if settings.request.kind == "refresh" and newest.scanned_at > settings.scanned_at:

@@ -5,16 +5,16 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal, Self, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from latentprep.checkpoint import Checkpoint
 from latentprep.columns import Columns
 from latentprep.dataset_file import Dataset
-from latentprep.errors import Missing
+from latentprep.errors import DataError, Missing, StartAgain
 from latentprep.progress import Progress
 from latentprep.samples import Sample
 from latentprep.sources import root_of
@@ -43,6 +43,7 @@ class Request(BaseModel, frozen=True):
     dry_run: bool = False
     force: bool = False  # go on past max_rejected and max_removed
     unattended: bool = False  # started by a schedule
+    asked_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     attempt: int = 1  # counts the runs that had to start again
     label: str = ""  # the scheduler's own name for the run, which it may use again
 
@@ -63,6 +64,10 @@ class Settings(Record, frozen=True):
 class _Batches(Record, frozen=True):
     count: int
     items: int
+
+
+class _Abandoned(Record, frozen=True):
+    reason: str
 
 
 def new_run_id(now: datetime) -> str:
@@ -103,14 +108,22 @@ class Run:
         return None if self.settings.parent is None else self.versions.read(self.settings.parent)
 
     @cached_property
+    def parent_samples(self) -> list[Sample]:
+        """Empty if their table is damaged. The run then writes every shard again, and so mends the dataset."""
+        try:
+            return self.versions.samples(self.parent) if self.parent else []
+        except (DataError, Missing):
+            return []
+
+    @cached_property
     def reusable(self) -> list[tuple[Shard, list[Sample]]]:
         """The parent's shards that this run may keep: those that are intact, in today's schema and within the cap."""
-        if self.parent is None or self.parent.columns != self.settings.columns:
+        if self.parent is None or self.parent.columns != self.settings.columns or not self.parent_samples:
             return []
         sound = intact(self.store, self.parent.shards)
         return [
             (shard, rows)
-            for shard, rows in self.parent.rows_by_shard(self.versions.samples(self.parent))
+            for shard, rows in self.parent.rows_by_shard(self.parent_samples)
             if shard in sound and (shard.bytes <= self.dataset.shard_size or shard.rows == 1)
         ]
 
@@ -134,6 +147,15 @@ class Run:
     def advance(self, step: str, count: int = 1) -> None:
         self.lease.hold()
         self.progress.advance(step, count)
+
+    def abandon(self, reason: StartAgain) -> None:
+        """Tell the run's other processes that it must start again."""
+        self.progress.tell(f"{reason} The run will start again.")
+        self.save("abandoned", _Abandoned(reason=str(reason)))
+
+    def abandoned(self) -> str | None:
+        found = self.find("abandoned", _Abandoned)
+        return found.reason if found else None
 
     def key(self, name: str) -> str:
         return f"{FOLDER}{self.id}/{name}"

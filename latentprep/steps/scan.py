@@ -23,10 +23,10 @@ from latentprep.store.versions import EncoderUsed, Latents, Provenance, Version,
 def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, progress: Progress) -> Run:
     # The parent is read before the source, so that this run's view is never older than its parent's.
     parent = Versions(store).newest_of(dataset.name)
-    guard_hold(request, parent, store)
+    guard_hold(request, parent, Versions(store))
     started_at = datetime.now(UTC)
     source = Source(dataset.source, store, opener)
-    if parquet := source.parquet_stamps():
+    if parquet := source.parquet_stamps() if _may_import(source, dataset, request, parent) else {}:
         listing, scanned_at, imported = Listing(stamps=parquet), started_at, True
     elif request.kind == "backfill":
         if parent is None:
@@ -59,6 +59,13 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         run.save_table("scan/warnings", Notice, listing.warnings)
         queue_probes(run, listing.stamps)
     return run
+
+
+def _may_import(source: Source, dataset: Dataset, request: Request, parent: Version | None) -> bool:
+    """A dataset stays what it is, despite a stray clip among its parquet or a metadata.parquet among its clips."""
+    if parent and parent.source == dataset.source:
+        return bool(parent.columns.imported)
+    return not source.has_clips() or (parent is None and request.kind == "backfill")
 
 
 def _listing_of(version: Version, versions: Versions) -> Listing:

@@ -56,6 +56,8 @@ class _Lease:
         """When the last live lease of that side ends."""
         ends = []
         for entry in self._store.list(f"{FOLDER}{side}/"):
+            if not entry.key.endswith(".json") or "/." in entry.key:  # such as a file browser's
+                continue
             with suppress(Missing):  # released since the listing
                 ends.append(_Term.load(self._store, entry.key).until)
         return max((end for end in ends if end > datetime.now(UTC)), default=None)

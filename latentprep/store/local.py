@@ -74,6 +74,8 @@ class LocalBackend(Backend):
             for child in children:
                 try:
                     if child.is_dir():
+                        if child.name.startswith((".", "lost+found")) and not os.access(child, os.R_OK):
+                            continue  # the system's own, as at the top of a volume
                         yield from self._walk(f"{folder}{child.name}/", ancestors | {real})
                     elif child.is_file() or child.is_symlink():
                         # A broken link is listed too, so that it is reported and not lost.

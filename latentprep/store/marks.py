@@ -6,7 +6,7 @@ from typing import Literal
 from latentprep.store.backend import Backend
 from latentprep.store.records import Record
 
-# "resumed": someone has run by hand since this rollback, so it no longer holds scheduled runs.
+# "resumed": someone has refreshed by hand since this rollback, so it no longer holds scheduled runs.
 Kind = Literal["pinned", "expired", "resumed"]
 
 

@@ -143,6 +143,12 @@ class Versions:
             raise SettingsError(f"Version {number} was expired by a clean-up. The newest is {numbers[-1]}.")
         return self.read(numbers[-1] if number is None else number)
 
+    def holding(self, newest: Version) -> Version | None:
+        """The rollback that keeps scheduled runs waiting. A backfill changes nothing about that."""
+        while newest.kind == "backfill" and newest.parent is not None:
+            newest = self.read(newest.parent)
+        return newest if newest.kind == "rollback" and newest.number not in Marks(self._store, "resumed") else None
+
     def commit(self, version: Version) -> bool:
         """True if this run's version now holds the number."""
         # A refusal may follow our own success, whose reply was lost.

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+from latentprep.samples import Sample
 from latentprep.steps.run import new_run_id
+from latentprep.store import tables
 from latentprep.store.backend import Backend, Entry
 from latentprep.store.features import is_rejection, name_of
 from latentprep.store.leases import CleanupLease
@@ -76,6 +78,12 @@ def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> t
     fingerprints = {used.fingerprint for version in kept for used in version.made_with.encoders.values()}
 
     keys, oldest_young = [], (now - timedelta(days=policy.orphan_days)).timestamp()
+    # A run that lasted weeks has old features. They age from when it stopped.
+    for plan in _plans_of_stopped_runs(store, oldest_young):
+        keep_alive()
+        samples = tables.parse(Sample, store.read(plan), store.url_of(plan))
+        needed |= {plan, *(feature for sample in samples for feature in sample.features.values())}
+
     for folder, pattern in _OURS.items():
         for entry in store.list(folder):
             keep_alive()
@@ -90,6 +98,15 @@ def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> t
                 cleaned.unneeded.setdefault(folder.partition("/")[0], Tally()).add(entry)
                 keys.append(entry.key)
     return cleaned, keys
+
+
+def _plans_of_stopped_runs(store: Backend, since: float) -> list[str]:
+    """The sample tables of the runs that wrote something lately, and have no outcome."""
+    entries = list(store.list("runs/"))
+    keys = {entry.key for entry in entries}
+    lately = {entry.key.split("/")[1] for entry in entries if entry.modified > since}
+    stopped = (run for run in lately if f"runs/{run}/outcome.json" not in keys)
+    return [plan for run in stopped if (plan := f"runs/{run}/plan/samples.parquet") in keys]
 
 
 def _recent_or_pinned(live: list[Version], pinned: set[int], policy: Policy, now: datetime) -> Iterator[Version]:

@@ -1,8 +1,5 @@
 """What every operator shares: finding the store, logging progress, and telling Airflow which errors to retry."""
 
-import time
-from collections import Counter
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,26 +10,10 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from latentprep import dataset_file
 from latentprep.dataset_file import Dataset
 from latentprep.errors import LatentprepError, PassingFault, StartAgain
-from latentprep.progress import Progress
+from latentprep.progress import Progress, ProgressLines
 from latentprep.steps.run import Run
 from latentprep.store.locations import Opener
-from latentprep.store.records import Record
 from latentprep_operators.connections import opener_for
-
-_SECONDS_BETWEEN_LINES = 30
-
-
-class _LoggedProgress(Progress):
-    def __init__(self, write: Callable[[str], None]) -> None:
-        self._write = write
-        self._done: Counter[str] = Counter()
-        self._written_at = time.monotonic()
-
-    def advance(self, step: str, count: int = 1) -> None:
-        self._done[step] += count
-        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_LINES:
-            self._written_at = time.monotonic()
-            self._write(f"{step}: {self._done[step]:,} done")
 
 
 class DatasetOperator(BaseOperator):
@@ -63,13 +44,7 @@ class DatasetOperator(BaseOperator):
 
     @property
     def progress(self) -> Progress:
-        return _LoggedProgress(self.log.info)
-
-
-class Abandoned(Record, frozen=True):
-    """Left by a task that found that the run must start again."""
-
-    reason: str
+        return ProgressLines(lambda line: self.log.info("%s", line))
 
 
 class StepOperator(DatasetOperator):
@@ -82,12 +57,11 @@ class StepOperator(DatasetOperator):
             return self.idle(None, context)
         run = Run.open(self.dataset.output, run_id, self.opener, self.progress)
         with run.lease_released_on_error():
-            if not run.find("abandoned", Abandoned) and (self.in_dry_run or not run.settings.request.dry_run):
+            if not run.abandoned() and (self.in_dry_run or not run.settings.request.dry_run):
                 try:
                     return self.step(run, context)
                 except StartAgain as reason:
-                    self.log.warning("%s The run will start again.", reason)
-                    run.save("abandoned", Abandoned(reason=str(reason)))
+                    run.abandon(reason)
         return self.idle(run, context)
 
     def step(self, run: Run, context: Context) -> Any:
@@ -96,3 +70,9 @@ class StepOperator(DatasetOperator):
     def idle(self, run: Run | None, context: Context) -> Any:
         """Instead of the step, in a run that is held, dry or abandoned."""
         raise AirflowSkipException("This run has no use for this step.")
+
+
+class BatchOperator(StepOperator):
+    def __init__(self, *, batch: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.batch = batch

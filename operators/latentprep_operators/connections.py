@@ -1,10 +1,15 @@
-"""S3 access through an Airflow connection."""
+"""Credentials from Airflow connections. They are fetched when a task runs, so they are in no DAG and no XCom."""
 
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseHook
+from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.sdk.log import mask_secret
 
 from latentprep.dataset_file import Dataset
 from latentprep.errors import SettingsError
@@ -13,22 +18,91 @@ from latentprep.store.locations import Opener, open_backend
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
+# Naming one of these would stop boto3 from following a bucket to its region.
+_AWS_OWN_ENDPOINT = r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com(\.cn)?"
+
 
 def opener_for(dataset: Dataset) -> Opener:
-    connection = dataset.aws_conn_id
-    return partial(open_backend, s3_client=partial(_s3_client, connection)) if connection else open_backend
+    return partial(open_backend, s3_client=partial(_s3_client, dataset))
 
 
-def _s3_client(connection: str) -> "S3Client":
-    """Made when the task runs, so that the credentials are in no DAG and no XCom."""
+def plain_variables(dataset: Dataset) -> dict[str, str]:
+    """Tells a container which servers this worker uses. None of it is secret."""
+    variables = {"HF_ENDPOINT": os.environ.get("HF_ENDPOINT")}
+    if _uses_s3(dataset):
+        client = _s3_client(dataset).meta
+        variables["AWS_DEFAULT_REGION"] = client.region_name
+        if not re.fullmatch(_AWS_OWN_ENDPOINT, client.endpoint_url):
+            variables["AWS_ENDPOINT_URL"] = client.endpoint_url
+    return {name: value for name, value in variables.items() if value}
+
+
+def s3_secrets(dataset: Dataset) -> dict[str, str]:
+    """The keys that this worker uses, as variables."""
+    if not _uses_s3(dataset):
+        return {}
+    import boto3
+
+    session = _hook(dataset.aws_conn_id).get_session() if dataset.aws_conn_id else boto3.Session()
+    if (credentials := session.get_credentials()) is None:
+        return {}
+    keys = credentials.get_frozen_credentials()
+    secrets = _masked(AWS_SECRET_ACCESS_KEY=keys.secret_key, AWS_SESSION_TOKEN=keys.token)
+    return {"AWS_ACCESS_KEY_ID": str(keys.access_key), **secrets}
+
+
+def hub_secrets(dataset: Dataset) -> dict[str, str]:
+    if not dataset.hub_conn_id:
+        return {}
+    if not (token := _connection("hub_conn_id", dataset.hub_conn_id).password):
+        raise SettingsError(f"hub_conn_id: put the token in the password of the connection {dataset.hub_conn_id!r}.")
+    return _masked(HF_TOKEN=token)
+
+
+@contextmanager
+def hub_token_set(dataset: Dataset) -> Iterator[None]:
+    """For a step that reaches the hub from this process."""
+    secrets = hub_secrets(dataset)
+    before = {name: os.environ[name] for name in secrets if name in os.environ}
+    os.environ.update(secrets)
+    try:
+        yield
+    finally:
+        for name in secrets:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _masked(**variables: str | None) -> dict[str, str]:
+    present = {name: value for name, value in variables.items() if value}
+    for value in present.values():
+        mask_secret(value)
+    return present
+
+
+def _uses_s3(dataset: Dataset) -> bool:
+    return dataset.source.startswith("s3://") or dataset.output.startswith("s3://")
+
+
+def _connection(key: str, name: str) -> Connection:
+    try:
+        return BaseHook.get_connection(name)
+    except AirflowNotFoundException:
+        raise SettingsError(f"{key}: Airflow has no connection {name!r}.") from None
+
+
+def _hook(name: str) -> Any:
     from airflow.providers.amazon.aws.hooks.s3 import S3Hook
 
-    from latentprep.store.s3 import CLIENT_CONFIG
+    _connection("aws_conn_id", name)  # the hook would fall back on the worker's own credentials
+    return S3Hook(aws_conn_id=name)
 
-    try:
-        BaseHook.get_connection(connection)  # the hook would fall back on the worker's own credentials
-    except AirflowNotFoundException:
-        raise SettingsError(f"aws_conn_id: Airflow has no connection {connection!r}.") from None
-    hook = S3Hook(aws_conn_id=connection)
+
+def _s3_client(dataset: Dataset) -> "S3Client":
+    from latentprep.store.s3 import CLIENT_CONFIG, default_client
+
+    if not dataset.aws_conn_id:
+        return default_client()
+    hook = _hook(dataset.aws_conn_id)
     client: S3Client = hook.get_client_type(hook.region_name, config=CLIENT_CONFIG.merge(hook.config))
     return client

@@ -9,6 +9,7 @@ from latentprep import dataset_file
 from latentprep.dataset_file import Dataset
 from latentprep.errors import SettingsError
 from latentprep_operators.base import DatasetOperator
+from latentprep_operators.encode import operator_for
 
 
 def read_datasets() -> tuple[dict[Path, Dataset], dict[Path, str]]:
@@ -19,7 +20,9 @@ def read_datasets() -> tuple[dict[Path, Dataset], dict[Path, str]]:
     loaded, broken = {}, {}
     for path in dataset_file.files_in(Path(folder).absolute()):
         try:
-            loaded[path] = dataset_file.load(path)
+            dataset = dataset_file.load(path)
+            operator_for(dataset.runner)  # raises if its provider is not installed
+            loaded[path] = dataset
         except SettingsError as error:
             broken[path] = str(error)
         except Exception as error:  # noqa: BLE001 (whatever one file does, the others keep their DAGs)

@@ -11,7 +11,6 @@ from latentprep.report import Report, report_of
 from latentprep.steps.assemble import assemble
 from latentprep.steps.caption_step import derive_texts
 from latentprep.steps.check_collator import check_collator
-from latentprep.steps.encode import encode
 from latentprep.steps.layout import layout
 from latentprep.steps.plan import plan
 from latentprep.steps.probe import probe
@@ -19,7 +18,8 @@ from latentprep.steps.publish import publish
 from latentprep.steps.run import MAX_ATTEMPTS, Request, Run
 from latentprep.steps.scan import scan
 from latentprep.steps.validate_schema import validate_schema
-from latentprep_operators.base import Abandoned, DatasetOperator, StepOperator
+from latentprep_operators.base import BatchOperator, DatasetOperator, StepOperator
+from latentprep_operators.connections import hub_token_set
 from latentprep_operators.params import build_params, refuse_unknown_params
 
 RESTART_OF = "restart_of"  # in the conf of a run that start_again triggered: the earlier run's id
@@ -33,7 +33,8 @@ class ScanOperator(DatasetOperator):
     def work(self, context: Context) -> str:
         request = self._request(context)
         try:
-            run = scan(self.dataset, request, self.opener(self.dataset.output), self.opener, self.progress)
+            with hub_token_set(self.dataset):
+                run = scan(self.dataset, request, self.opener(self.dataset.output), self.opener, self.progress)
         except Held as held:
             raise AirflowSkipException(str(held)) from None
         self.log.info("The run's files are in %s", run.store.url_of(run.key("")))
@@ -72,13 +73,7 @@ class BatchesOperator(_ListOperator):
         return list(run.batches(self.of))
 
 
-class _BatchOperator(StepOperator):
-    def __init__(self, *, batch: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.batch = batch
-
-
-class ProbeOperator(_BatchOperator):
+class ProbeOperator(BatchOperator):
     in_dry_run = True
 
     def step(self, run: Run, context: Context) -> None:
@@ -103,34 +98,23 @@ class PlanOperator(StepOperator):
         return planned.to_encode
 
 
-class EncodeOperator(_BatchOperator):
-    ui_color = "#ffe0b2"
-
-    def __init__(self, *, encoder: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.encoder = encoder
-
-    def step(self, run: Run, context: Context) -> None:
-        encode(run, run.dataset.spec.encoder(self.encoder), [self.batch])
-
-
 class LayoutOperator(_ListOperator):
     def step(self, run: Run, context: Context) -> list[int]:
         layout(run)
         return list(run.batches("assemble"))
 
 
-class AssembleOperator(_BatchOperator):
+class AssembleOperator(BatchOperator):
     def step(self, run: Run, context: Context) -> None:
         assemble(run, self.batch)
 
 
-class ValidateSchemaOperator(_BatchOperator):
+class ValidateSchemaOperator(BatchOperator):
     def step(self, run: Run, context: Context) -> None:
         validate_schema(run, self.batch)
 
 
-class CheckCollatorOperator(_BatchOperator):
+class CheckCollatorOperator(BatchOperator):
     def step(self, run: Run, context: Context) -> None:
         check_collator(run, self.batch)
 
@@ -150,13 +134,13 @@ class PublishOperator(StepOperator):
         if run is None:
             raise AirflowSkipException("The run is held. The log of scan says why.")
         run.lease.release()
-        if (abandoned := run.find("abandoned", Abandoned)) is None:
+        if (reason := run.abandoned()) is None:
             self._logged_report(run)
             raise AirflowSkipException("This is a dry run.")
         if run.settings.request.attempt >= MAX_ATTEMPTS:
-            raise RunFailed(f"{abandoned.reason} The run has been tried {MAX_ATTEMPTS} times, and now gives up.")
+            raise RunFailed(f"{reason} The run has been tried {MAX_ATTEMPTS} times, and now gives up.")
         context["ti"].xcom_push(key=RESTART_OF, value=run.id)
-        raise AirflowSkipException(f"{abandoned.reason} start_again triggers a new run.")
+        raise AirflowSkipException(f"{reason} start_again triggers a new run.")
 
     def _logged_report(self, run: Run) -> Report:
         report = report_of(run)

@@ -1,10 +1,15 @@
+import json
+import os
 import subprocess
 import sys
 import uuid
 
 import pytest
+from huggingface_hub import constants
 
+from tests.support import hub
 from tests.support.project import Project
+from tests.support.servers import ACCESS_KEY, SECRET_KEY
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +29,27 @@ def run_dag(database, project):
     from tests.support.dag_runs import DagResult
 
     return lambda kind="refresh", **conf: DagResult(project.settings["name"], kind, conf)
+
+
+@pytest.fixture
+def connected(project, new_bucket, checkpoint, monkeypatch):
+    """A project in MinIO with its checkpoint on a private hub. While a DAG runs, only connections have the secrets."""
+    bucket = new_bucket("minio")
+    project.add_three().run()
+    project.local_rows = project.rows()
+    project.upload_source(f"{bucket}/raw").set(output=f"{bucket}/out", checkpoint="owner/model")
+    project.set(aws_conn_id="store", hub_conn_id="hub").store.stat("now")  # its client is made while it has the keys
+    extra = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"]}
+    store = {"conn_type": "aws", "login": ACCESS_KEY, "password": SECRET_KEY, "extra": extra}
+    monkeypatch.setenv("AIRFLOW_CONN_STORE", json.dumps(store))
+    monkeypatch.setenv("AIRFLOW_CONN_HUB", json.dumps({"conn_type": "generic", "password": hub.TOKEN}))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    with hub.serve(checkpoint, private=True) as (endpoint, _):
+        monkeypatch.setenv("HF_ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(project.folder / "hub-cache"))
+        yield project

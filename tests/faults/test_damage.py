@@ -86,6 +86,25 @@ def test_a_shard_that_is_damaged_after_its_check_is_written_again(project, monke
     project.assert_as_from_scratch()
 
 
+def test_many_damaged_features_are_all_mended_by_one_run(project, calls):
+    for index in range(7):
+        project.add(f"clip{index}")
+    project.upload_source(project.settings["source"]).set(shard_size=1).run()
+    for sample in project.versions.samples(project.versions.get()):
+        flip_bit(project.store, f"features/{sample.features['vae']}.safetensors")
+    calls.take()
+    project.set(storage_dtype="bfloat16").run(kind="backfill")
+    assert calls.take() == {"vae": 10}
+
+
+@pytest.mark.parametrize("table", ["samples", "rejections"])
+def test_a_refresh_mends_a_version_whose_table_is_damaged(project, calls, table):
+    project.run()
+    flip_bit(project.store, getattr(project.versions.get(), table))
+    calls.take()
+    assert (project.run().version, calls.take(), project.problems()) == (2, {}, [])
+
+
 def test_a_damaged_index_is_rebuilt_without_encoding(project, calls):
     project.run()
     for entry in list(project.store.list("index/")):

@@ -102,6 +102,22 @@ def test_a_rollback_supersedes_a_run_that_is_under_way(project, monkeypatch):
     assert (project.run().state, project.rows()) == ("superseded", project.rows(1))
 
 
+def test_a_rollback_ends_a_backfill_that_is_under_way(project, monkeypatch):
+    project.run()
+    project.remove("c")
+    project.run()
+    once_after(monkeypatch, flow.layout, "layout", lambda: rollback(project.store, 1))
+    assert "under way" in project.set(storage_dtype="bfloat16").attempt(kind="backfill").error
+    assert project.versions.numbers() == [1, 2, 3]
+
+
+def test_a_run_that_starts_again_does_not_undo_the_backfill_that_overtook_it(project, monkeypatch):
+    project.run()
+    project.add("d")
+    once_after(monkeypatch, flow.layout, "layout", lambda: project.set(storage_dtype="bfloat16").run(kind="backfill"))
+    assert (project.run().rows, project.versions.get(3).columns.dtype) == (4, "bfloat16")
+
+
 @pytest.fixture
 def wants_orphans(project):
     """The next run reuses features and a shard that no kept version needs."""

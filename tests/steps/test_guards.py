@@ -15,7 +15,7 @@ def built(project, calls):
 def test_a_source_that_lost_most_of_its_files_keeps_the_last_version_unless_forced(built):
     for name in "abc":
         built.remove(name)
-    assert "has 1 inputs, and version 1 had 4" in built.attempt(unattended=True).error
+    assert "lost 3 of the 4 rows of version 1" in built.attempt(unattended=True).error
     assert built.versions.numbers() == [1]
     assert built.run(force=True).rows == 1
 
@@ -25,6 +25,16 @@ def test_a_loss_within_max_removed_is_published(built):
         built.remove(name)
     assert "max_removed (0.25)" in built.set(max_removed=0.25).attempt().error
     assert built.set(max_removed=0.5).run().rows == 2
+
+
+def test_other_files_in_place_of_the_old_are_a_loss_but_new_names_are_not(built):
+    for path in list(built.source.iterdir()):
+        path.rename(path.with_stem(f"new-{path.stem}"))
+    built.run()
+    for name in "abcd":
+        built.remove(f"new-{name}")
+        built.add(f"other-{name}")
+    assert "lost 4 of the 4 rows" in built.attempt().error
 
 
 def test_an_empty_source_is_never_published(built):
@@ -48,10 +58,12 @@ def test_a_rollback_holds_scheduled_runs_until_someone_runs_by_hand(built):
     assert "Version 3 is a rollback" in built.attempt(unattended=True).error
     built.caption("b", "A plain street.")
     built.run(dry_run=True)
+    built.run(kind="backfill")
+    built.set(storage_dtype="bfloat16").run(kind="backfill")
     assert "is a rollback" in built.attempt(unattended=True).error
     assert built.run().changed is False
     built.caption("b", "Meant.")
-    assert built.run(unattended=True).version == 4
+    assert built.run(unattended=True).version == 5
 
 
 @pytest.mark.parametrize("kind", ["refresh", "backfill"])

@@ -12,19 +12,13 @@ from tests.support.project import PROGRAM
 from tests.support.servers import free_port, wait_for
 
 
-class Airflow:
-    def __init__(self, folder):
-        self.output = folder / "up.out"
-        with self.output.open("w") as output:
-            command = [PROGRAM, "up", str(folder), "--port", str(free_port())]
-            self.process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
-        self.token = None
+class Api:
+    token = None
 
-    def log_in(self):
-        pattern = r"Airflow is at (\S+)\s+user\s+(\S+)\s+password\s+(\S+)"
-        found = wait_for(lambda: re.search(pattern, self.output.read_text()), 300, "Airflow")
-        self.url, user, password = found.groups()
+    def log_in_at(self, url, user, password):
+        self.url = url
         self.token = self.call("/auth/token", {"username": user, "password": password})["access_token"]
+        return self
 
     def call(self, path, body=None, method=None):
         headers = {"Content-Type": "application/json"} | (
@@ -47,6 +41,18 @@ class Airflow:
             return len(runs) >= at_least and all(run["state"] in ("success", "failed") for run in runs) and runs
 
         return wait_for(finished, 400, f"runs of {dag_id}", every=2)
+
+
+class Airflow(Api):
+    def __init__(self, folder):
+        self.output = folder / "up.out"
+        with self.output.open("w") as output:
+            command = [PROGRAM, "up", str(folder), "--port", str(free_port())]
+            self.process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+
+    def log_in(self):
+        pattern = r"Airflow is at (\S+)\s+user\s+(\S+)\s+password\s+(\S+)"
+        self.log_in_at(*wait_for(lambda: re.search(pattern, self.output.read_text()), 300, "Airflow").groups())
 
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -1,10 +1,13 @@
 """One run of a DAG under `dag.test()`, and what Airflow recorded of it."""
 
 from collections import defaultdict
+from datetime import timedelta
 
 from airflow.models.asset import AssetEvent
 from airflow.models.dagrun import DagRun
+from airflow.models.renderedtifields import RenderedTaskInstanceFields
 from airflow.models.xcom import XComModel
+from airflow.serialization.serialized_objects import DagSerialization
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
@@ -13,7 +16,11 @@ from latentprep_dags.factory import build_dags
 
 class DagResult:
     def __init__(self, name, kind, conf):
-        run = build_dags()[f"{name}_{kind}"].test(run_conf=conf)
+        dag = build_dags()[f"{name}_{kind}"]
+        self.serialized = DagSerialization.to_json(dag)
+        for task in dag.tasks:
+            task.retry_delay = timedelta(0)
+        run = dag.test(run_conf=conf)
         self.state = run.state
         self.tasks, self.tries = defaultdict(list), {}
         with create_session(scoped=False) as session:
@@ -24,6 +31,8 @@ class DagResult:
             self.events = [(event.asset.name, event.extra) for event in session.scalars(events)]
             xcoms = select(XComModel).filter_by(dag_id=run.dag_id, run_id=run.run_id)
             self.xcoms = [xcom.value for xcom in session.scalars(xcoms)]
+            rendered = select(RenderedTaskInstanceFields).filter_by(dag_id=run.dag_id, run_id=run.run_id)
+            self.rendered = [fields.rendered_fields for fields in session.scalars(rendered)]
             later = select(DagRun).filter(DagRun.dag_id == run.dag_id, DagRun.id > run.id)
             self.triggered = [triggered.conf for triggered in session.scalars(later)]
 

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 COMMIT = "c0ffee" + "0" * 34
+TOKEN = "hf_planted_token_5e1d"
 
 
 @contextmanager
-def serve(folder):
+def serve(folder, private=False):
     """Yields the endpoint and the list of files that were downloaded."""
     files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     downloads = []
@@ -28,6 +29,8 @@ def serve(folder):
                 "/api/models/owner/model": json.dumps({"id": "owner/model", "sha": COMMIT}).encode(),
                 f"/api/models/owner/model/tree/{COMMIT}": json.dumps([describe(file) for file in files]).encode(),
             }.get(path, files.get(name))
+            if private and self.headers["Authorization"] != f"Bearer {TOKEN}":
+                body = None
             self.send_response(404 if body is None else 200)
             self.send_header("Content-Length", len(body or b""))
             self.send_header("X-Repo-Commit", COMMIT)

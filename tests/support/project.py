@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from latentprep import dataset_file, flow
+from latentprep import flow
 from latentprep.checks.dataset import validate
 from latentprep.progress import Progress
 from latentprep.recipes.spec import EncoderSpec
@@ -76,7 +76,7 @@ class Project:
         return folder
 
     def attempt(self, opener=open_backend, **request):
-        return flow.build(dataset_file.load(self.file), Request(**request), opener=opener)
+        return flow.build(self.file, Request(**request), opener=opener)
 
     def run(self, **request):
         report = self.attempt(**request)

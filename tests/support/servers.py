@@ -1,12 +1,15 @@
-"""S3 servers on loopback, started and stopped by the tests."""
+"""Servers on loopback, started and stopped by the tests."""
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.request import urlopen
 
 ACCESS_KEY, SECRET_KEY = "test-access-key", "planted-secret-7f3a9c"
@@ -17,10 +20,10 @@ def free_port():
         return server.getsockname()[1]
 
 
-def wait_for(condition, seconds, what, every=0.1):
+def wait_for(condition, seconds, what, every=0.1, ignoring=OSError):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with suppress(OSError):
+        with suppress(ignoring):
             if result := condition():
                 return result
         time.sleep(every)
@@ -28,16 +31,21 @@ def wait_for(condition, seconds, what, every=0.1):
 
 
 @contextmanager
-def serving(command, endpoint, health, **environment):
-    process = subprocess.Popen(
-        command, env=os.environ | environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
+def process(command, environment=None, output=subprocess.DEVNULL, stop=signal.SIGKILL, **options):
+    assert shutil.which(command[0]), f"{command[0]} is not on the PATH. .ci/run installs it."
+    running = subprocess.Popen(command, env=os.environ | (environment or {}), stdout=output, stderr=output, **options)
     try:
+        yield running
+    finally:
+        running.send_signal(stop)
+        running.wait()
+
+
+@contextmanager
+def serving(command, endpoint, health, **environment):
+    with process(command, environment):
         wait_for(lambda: urlopen(endpoint + health, timeout=2).status == 200, 60, command[0])
         yield endpoint
-    finally:
-        process.kill()
-        process.wait()
 
 
 def moto():
@@ -47,7 +55,6 @@ def moto():
 
 
 def minio(folder):
-    assert shutil.which("minio"), "install MinIO's server, for example conda-forge's minio-server"
     address = f"127.0.0.1:{free_port()}"
     return serving(
         ["minio", "server", str(folder), "--address", address],
@@ -58,3 +65,31 @@ def minio(folder):
         MINIO_ROOT_USER=ACCESS_KEY,
         MINIO_ROOT_PASSWORD=SECRET_KEY,
     )
+
+
+@contextmanager
+def postgres(password):
+    """Yields the address of a server with the user and the database `airflow`."""
+    import psycopg2
+
+    port, user = free_port(), "nobody" if os.getuid() == 0 else None  # it refuses to run as root
+    with TemporaryDirectory() as folder:
+        shutil.chown(folder, user or os.getuid())
+        Path(folder, "password").write_text(password)
+        options = ["--username=airflow", f"--pwfile={folder}/password", "--auth=scram-sha-256", "--encoding=UTF8"]
+        subprocess.run(["initdb", "--no-sync", *options, f"{folder}/data"], user=user, check=True, capture_output=True)
+        server = ["postgres", "-F", "-D", f"{folder}/data", "-k", folder, "-h", "127.0.0.1", "-p", str(port)]
+        with process(server, stop=signal.SIGQUIT, user=user):
+            address = f"postgresql://airflow:{password}@127.0.0.1:{port}/postgres"
+            with closing(wait_for(lambda: psycopg2.connect(address), 60, "Postgres", ignoring=psycopg2.Error)) as link:
+                link.autocommit = True
+                link.cursor().execute("CREATE DATABASE airflow")
+            yield f"127.0.0.1:{port}"
+
+
+@contextmanager
+def redis(password):
+    port = free_port()
+    with process(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--requirepass", password]):
+        wait_for(lambda: socket.create_connection(("127.0.0.1", port)), 60, "Redis").close()
+        yield f"127.0.0.1:{port}"

@@ -60,6 +60,19 @@ def test_orphans_wait_seven_days(project):
     assert (len(keys(project, "shards/")), keys(project, "runs/")) == (1, set())
 
 
+def test_a_long_run_that_failed_lately_keeps_its_old_features(project, calls, monkeypatch):
+    project.add("d")
+    with monkeypatch.context() as patch:
+        patch.setattr("latentprep.flow.publish", lambda run: None)
+        last = project.run().run
+    age(project, 10)
+    os.utime(project.folder / f"out/runs/{last}/layout.json")
+    for _ in range(2):
+        cleanup(project.store, ONLY_THE_NEWEST, delete=True)
+    calls.take()
+    assert (project.run().rows, calls.take()) == (4, {})
+
+
 def test_a_pinned_version_stays_whole_until_it_is_unpinned(project, calls):
     pin(project.store, 1)
     age(project, 8)

@@ -1,0 +1,7 @@
+# For a host with no GPU: `make stack DEVICE=cpu`. Dataset files then need `gpus: 0` in their runner.
+services:
+  encoder:
+    build:
+      args: { DEVICE: cpu }
+    entrypoint: [latentprep, --help]
+    deploy: !reset null

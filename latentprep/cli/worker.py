@@ -1,0 +1,16 @@
+"""The command that containers run. It is internal: both ends must be the same release."""
+
+import os
+import signal
+
+from latentprep.cli.console import note
+from latentprep.progress import ProgressLines
+
+
+def encode_batch(output: str, run: str, encoder: str, batch: int, every: float = 30) -> None:
+    """Encode one batch of a planned run, with a line of progress every so many seconds."""
+    # A container's first process ignores signals that it has no handler for. Every write is atomic, so just stop.
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    from latentprep import workers
+
+    workers.work(output, run, encoder, batch, ProgressLines(note, every))

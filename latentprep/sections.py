@@ -1,0 +1,23 @@
+"""What every part of a dataset file shares."""
+
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, model_validator
+
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Section(BaseModel, frozen=True, extra="forbid"):
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        """A key with nothing after it, as when its lines are commented out, takes its default."""
+        if not isinstance(given, dict):
+            raise ValueError("must be a map of keys and values")
+        for key in given:
+            if key not in cls.model_fields:
+                close = get_close_matches(str(key), cls.model_fields, n=1)
+                hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown key {key!r}. {hint}")
+        return {key: value for key, value in given.items() if value is not None}

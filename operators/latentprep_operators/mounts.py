@@ -1,0 +1,39 @@
+"""The host's folders that one batch needs in its container, where they appear under the same paths."""
+
+from collections.abc import Iterable, Iterator
+from os.path import normpath
+from pathlib import Path
+
+from latentprep.recipes.spec import EncoderSpec
+from latentprep.sources import root_of
+from latentprep.steps import encode
+from latentprep.steps.run import Run
+
+
+def folders_to_read(run: Run, spec: EncoderSpec, batch: int) -> list[Path]:
+    needed, checkpoint = set[Path](), run.settings.checkpoint
+    if checkpoint.commit is None:
+        needed |= _with_links(Path(checkpoint.location), checkpoint.files_of(spec))
+    if spec.reads_pixels and not run.dataset.source.startswith("s3://"):
+        names = (item.file_name for item in encode.queued(run, spec, batch))
+        needed |= _with_links(Path(root_of(run.dataset.source)), names)
+    return sorted(folder for folder in needed if needed.isdisjoint(folder.parents))
+
+
+def _with_links(root: Path, names: Iterable[str]) -> set[Path]:
+    """Sources are often made of links, and so is a checkpoint in the hub's cache."""
+    return {root, *(folder for name in names if (root / name).exists() for folder in _led_to(root, root / name))}
+
+
+def _led_to(root: Path, file: Path) -> Iterator[Path]:
+    """The folders outside `root` that links pass through on the way to a file in it."""
+    step = root
+    for part in file.relative_to(root).parts:
+        step /= part
+        if step.is_symlink():
+            onward = Path(normpath(step.parent / step.readlink() / file.relative_to(step)))
+            if not onward.is_relative_to(root):
+                root = onward.parent
+                yield root
+            yield from _led_to(root, onward)
+            return
