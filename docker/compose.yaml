@@ -127,6 +127,7 @@ services:
     <<: *airflow
     environment:
       <<: [*environment, *s3-access]
+      LATENTPREP_DOCKER_NETWORK: ${STACK:-latentprep}-encoders
     command:
       [airflow, celery, worker, --skip-serve-logs, --queues, gpu, --concurrency, "${GPUS:?}", --celery-hostname, gpu]
     group_add: ["${DOCKER_GROUP:?}"]

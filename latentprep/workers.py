@@ -46,7 +46,9 @@ def require_finished(run: Run, encoder: str, batch: int) -> None:
     if reason := run.abandoned():
         raise StartAgain(reason)
     if encode.result(run, run.dataset.spec.encoder(encoder), batch) is None:
-        raise SettingsError("The worker ended without a result. Is the image's entry point `latentprep`?")
+        raise PassingFault(
+            "The worker ended without a result. Was it stopped, and is the image's entry point `latentprep`?"
+        )
 
 
 def encode_on_this_host(run: Run, spec: EncoderSpec) -> None:

@@ -19,6 +19,7 @@ from latentprep_operators import connections
 from latentprep_operators.encode import CACHE, EncodeOperator, changed_runner
 from latentprep_operators.mounts import folders_to_read
 
+_NETWORK = "LATENTPREP_DOCKER_NETWORK"
 _LABEL = "latentprep.batch"
 _GPU_LOCKS = Mount("/gpu-locks", "latentprep-gpu-locks")
 _NO_GPU = ("could not select device driver", "nvidia-container-cli", "gpu vendor")  # in the engine's error
@@ -66,7 +67,7 @@ class DockerEncodeOperator(EncodeOperator, DockerOperator):
             "localhost",
             "127.0.0.1",
         )
-        self.network_mode = runner.network or ("host" if s3_is_on_loopback else None)
+        self.network_mode = runner.network or os.environ.get(_NETWORK) or ("host" if s3_is_on_loopback else None)
 
         folders = folders_to_read(run, run.dataset.spec.encoder(self.encoder), self.batch)
         self.mounts = [Mount(CACHE, runner.cache_volume)]

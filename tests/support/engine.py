@@ -66,8 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def _reply(self, status, body=None):
-        content = b"" if body is None else json.dumps(body).encode()
+    def _reply(self, status, body=b""):
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
@@ -80,6 +80,8 @@ class _Handler(BaseHTTPRequestHandler):
         match path.split("/")[1:]:
             case ["version"]:
                 self._reply(200, {"ApiVersion": "1.47"})
+            case ["_ping"]:
+                self._reply(200, b"OK")
             case ["images", "json"]:
                 self._reply(200, [{"Id": "0"}] if engine.image.name in query["filters"] else [])
             case ["images", "create"]:

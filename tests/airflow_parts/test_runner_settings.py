@@ -1,0 +1,77 @@
+from datetime import timedelta
+
+import pytest
+
+from latentprep import dataset_file
+from latentprep.errors import SettingsError
+from latentprep_dags.factory import build_dags
+from latentprep_operators import encode
+from latentprep_operators.mounts import _with_links
+
+DOCKER, PODS = {"kind": "docker", "image": "encoder"}, {"kind": "kubernetes", "image": "encoder"}
+
+
+@pytest.mark.parametrize("runner", [{}, DOCKER, PODS])
+def test_only_the_encoders_take_the_queue_the_pool_and_the_timeout(project, runner):
+    project.set(runner=runner | {"queue": "gpu", "pool": "gpus", "timeout_minutes": 90})
+    project.set(source="s3://raw/clips", output="s3://out/signs", checkpoint="owner/model")
+    tasks = build_dags()[f"{project.settings['name']}_backfill"].tasks
+    assert {(task.task_id.startswith("encode_"), task.queue, task.pool, task.execution_timeout) for task in tasks} == {
+        (True, "gpu", "gpus", timedelta(minutes=90)),
+        (False, "default", "default_pool", None),
+    }
+
+
+@pytest.mark.parametrize(
+    ("settings", "device"),
+    [
+        ({}, "auto"),
+        ({"runner": {"gpus": 1}}, "cuda"),
+        ({"runner": DOCKER}, "cuda"),
+        ({"runner": DOCKER | {"gpus": 0}}, "cpu"),
+        ({"runner": DOCKER, "device": "cpu"}, "cpu"),
+    ],
+)
+def test_a_container_is_for_a_gpu_unless_told_otherwise(project, settings, device):
+    assert dataset_file.load(project.set(**settings).file).encodes_on == device
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"runner": "docker"}, "runner: write it like {kind: docker"),
+        ({"runner": {"kind": "podman"}}, "The kinds are: local, docker, kubernetes"),
+        ({"runner": {"kind": "docker"}}, "runner.image: this key is required"),
+        ({"runner": DOCKER | {"gpu": 1}}, "unknown key 'gpu'. Did you mean gpus?"),
+        ({"runner": DOCKER | {"gpus": 8}}, "runner.gpus: use 1 or 0"),
+        ({"runner": DOCKER | {"image": "{{ var.value.x }}"}}, "runner.image: write it like"),
+        ({"runner": DOCKER | {"gpus": 1}, "device": "cpu"}, "contradicts"),
+        ({"runner": PODS}, "output: pods cannot write to a local folder"),
+        ({"runner": PODS, "output": "s3://out/signs"}, "source: pods cannot read"),
+    ],
+)
+def test_a_wrong_runner_is_one_clear_message(project, settings, message):
+    with pytest.raises(SettingsError) as raised:
+        dataset_file.load(project.set(**settings).file)
+    assert message in str(raised.value)
+    assert "\n" not in str(raised.value)
+
+
+def test_a_missing_provider_breaks_only_its_dataset(project, monkeypatch):
+    monkeypatch.setitem(encode._OPERATORS, "docker", "absent_provider:Operator")
+    (project.folder / "other.yaml").write_text("{name: other, source: a, output: b, runner: {kind: docker, image: x}}")
+    dags = build_dags()
+    assert "with its `docker` extra" in dags["other_yaml_broken"].doc_md
+    assert f"{project.settings['name']}_refresh" in dags
+
+
+def test_mounts_follow_links_to_files_and_folders_hop_by_hop(tmp_path):
+    for folder in ("source", "snapshot", "blobs", "disk/part"):
+        (tmp_path / folder).mkdir(parents=True)
+    for file in ("blobs/1", "disk/part/b", "source/c"):
+        (tmp_path / file).touch()
+    links = {"source/a": "../snapshot/a", "snapshot/a": "../blobs/1", "source/part": tmp_path / "disk/part"}
+    for link, target in (links | {"source/d": "c", "source/broken": "/nowhere/x", "source/loop": "loop"}).items():
+        (tmp_path / link).symlink_to(target)
+    found = _with_links(tmp_path / "source", ["a", "part/b", "c", "d", "broken", "loop"])
+    assert found == {tmp_path / folder for folder in ("source", "snapshot", "blobs", "disk/part")}
