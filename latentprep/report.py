@@ -12,6 +12,7 @@ from latentprep.steps.layout import has_same_record
 from latentprep.steps.plan import Plan
 from latentprep.steps.publish import Outcome
 from latentprep.steps.run import Run
+from latentprep.timing import Timing
 
 
 class Accepted(BaseModel, frozen=True):
@@ -36,6 +37,7 @@ class Report(BaseModel):
     bytes: int = 0
     buckets: dict[str, int] = {}
     encoded: dict[str, int] = {}
+    timing: dict[str, Timing] = {}  # of the encoders that ran
     rejected: list[Notice] = []
     warnings: list[Notice] = []
     accepted: list[Accepted] = []  # in a dry run only
@@ -84,7 +86,10 @@ def _add_forecast(report: Report, run: Run, plan: Plan) -> None:
 def _add_results(report: Report, run: Run) -> None:
     try:
         for spec in run.dataset.spec.encoders:
-            report.encoded[spec.name] = sum(result.count for result in encode.results(run, spec))
+            results = encode.results(run, spec)
+            report.encoded[spec.name] = sum(result.count for result in results)
+            if (timing := Timing.total(result.timing for result in results)).elapsed:
+                report.timing[spec.name] = timing
     except Missing:
         return  # a guard stopped the plan before any batch was cut
     if outcome := run.find("outcome", Outcome):

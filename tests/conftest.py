@@ -52,6 +52,13 @@ def project(tmp_path, checkpoint):
     return Project(tmp_path, checkpoint)
 
 
+@pytest.fixture(autouse=True)
+def _no_automatic_check(request, monkeypatch):
+    """It would load diffusers' models for each of hundreds of new stores. Commands and containers still make it."""
+    if "automatic_check" not in request.keywords:
+        monkeypatch.setattr("latentprep.steps.loading.verified", lambda *arguments: arguments[-1]())
+
+
 @pytest.fixture
 def calls(monkeypatch):
     from tests.support.project import EncoderCalls

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from latentprep.cli import airflow, build, setup, upkeep, use, worker
+from latentprep.cli import airflow, build, setup, upkeep, use, verify, worker
 from latentprep.cli.console import complain
 from latentprep.errors import LatentprepError, SettingsError
 
@@ -24,6 +24,7 @@ for command in (
     build.backfill,
     use.pull,
     use.validate,
+    verify.verify,
     upkeep.versions,
     upkeep.show,
     upkeep.diff,

@@ -8,6 +8,7 @@ import typer
 if TYPE_CHECKING:
     from latentprep.store.backend import Backend
 
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The dataset file.")]
 Output = Annotated[str, typer.Argument(metavar="OUTPUT", help="The dataset's output (a folder or s3://), or its file.")]
 Number = Annotated[int | None, typer.Option("--version", metavar="N", help="The version. The newest by default.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a summary.")]

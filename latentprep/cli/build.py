@@ -5,11 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from latentprep.cli.arguments import All, Json
+from latentprep.cli.arguments import All, File, Json
 from latentprep.cli.console import complain, progress_bars
 from latentprep.cli.summary import print_report
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The dataset file.")]
 Force = Annotated[bool, typer.Option("--force", help="Go on past max_rejected and max_removed.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the work to do, and write nothing.")]
 

@@ -23,6 +23,8 @@ def print_report(report: "Report", everything: bool = False) -> None:
         say(f"  inputs   {report.inputs:,}: {count(report.rows, 'row')}, {len(report.rejected):,} rejected")
         work = ", ".join(f"{name} {number:,}" for name, number in report.encoded.items())
         say(f"  {'encode ' if dry else 'encoded'}  {work}")
+    for name, timing in report.timing.items():
+        say(f"  {name:<8} {timing}")
     if report.rows and report.state != "failed":
         say(f"  size     {f'about {size(report.bytes)} before compression' if dry else size(report.bytes)}")
         print_buckets(report.buckets, limit)

@@ -20,7 +20,10 @@ STAND_IN_MARK = "RANDOM_WEIGHTS.txt"
 
 class Encoder(Protocol):
     def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, "torch.Tensor"]]:
-        """Yield each input's position and its output on the CPU, in any order, as soon as it is done."""
+        """Yield each input's position and its output on the CPU, in any order, as soon as it is done.
+
+        An encoder that compiles parts of itself does so through a Fuser, in the attribute `fuse`.
+        """
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,15 @@ class CaptionStep:
 
 
 @dataclass(frozen=True)
+class Reference:
+    """The model's own inference code, which an encoder is checked against."""
+
+    loader: str  # called like the encoder's, and gives an Encoder
+    inputs: str  # called with (long, device)
+    in_float32: bool = True  # if it would not fit on a GPU so, it runs in the encoder's own precision
+
+
+@dataclass(frozen=True)
 class EncoderSpec:
     name: str
     column: str
@@ -41,6 +53,7 @@ class EncoderSpec:
     revision: int  # part of the fingerprint: raise it whenever our code changes the output
     shape: Callable[[Config], Shape]
     loader: str  # called with (checkpoint folder, dtype, device)
+    reference: Reference
     reads_pixels: bool = False  # uint8 [T, H, W, 3]; otherwise it reads text
     caption_step: CaptionStep | None = None
     bytes_per_token: float = 1.0  # only to estimate a dataset's size

@@ -51,9 +51,7 @@ def similar_lengths(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
         start += count
 
 
-def last_hidden_states(
-    model: Any, token_ids: Sequence[list[int]], **options: Any
-) -> Iterator[tuple[int, torch.Tensor]]:
+def last_hidden_states(model: Any, token_ids: Sequence[list[int]]) -> Iterator[tuple[int, torch.Tensor]]:
     """Each sequence's position and its unpadded [tokens, width] output."""
     for group in similar_lengths([len(ids) for ids in token_ids], TOKEN_BUDGET):
         sequences = [torch.tensor(token_ids[position]) for position in group]
@@ -61,6 +59,6 @@ def last_hidden_states(
         ids = pad_sequence(sequences, batch_first=True).to(model.device)
         mask = pad_sequence([torch.ones_like(sequence) for sequence in sequences], batch_first=True).to(model.device)
         with torch.inference_mode():
-            hidden = model(input_ids=ids, attention_mask=mask, **options).last_hidden_state.cpu()
+            hidden = model(input_ids=ids, attention_mask=mask).last_hidden_state.cpu()
         for position, states in zip(group, hidden, strict=True):
             yield position, states[: len(token_ids[position])]

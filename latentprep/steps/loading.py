@@ -1,14 +1,19 @@
 """Loading the planned encoder, and no other, on a device of its own."""
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
 from latentprep import gpus
+from latentprep.checkpoint import Checkpoint
+from latentprep.dataset_file import Dataset
 from latentprep.errors import SettingsError, StartAgain
 from latentprep.media import DECODER_REVISION
+from latentprep.progress import Progress
 from latentprep.recipes.spec import Encoder, EncoderSpec
 from latentprep.steps.run import Run
+from latentprep.steps.verify import verified
 
 if TYPE_CHECKING:
     import torch
@@ -18,35 +23,48 @@ SAME_RELEASE = "Use an image, or install a latentprep, of the same release as th
 
 def load_encoder(run: Run, spec: EncoderSpec, claims: ExitStack) -> Encoder:
     """Its GPU stays claimed until `claims` is closed."""
-    from safetensors import SafetensorError
-
     from latentprep.tensors import DTYPES
 
     checkpoint, made_with = run.settings.checkpoint, run.settings.made_with
-    used = made_with.encoders[spec.name]
-    if used.precision is None or checkpoint.fingerprint(spec, used.precision) != used.fingerprint:
+    precision, fingerprint = made_with.encoders[spec.name].precision, made_with.encoders[spec.name].fingerprint
+    if precision is None or checkpoint.fingerprint(spec, precision) != fingerprint:
         raise SettingsError(f"This worker's {spec.name} does not have the planned fingerprint. {SAME_RELEASE}")
     if spec.reads_pixels and made_with.decoder_revision != DECODER_REVISION:
         raise SettingsError(f"This worker's video decoder is not the planned one. {SAME_RELEASE}")
-    on_gpu = usable_gpus(run) > 0
+    usable_gpus(run.dataset)  # fails before any download
     folder = checkpoint.fetch(spec)  # before the claim, so that no GPU waits for a download
-    device = _device(run, on_gpu, claims)
-    try:
-        encoder = spec.load(folder, DTYPES[used.precision], device)
-    except (SafetensorError, OSError, ValueError) as error:
-        if not checkpoint.changed(spec):
-            raise SettingsError(f"checkpoint: {spec.name} cannot be loaded from {folder}: {error}") from error
-    # Checked after loading, which also catches files that were replaced meanwhile.
-    if checkpoint.changed(spec):
-        raise StartAgain(f"The files of {spec.name} in {folder} changed during the run.")
-    run.progress.tell(f"Loaded {spec.name} on {device}, in {used.precision}.")
+    device = claim_device(run.dataset, claims, run.progress, run.lease.hold)
+
+    def load() -> Encoder:
+        encoder = spec.load(folder, DTYPES[precision], device)
+        _require_unchanged(checkpoint, spec)  # after loading, which also catches files that were replaced meanwhile
+        return encoder
+
+    with load_errors(checkpoint, spec):
+        encoder = verified(run, spec, folder, precision, device, load)
+    run.progress.tell(f"Loaded {spec.name} on {device}, in {precision}.")
     return encoder
 
 
-def usable_gpus(run: Run) -> int:
-    wanted = run.dataset.encodes_on
-    count = 0 if wanted == "cpu" else len(gpus.visible())
-    if wanted == "cuda" and not count:
+@contextmanager
+def load_errors(checkpoint: Checkpoint, spec: EncoderSpec) -> Iterator[None]:
+    from safetensors import SafetensorError
+
+    try:
+        yield
+    except (SafetensorError, OSError, ValueError) as error:
+        _require_unchanged(checkpoint, spec)
+        raise SettingsError(f"checkpoint: {spec.name} cannot be loaded from {checkpoint.location}: {error}") from error
+
+
+def _require_unchanged(checkpoint: Checkpoint, spec: EncoderSpec) -> None:
+    if checkpoint.changed(spec):
+        raise StartAgain(f"The files of {spec.name} in {checkpoint.location} changed during the run.")
+
+
+def usable_gpus(dataset: Dataset) -> int:
+    count = 0 if dataset.encodes_on == "cpu" else len(gpus.visible())
+    if dataset.encodes_on == "cuda" and not count:
         raise SettingsError(
             "The dataset file asks for a GPU, by `device` or `runner`, but PyTorch finds no GPU here. "
             "Check the driver and that PyTorch is a CUDA build, or set `device: cpu`."
@@ -54,13 +72,15 @@ def usable_gpus(run: Run) -> int:
     return count
 
 
-def _device(run: Run, on_gpu: bool, claims: ExitStack) -> "torch.device":
+def claim_device(
+    dataset: Dataset, claims: ExitStack, progress: Progress, keep_alive: Callable[[], None] = lambda: None
+) -> "torch.device":
     import torch
 
-    tell_once = cache(run.progress.tell)
+    tell_once = cache(progress.tell)
 
     def waiting() -> None:
-        run.lease.hold()
+        keep_alive()
         tell_once("Other encoders have every GPU here. Waiting for one.")
 
-    return claims.enter_context(gpus.claim(waiting)) if on_gpu else torch.device("cpu")
+    return claims.enter_context(gpus.claim(waiting)) if usable_gpus(dataset) else torch.device("cpu")

@@ -15,7 +15,8 @@ from latentprep.media.timing import longest_that_fits
 from latentprep.recipes.spec import EncoderSpec
 from latentprep.samples import Notice, Sample
 from latentprep.steps.caption_step import derived_texts
-from latentprep.steps.encode import Work, queue_work
+from latentprep.steps.encode import queue_work
+from latentprep.steps.feeding import Work
 from latentprep.steps.guards import guard_rejections, guard_removals, no_pixels
 from latentprep.steps.inputs import measured
 from latentprep.steps.layout import is_up_to_date, split_rejected

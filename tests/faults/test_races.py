@@ -9,6 +9,7 @@ import pytest
 from latentprep import flow
 from latentprep.errors import PassingFault
 from latentprep.recipes.spec import EncoderSpec
+from latentprep.steps.feeding import CLIPS_AHEAD
 from latentprep.store import leases
 from latentprep.upkeep import cleanup as cleanup_module
 from latentprep.upkeep.cleanup import cleanup
@@ -90,7 +91,7 @@ def test_a_run_does_not_encode_the_clips_that_an_overlapping_run_has_done(projec
 
     calls.tamper = another_run_overtakes
     project.run()
-    assert calls.inputs["vae"] <= 10 + 2  # the clip on the device, and the one that was decoded ahead
+    assert calls.inputs["vae"] <= 10 + 1 + CLIPS_AHEAD  # the clip on the device, and those decoded ahead
 
 
 def test_a_rollback_supersedes_a_run_that_is_under_way(project, monkeypatch):

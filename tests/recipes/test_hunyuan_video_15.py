@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 import latentprep
 from latentprep.errors import SettingsError
 from latentprep.media.geometry import nearest_size
-from latentprep.recipes import text_models
+from latentprep.recipes import shared_prefix, text_models
 from latentprep.recipes.hunyuan_video_15 import RECIPE, vae
 from latentprep.recipes.hunyuan_video_15.extract_quotes import quote_warnings
 from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
@@ -79,20 +79,19 @@ def test_a_clip_gets_the_nearest_aspect(source, bucket):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("chunk", [4, 8, 12, 64])
+@pytest.mark.parametrize("chunk", [2, 4, 8, 16])
 def test_vae_does_not_depend_on_the_chunk_or_on_earlier_clips(checkpoint, chunk, device):
-    encoder = vae.load(checkpoint, torch.float32, torch.device(device))
-    encoder.chunk = chunk
+    encoder = vae.StreamingVae(checkpoint, torch.float32, torch.device(device))
     frames = noise(1, frames=21)
-    encoder.encode(noise(2, frames=9))
-    assert reference.error(encoder.encode(frames), reference.latent(checkpoint, frames)) < 1e-5
+    encoder.encode(noise(2, frames=9), chunk)
+    assert reference.error(encoder.encode(frames, chunk), reference.latent(checkpoint, frames)) < 1e-5
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-5), (torch.float16, 5e-3), (torch.bfloat16, 4e-2)])
 def test_vae_error_is_a_few_roundings_of_its_precision(checkpoint, dtype, bound, device):
     frames = noise(1, frames=17)
-    found = vae.load(checkpoint, dtype, torch.device(device)).encode(frames)
+    found = vae.StreamingVae(checkpoint, dtype, torch.device(device)).encode(frames, 4)
     print(dtype, error := reference.error(found, reference.latent(checkpoint, frames)))
     assert error < bound
 
@@ -106,15 +105,17 @@ def test_vae_matches_with_the_real_depth_and_with_shortcut_convolutions(tmp_path
     model.save_pretrained(tmp_path / "vae", max_shard_size="1MB")
     frames = noise(0, frames=9)
     assert (
-        reference.error(vae.load(tmp_path, torch.float32, CPU).encode(frames), reference.latent(tmp_path, frames))
+        reference.error(
+            vae.StreamingVae(tmp_path, torch.float32, CPU).encode(frames, 4), reference.latent(tmp_path, frames)
+        )
         < 1e-5
     )
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_text_does_not_depend_on_the_batch(checkpoint, monkeypatch, device):
-    monkeypatch.setattr(text_models, "TOKEN_BUDGET", 400)
-    captions = ["x" * length for length in (3, 90, 1, 40, 41, 500)]
+    monkeypatch.setattr(shared_prefix, "TOKENS_PER_PASS", 250)
+    captions = ["x" * length for length in (3, 90, 1, 40, 41, 500)] + ["\nA newline.", "Plain.", "\n\n"]
     found = dict(RECIPE.encoder("qwen").load(checkpoint, torch.float32, torch.device(device))(captions))
     assert max(reference.error(found[i], reference.qwen(checkpoint, text)) for i, text in enumerate(captions)) < 1e-4
 

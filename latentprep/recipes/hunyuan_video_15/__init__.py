@@ -3,9 +3,10 @@
 from latentprep.columns import DUAL_TEXT, LatentShape, TokenShape
 from latentprep.recipes.hunyuan_video_15.buckets import aspect_buckets
 from latentprep.recipes.hunyuan_video_15.extract_quotes import BYT5_MAX_TOKENS, glyph_text, quote_warnings
-from latentprep.recipes.spec import CaptionStep, EncoderSpec, Recipe
+from latentprep.recipes.spec import CaptionStep, EncoderSpec, Recipe, Reference
 
 QWEN_MAX_TOKENS = 1000
+_REFERENCE = f"{__name__}.reference"
 
 RECIPE = Recipe(
     name="hunyuan-video-1.5",
@@ -22,7 +23,8 @@ RECIPE = Recipe(
                 time=config["temporal_compression_ratio"],
                 space=config["spatial_compression_ratio"],
             ),
-            loader=f"{__name__}.vae:load",
+            loader=f"{__name__}.vae:StreamingVae",
+            reference=Reference(f"{_REFERENCE}:Vae", f"{_REFERENCE}:trial_clips"),
             reads_pixels=True,
         ),
         EncoderSpec(
@@ -33,6 +35,7 @@ RECIPE = Recipe(
             revision=1,
             shape=lambda config: TokenShape(width=config["hidden_size"], max_tokens=QWEN_MAX_TOKENS),
             loader=f"{__name__}.qwen:QwenEncoder",
+            reference=Reference(f"{_REFERENCE}:qwen", f"{_REFERENCE}:trial_captions", in_float32=False),
             bytes_per_token=4.0,
         ),
         EncoderSpec(
@@ -43,6 +46,7 @@ RECIPE = Recipe(
             revision=1,
             shape=lambda config: TokenShape(width=config["d_model"], max_tokens=BYT5_MAX_TOKENS),
             loader=f"{__name__}.byt5:ByT5Encoder",
+            reference=Reference(f"{_REFERENCE}:byt5", f"{_REFERENCE}:trial_glyph_texts"),
             caption_step=CaptionStep("extract_quotes", glyph_text, quote_warnings),
         ),
     ),

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModel
 
 from latentprep.recipes.hunyuan_video_15 import QWEN_MAX_TOKENS
-from latentprep.recipes.text_models import last_hidden_states, load_model, load_tokenizer
+from latentprep.recipes.shared_prefix import after_prefix
+from latentprep.recipes.text_models import load_model, load_tokenizer
 
 # A model input, from Tencent's release. It must stay as it is, down to the nine spaces before each item.
 SYSTEM_PROMPT = (" " * 9).join(
@@ -33,18 +35,20 @@ class QwenEncoder:
         self.model = load_model(AutoModel, checkpoint / "text_encoder", dtype, device, config=config)
         self.model.norm = torch.nn.Identity()
         self.tokenizer = load_tokenizer(checkpoint / "tokenizer")
-        # Counted once, with no caption. A caption that starts with a newline merges with the prefix's last token,
-        # and the reference still crops this many.
-        prefix = self._chat("\0").partition("\0")[0]
-        self.prefix_length = len(self.tokenizer(prefix, add_special_tokens=False).input_ids)
+        self.prefix = prefix_of(self.tokenizer)
 
     def __call__(self, captions: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
-        chats = [self._chat(caption or " ") for caption in captions]
-        limit = self.prefix_length + QWEN_MAX_TOKENS
+        chats = [chat(self.tokenizer, caption or " ") for caption in captions]
+        limit = len(self.prefix) + QWEN_MAX_TOKENS
         token_ids = self.tokenizer(chats, add_special_tokens=False, truncation=True, max_length=limit).input_ids
-        for position, hidden in last_hidden_states(self.model, token_ids, use_cache=False):
-            yield position, hidden[self.prefix_length :]
+        return after_prefix(self.model, self.prefix, token_ids)
 
-    def _chat(self, caption: str) -> str:
-        turns = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": caption}]
-        return str(self.tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False))
+
+def prefix_of(tokenizer: Any) -> list[int]:
+    """The tokens before the caption. The reference crops this many, even if a newline merges with the last."""
+    return list(tokenizer(chat(tokenizer, "\0").partition("\0")[0], add_special_tokens=False).input_ids)
+
+
+def chat(tokenizer: Any, caption: str) -> str:
+    turns = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": caption}]
+    return str(tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False))

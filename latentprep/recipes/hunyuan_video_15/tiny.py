@@ -1,6 +1,7 @@
 """A small checkpoint with random weights, in the real layout and classes."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,12 @@ _CHATML = (
 
 def write(folder: Path, seed: int) -> None:
     logging.disable_progress_bar()
-    tokenizer = _qwen_tokenizer()
+    tokenizer = qwen_tokenizer()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         models = {"vae": _vae(), "text_encoder": _qwen(len(tokenizer)), "text_encoder_2": _byt5()}
         for model in models.values():
-            _randomise_vectors(model)
+            randomise_vectors(model)
     parts = models | {"tokenizer": tokenizer, "tokenizer_2": ByT5Tokenizer()}
     index: dict[str, Any] = {"_class_name": "HunyuanVideo15Pipeline"}
     for name, part in parts.items():
@@ -43,7 +44,7 @@ def write(folder: Path, seed: int) -> None:
         (folder / name / STAND_IN_MARK).write_text("Random weights from latentprep. Do not train on their output.\n")
 
 
-def _randomise_vectors(model: Any) -> None:
+def randomise_vectors(model: Any) -> None:
     """Norm gains start as ones and biases as zeros, which would hide an encoder that forgot them."""
     for parameter in model.parameters():
         if parameter.squeeze().ndim == 1:
@@ -77,11 +78,11 @@ def _byt5() -> Any:
     return T5EncoderModel(config)
 
 
-def _qwen_tokenizer() -> Any:
-    """Knows the prompt's words and a double newline as single tokens, like the real one, and the rest as bytes."""
-    corpus = [SYSTEM_PROMPT, "system", "user", "assistant", "\n\n"]
+def qwen_tokenizer(texts: Sequence[str] = ()) -> Any:
+    """Knows the words of the prompt and of `texts`, and a double newline, as single tokens, and the rest as bytes."""
+    corpus = [SYSTEM_PROMPT, "system", "user", "assistant", "\n\n", *texts]
     tokenizer = Qwen2Tokenizer().train_new_from_iterator(
-        [corpus], vocab_size=1024, new_special_tokens=["<|im_start|>", "<|im_end|>"], show_progress=False
+        [corpus], vocab_size=32768, new_special_tokens=["<|im_start|>", "<|im_end|>"], show_progress=False
     )
     tokenizer.chat_template = _CHATML
     return tokenizer

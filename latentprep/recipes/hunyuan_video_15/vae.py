@@ -6,76 +6,125 @@ activations do not grow with the clip's length.
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors import safe_open
+from torch import Tensor
 
-from latentprep.errors import SettingsError
-from latentprep.recipes.hunyuan_video_15.vae_layers import (
-    Attention,
-    CausalConv,
-    Downsample,
-    Head,
-    Layer,
-    Past,
-    Resnet,
-    Weights,
-)
+from latentprep.errors import PassingFault, SettingsError
+from latentprep.recipes.fusing import Fuser
+from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv, Past
+from latentprep.recipes.hunyuan_video_15.vae_layers import Attention, Downsample, Head, Layer, Resnet
+from latentprep.recipes.hunyuan_video_15.vae_weights import Weights
 from latentprep.recipes.spec import Config
+
+_CHUNKS = (16, 8, 4, 2)  # frames; the convolutions work on pairs
+# Longer chunks only spread the cost of a call, which is negligible past this many values in an activation.
+_VALUES_PER_CHUNK = {"cpu": 2**24, "cuda": 2**29}
+# Memory in frames of the first activation: for each frame of a chunk, and for what all layers remember.
+_PER_FRAME, _REMEMBERED = 10, 24
+_WORTH_COMPILING = 128  # channels; a narrower model is a toy
 
 
 class StreamingVae:
-    def __init__(self, config: Config, weights: Weights, latent_frames_per_chunk: int = 1) -> None:
-        self.dtype, self.device = weights.dtype, weights.device
-        self.chunk = latent_frames_per_chunk * config["temporal_compression_ratio"]
-        self.layers = list(_layers(config, weights))
+    def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
+        config = json.loads((checkpoint / "vae" / "config.json").read_bytes())
+        self.dtype, self.device, self.channels = dtype, device, config["block_out_channels"][0]
+        self.fuse = Fuser(enabled=self.channels >= _WORTH_COMPILING)
+        self.longest_chunk = _CHUNKS[0]
+        weights = Weights(checkpoint / "vae", dtype, device)
+        self.stages = _stages(config, weights, self.fuse)
         if weights.unused:
             raise SettingsError(f"The checkpoint's vae has an unknown weight, encoder.{min(weights.unused)}.")
 
-    def __call__(self, clips: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, torch.Tensor]]:
-        return enumerate(map(self.encode, clips))
+    def __call__(self, clips: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
+        return enumerate(map(self._encode_within_memory, clips))
+
+    def _encode_within_memory(self, frames: NDArray[np.uint8]) -> Tensor:
+        _, height, width, _ = frames.shape
+        while True:
+            chunk = self.chunk_for(width, height)
+            try:
+                return self.encode(frames, chunk)
+            except torch.OutOfMemoryError:
+                self.longest_chunk = max(chunk // 2, _CHUNKS[-1])
+            # Outside the handler, whose traceback keeps the activations alive.
+            if chunk == _CHUNKS[-1]:
+                raise PassingFault(
+                    f"{self.device} has too little free memory for {width}x{height}, even two frames at a time. "
+                    "Free it, or use smaller video.sizes."
+                )
+
+    def chunk_for(self, width: int, height: int) -> int:
+        values = width * height * self.channels
+        affordable = (free_memory(self.device) / (values * self.dtype.itemsize) - _REMEMBERED) / _PER_FRAME
+        limit = min(self.longest_chunk, affordable, _VALUES_PER_CHUNK[self.device.type] / values)
+        return next((chunk for chunk in _CHUNKS if chunk <= limit), _CHUNKS[-1])
 
     @torch.inference_mode()
-    def encode(self, frames: NDArray[np.uint8]) -> torch.Tensor:
+    def encode(self, frames: NDArray[np.uint8], chunk: int) -> Tensor:
         """uint8 [T, H, W, 3] -> the posterior's mean, unscaled, [C, (T - 1) / 4 + 1, H / 16, W / 16]."""
-        past: Past = {}
-        latents = []
+        stream: Iterator[Tensor] = map(
+            self._to_device, torch.from_numpy(frames).tensor_split([*range(1, len(frames), chunk)])
+        )
+        for layers in self.stages:
+            stream = _through(layers, _regroup(stream, chunk))
         # cuDNN would otherwise compute float32 convolutions with 10-bit mantissas.
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            for chunk in torch.from_numpy(frames).tensor_split(list(range(1, len(frames), self.chunk))):
-                x = (chunk.to(self.device).float() / 127.5 - 1).to(self.dtype)
-                for layer in self.layers:
-                    x = layer(x, past)
-                latents.append(x)
-        return torch.cat(latents).permute(3, 0, 1, 2).contiguous().cpu()
+            return torch.cat(list(stream)).permute(3, 0, 1, 2).contiguous().cpu()
+
+    def _to_device(self, pixels: Tensor) -> Tensor:
+        if self.device.type == "cuda":  # a copy from ordinary memory would wait for all queued work
+            pixels = pixels.pin_memory().to(self.device, non_blocking=True)
+        return (pixels.float() / 127.5 - 1).to(self.dtype)
 
 
-def _layers(config: Config, weights: Weights) -> Iterator[Layer]:
+def free_memory(device: torch.device) -> float:
+    if device.type != "cuda":
+        return math.inf  # a CPU's chunks are short anyway
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+
+
+def _through(layers: Sequence[Layer], chunks: Iterable[Tensor]) -> Iterator[Tensor]:
+    past: Past = {}
+    for x in chunks:
+        for layer in layers:
+            x = layer(x, past)
+        yield x
+
+
+def _regroup(chunks: Iterator[Tensor], length: int) -> Iterator[Tensor]:
+    """The first frame, and then chunks of `length` again, after a stage has halved them."""
+    yield next(chunks)
+    waiting: list[Tensor] = []
+    for chunk in chunks:
+        waiting.append(chunk)
+        if sum(map(len, waiting)) >= length:
+            yield torch.cat(waiting) if len(waiting) > 1 else chunk
+            waiting = []
+    if waiting:
+        yield torch.cat(waiting)
+
+
+def _stages(config: Config, weights: Weights, fuse: Fuser) -> list[list[Layer]]:
+    """The layers, cut after each one that halves the number of frames."""
     spatial = int(math.log2(config["spatial_compression_ratio"]))
-    temporal = int(math.log2(config["temporal_compression_ratio"]))
-    yield CausalConv(weights, "conv_in")
+    first_temporal = spatial - int(math.log2(config["temporal_compression_ratio"]))
+    stages: list[list[Layer]] = [[CausalConv(weights, fuse, "conv_in")]]
     for block in range(len(config["block_out_channels"])):
-        for index in range(config["layers_per_block"]):
-            yield Resnet(weights, f"down_blocks.{block}.resnets.{index}")
+        name = f"down_blocks.{block}"
+        stages[-1] += [Resnet(weights, fuse, f"{name}.resnets.{i}") for i in range(config["layers_per_block"])]
         if block < spatial:
-            yield Downsample(weights, f"down_blocks.{block}.downsamplers.0", temporal=block >= spatial - temporal)
-    yield Resnet(weights, "mid_block.resnets.0")
-    yield Attention(weights, "mid_block.attentions.0")
-    yield Resnet(weights, "mid_block.resnets.1")
-    yield Head(weights)
-
-
-def load(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> StreamingVae:
-    """Reads only the encoder: the decoder is two thirds of the file."""
-    tensors: dict[str, torch.Tensor] = {}
-    for path in sorted((checkpoint / "vae").glob("*.safetensors")):
-        if len(path.suffixes) == 1:  # not a variant such as .fp16.safetensors
-            with safe_open(path, framework="pt") as file:
-                names = [name for name in file.keys() if name.startswith("encoder.")]  # noqa: SIM118 (not a dict)
-                tensors |= {name.removeprefix("encoder."): file.get_tensor(name) for name in names}
-    config = json.loads((checkpoint / "vae" / "config.json").read_bytes())
-    return StreamingVae(config, Weights(tensors, dtype, device))
+            stages[-1].append(Downsample(weights, fuse, f"{name}.downsamplers.0", temporal=block >= first_temporal))
+        if first_temporal <= block < spatial:
+            stages.append([])
+    stages[-1] += [
+        Resnet(weights, fuse, "mid_block.resnets.0"),
+        Attention(weights, "mid_block.attentions.0"),
+        Resnet(weights, fuse, "mid_block.resnets.1"),
+        Head(weights, fuse),
+    ]
+    return stages

@@ -1,0 +1,35 @@
+"""Random models of the real width, in the real layout."""
+
+from pathlib import Path
+
+import torch
+from diffusers import AutoencoderKLHunyuanVideo15
+from transformers import Qwen2_5_VLTextConfig, Qwen2_5_VLTextModel
+
+from benchmarks.measuring import DEVICE
+from latentprep.recipes.hunyuan_video_15 import tiny
+
+
+def write(folder: Path, qwen_blocks: int, captions: list[str]) -> None:
+    """ByT5 stays tiny. The tokenizer knows the captions' words, as the real one knows nearly all of them."""
+    tiny.write(folder, 0)
+    torch.manual_seed(0)
+    with DEVICE:
+        vae = AutoencoderKLHunyuanVideo15()
+        tiny.randomise_vectors(vae)
+        vae.save_pretrained(folder / "vae")
+        del vae
+        tokenizer = tiny.qwen_tokenizer(captions)
+        tokenizer.save_pretrained(folder / "tokenizer")
+        config = Qwen2_5_VLTextConfig(
+            vocab_size=len(tokenizer),
+            hidden_size=3584,
+            intermediate_size=18944,
+            num_hidden_layers=qwen_blocks,
+            num_attention_heads=28,
+            num_key_value_heads=4,
+            rope_parameters={"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]},
+            bos_token_id=None,
+            eos_token_id=None,
+        )
+        Qwen2_5_VLTextModel._from_config(config, dtype=torch.bfloat16).save_pretrained(folder / "text_encoder")

@@ -1,0 +1,52 @@
+"""A real run on 1080p sources, beside the encoder alone."""
+
+import json
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import av
+import numpy as np
+
+from benchmarks.measuring import DEVICE, ON_GPU, in_turns
+from benchmarks.vae import DTYPE
+from latentprep import flow
+from latentprep.checks.encoders import outputs
+from latentprep.recipes.hunyuan_video_15.reference import trial_clip
+from latentprep.recipes.hunyuan_video_15.vae import StreamingVae
+from latentprep.steps.run import Request
+from latentprep.tensors import dtype_name
+
+CLIPS, WIDTH, HEIGHT, FRAMES = (48, 848, 480, 121) if ON_GPU else (6, 224, 128, 17)
+
+
+def busy(checkpoint: Path, rounds: int) -> None:
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        _write_sources(folder / "clips")
+        settings = {"name": "bench", "source": "clips", "output": "out", "checkpoint": str(checkpoint)}
+        video = {"sizes": [f"{WIDTH}x{HEIGHT}"], "frames": [FRAMES]}
+        (folder / "d.yaml").write_text(json.dumps(settings | {"video": video, "precision": {"vae": dtype_name(DTYPE)}}))
+        report = flow.build(folder / "d.yaml", Request())
+    assert report.encoded["vae"] == CLIPS, report.error
+    timing, encoder = report.timing["vae"], StreamingVae(checkpoint, DTYPE, DEVICE)
+    alone = in_turns({"alone": partial(outputs, encoder, [trial_clip(WIDTH, HEIGHT, FRAMES)])}, 3)["alone"].seconds
+    print(f"A run of {CLIPS} clips, 1920x1080 to {WIDTH}x{HEIGHT}x{FRAMES}: {timing}")
+    each = timing.elapsed / CLIPS
+    print(f"  {each:.2f} s a clip, and the encoder alone {alone:.2f} s: {alone / each:.0%}")
+
+
+def _write_sources(folder: Path) -> None:
+    """One H.264 stream of 12 Mbit/s. A different ending makes each file a different clip, and is ignored by players."""
+    folder.mkdir()
+    picture = trial_clip(1920, 1080, 1)[0]
+    with av.open(folder / "0.mp4", "w") as target:
+        stream = target.add_stream("libx264", rate=24, options={"preset": "veryfast", "b": "12M"})
+        stream.width, stream.height = 1920, 1080
+        for index in range(FRAMES):
+            target.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(picture, 3 * index, axis=1), format="rgb24")))
+        target.mux(stream.encode())
+    content = (folder / "0.mp4").read_bytes()
+    for index in range(CLIPS):
+        (folder / f"{index}.mp4").write_bytes(content + bytes(8 * index))
+        (folder / f"{index}.txt").write_text("A pattern moves.")

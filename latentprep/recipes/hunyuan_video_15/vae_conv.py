@@ -1,0 +1,100 @@
+"""The causal 3x3x3 convolution, with the norm and SiLU before it and the residual after it.
+
+Activations are [T, H, W, C]. Along time it is Winograd's F(2, 3): two frames out of four 2D convolutions, in place of
+six. With frames a, b, c, d and the kernel's slices g0, g1, g2:
+
+    m0 = (a - c) * g0    m1 = (b + c) / 2 * (g0 + g1 + g2)    the output at c = m0 + m1 + m2
+    m3 = (b - d) * g2    m2 = (c - b) / 2 * (g0 - g1 + g2)    the output at d = m1 - m2 - m3
+
+All that lies between two convolutions is computed in float32 and rounded once.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from latentprep.recipes.fusing import Fuser
+from latentprep.recipes.hunyuan_video_15.vae_weights import Weights
+
+# What each layer needs from earlier chunks. It belongs to one clip: the layers themselves hold only weights.
+Past = dict[object, Any]
+
+
+class CausalConv:
+    """Padded by replication: one pixel at each side, two frames in front.
+
+    The first chunk is the first frame alone. Every other has an even length, but for the clip's last.
+    """
+
+    def __init__(self, weights: Weights, fuse: Fuser, name: str, norm: str | None = None) -> None:
+        g0, g1, g2 = weights.take(f"{name}.conv.weight").unbind(dim=2)
+        kernels = (g0, g0 + g1 + g2, g0 - g1 + g2, g2)
+        self.kernels = [kernel.to(weights.dtype).contiguous(memory_format=torch.channels_last) for kernel in kernels]
+        self.bias = weights.take(f"{name}.conv.bias")
+        self.gain = weights.gain(norm) if norm else None
+        self.fuse = fuse
+
+    def __call__(self, x: Tensor, past: Past, residual: Tensor | None = None) -> Tensor:
+        frames, earlier = len(x), past.get(self)
+        x = _even(x)
+        scale = None if self.gain is None else inverse_length(x)
+        past[self] = latest = (_last_two(x), None if scale is None else _last_two(scale))
+        tiles = self.fuse(to_tiles, *(earlier or latest), x, scale, self.gain)
+        if earlier is None:  # the first frame follows copies of itself, so every term but m1 is zero
+            y = _conv2d(tiles[1], self.kernels[1]) + self.bias
+            return (y if residual is None else y + residual).to(x.dtype)
+        products = [_conv2d(tiles.pop(0), kernel) for kernel in self.kernels]
+        result: Tensor = self.fuse(from_tiles, products, self.bias, None if residual is None else _even(residual))
+        return result[:frames]
+
+
+def inverse_length(x: Tensor) -> Tensor:
+    """Of each position's channels. In float32, since squares overflow float16."""
+    length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+    return length.clamp_min_(1e-12).reciprocal_()
+
+
+def to_tiles(
+    earlier: Tensor, earlier_scale: Tensor | None, x: Tensor, scale: Tensor | None, gain: Tensor | None
+) -> list[Tensor]:
+    """The inputs of m0 to m3, padded, for each pair of frames in `x`. `earlier` is the two frames before."""
+
+    def frame_of_each_pair(position: int) -> Tensor:
+        frames = _select(earlier, x, position).float()
+        if earlier_scale is not None and scale is not None and gain is not None:
+            frames = F.silu(frames * _select(earlier_scale, scale, position) * gain)
+        return frames
+
+    a, b, c, d = map(frame_of_each_pair, range(4))
+    return [F.pad(t.to(x.dtype), (0, 0, 1, 1, 1, 1), "replicate") for t in (a - c, (b + c) / 2, (c - b) / 2, b - d)]
+
+
+def from_tiles(products: list[Tensor], bias: Tensor, residual: Tensor | None) -> Tensor:
+    m0, m1, m2, m3 = (product.float() for product in products)
+    outputs = [m0 + m1 + m2 + bias, m1 - m2 - m3 + bias]
+    if residual is not None:
+        outputs = [output + residual[position::2] for position, output in enumerate(outputs)]
+    return torch.stack([output.to(products[0].dtype) for output in outputs], dim=1).flatten(0, 1)
+
+
+def _select(earlier: Tensor, x: Tensor, position: int) -> Tensor:
+    """Frame a, b, c or d of each pair."""
+    if position >= 2:
+        return x[position - 2 :: 2]
+    first = earlier[position : position + 1]
+    return first if len(x) == 2 else torch.cat([first, x[position:-2:2]])
+
+
+def _conv2d(x: Tensor, kernel: Tensor) -> Tensor:
+    return F.conv2d(x.permute(0, 3, 1, 2), kernel).permute(0, 2, 3, 1)
+
+
+def _even(x: Tensor) -> Tensor:
+    """No output depends on a later frame, so any will do to fill a pair."""
+    return torch.cat([x, x[-1:]]) if len(x) % 2 else x
+
+
+def _last_two(x: Tensor) -> Tensor:
+    return x if len(x) == 2 else x[-2:].clone()  # a view would keep the whole chunk alive

@@ -1,0 +1,143 @@
+"""Keeps an encoder fed: other threads fetch and decode its next inputs, and store its last outputs."""
+
+import os
+import random
+import threading
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self
+
+from latentprep.errors import Missing, Rejected
+from latentprep.hashing import file_sha256
+from latentprep.recipes.spec import Encoder, EncoderSpec
+from latentprep.samples import Sample
+from latentprep.steps.run import Run
+from latentprep.store.backend import THREADS
+from latentprep.timing import Stopwatch
+
+if TYPE_CHECKING:
+    import torch
+
+# Decoding 1080p takes a core longer than a large GPU takes to encode it. Each clip waits in memory: 334 MB at 720p.
+CLIPS_AHEAD = min(4, os.cpu_count() or 1)
+_UPLOADS_BEHIND = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """One feature to compute, from a text or from a clip."""
+
+    feature: str
+    text: str = ""
+    file_name: str = ""
+    file_sha256: str = ""
+    width: int = 0
+    height: int = 0
+    num_frames: int = 0
+    fps: float = 0.0
+
+    @classmethod
+    def of(cls, feature: str, sample: Sample, text: str | None) -> Self:
+        if text is not None:
+            return cls(feature, text)
+        s = sample
+        return cls(feature, "", s.file_name, s.file_sha256, s.width, s.height, s.num_frames, s.fps)
+
+    def cost(self) -> int:
+        """Pixels, or characters with an allowance for the prompt round them."""
+        return self.width * self.height * self.num_frames or len(self.text) + 100
+
+
+class _FileChanged(Exception):
+    pass
+
+
+class Feeder:
+    def __init__(self, run: Run, spec: EncoderSpec, step: str, watch: Stopwatch) -> None:
+        self._run, self._spec, self._step, self._watch = run, spec, step, watch
+        self.stored: list[str] = []
+        self.changed: list[str] = []  # features whose file was no longer the planned one
+        self._reporting = threading.Lock()
+
+    def feed(self, encoder: Encoder, work: list[Work]) -> None:
+        """If it fails, what has been encoded is still stored."""
+        outcomes = self._from_clips(encoder, work) if self._spec.reads_pixels else self._from_texts(encoder, work)
+        with ThreadPoolExecutor(THREADS) as pool, closing(outcomes):
+            uploads: deque[Future[None]] = deque()
+            for item, outcome in outcomes:
+                uploads.append(pool.submit(self._store, item, outcome))
+                while uploads and (uploads[0].done() or len(uploads) > _UPLOADS_BEHIND):
+                    uploads.popleft().result()
+            for upload in uploads:
+                upload.result()
+
+    def _from_texts(self, encoder: Encoder, work: list[Work]) -> Generator[tuple[Work, Any], None, None]:
+        with self._watch("encode"):
+            outputs = encoder([item.text for item in work])
+        for _ in work:
+            with self._watch("encode"):
+                position, tensor = next(outputs)
+            yield work[position], tensor
+
+    def _from_clips(self, encoder: Encoder, work: list[Work]) -> Generator[tuple[Work, Any], None, None]:
+        # Overlapping runs have the same work. In different orders, each finds done what the other reached first.
+        shuffled = random.Random(self._run.id).sample(work, len(work))
+        with ThreadPoolExecutor(CLIPS_AHEAD) as pool:
+            started = ((item, pool.submit(self._decode, item)) for item in shuffled)
+            ahead = deque(islice(started, CLIPS_AHEAD))
+            while ahead:
+                item, decoding = ahead.popleft()
+                outcome = decoding.result()
+                ahead.extend(islice(started, 1))
+                if outcome is not None and not isinstance(outcome, Exception):
+                    with self._watch("encode"):
+                        _, outcome = next(encoder([outcome]))
+                yield item, outcome
+
+    def _decode(self, item: Work) -> Any:
+        """The frames, or the reason why there are none. None if another run has stored the feature meanwhile."""
+        from latentprep.media.decode import read_clip
+
+        outcome: Any
+        try:
+            with ExitStack() as fetched:
+                with self._watch("fetch"):
+                    if self._run.features.has(item.feature):
+                        return None
+                    path = fetched.enter_context(self._run.source.local_file(item.file_name))
+                with self._watch("decode"):
+                    try:
+                        outcome = read_clip(
+                            path, width=item.width, height=item.height, num_frames=item.num_frames, fps=item.fps
+                        )
+                    except Rejected as rejected:
+                        outcome = rejected
+                    # Hashed after decoding, which also catches a file that was rewritten meanwhile.
+                    return outcome if file_sha256(path) == item.file_sha256 else _FileChanged()
+        except Missing:
+            return _FileChanged()
+
+    def _store(self, item: Work, outcome: "torch.Tensor | Rejected | _FileChanged | None") -> None:
+        features = self._run.features
+        with self._watch("upload"):
+            if isinstance(outcome, _FileChanged):
+                self.changed.append(item.feature)
+            elif isinstance(outcome, Rejected):
+                features.reject(item.feature, outcome.reason, outcome.detail)
+            elif outcome is not None and not outcome.isfinite().all():
+                features.reject(item.feature, "not_finite", self._not_finite())
+            elif outcome is not None:
+                features.write(item.feature, outcome)
+                self.stored.append(item.feature)
+        with self._reporting:
+            self._run.advance(self._step)
+
+    def _not_finite(self) -> str:
+        name = self._spec.name
+        precision = self._run.settings.made_with.encoders[name].precision
+        advice = "Check the checkpoint." if precision == "float32" else f"Try `precision: {{{name}: float32}}`."
+        return f"{name} gave NaN or infinity in {precision}. {advice}"

@@ -1,0 +1,63 @@
+"""`latentprep verify`: every encoder beside the reference code, on the user's own checkpoint and device."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from latentprep.checkpoint import Checkpoint, identify
+from latentprep.columns import Dtype
+from latentprep.dataset_file import Dataset
+from latentprep.progress import Progress
+from latentprep.recipes.spec import EncoderSpec
+from latentprep.steps.loading import claim_device, load_errors, usable_gpus
+from latentprep.steps.verify import mismatch
+from latentprep.store.locations import open_backend
+from latentprep.store.overlay import Overlay
+
+
+@dataclass(frozen=True)
+class Comparison:
+    encoder: str
+    precision: Dtype
+    device: str
+    against: Dtype  # the precision of the reference that both errors are measured from
+    error: float
+    reference_error: float  # the reference's own, in `precision`
+    seconds: float
+    reference_seconds: float
+    problem: str | None
+
+
+def verify(dataset: Dataset, progress: Progress) -> Iterator[Comparison]:
+    """Reads no clip, and writes nothing to the output."""
+    usable_gpus(dataset)
+    store = Overlay(open_backend(dataset.output))  # for the hashes that it remembers
+    checkpoint = identify(dataset.checkpoint or dataset.spec.checkpoint, dataset.spec, store)
+    for spec in dataset.spec.encoders:
+        with ExitStack() as claims, load_errors(checkpoint, spec):
+            comparison = _compare(dataset, checkpoint, spec, claims, progress)
+        yield comparison
+
+
+def _compare(
+    dataset: Dataset, checkpoint: Checkpoint, spec: EncoderSpec, claims: ExitStack, progress: Progress
+) -> Comparison:
+    from latentprep.checks.encoders import Trial, device_name
+    from latentprep.tensors import DTYPES
+
+    folder, precision = checkpoint.fetch(spec), dataset.precision_of(spec)
+    device = claim_device(dataset, claims, progress)
+    progress.tell(f"Comparing {spec.name} on {device_name(device)}")
+    trial = Trial(spec, folder, precision, device, long=True)
+    # Each is timed on its second call, after whatever it compiles or caches.
+    reference = trial.reference(precision)
+    reference_error, reference_seconds = trial.error(reference), trial.seconds(reference)
+    del reference
+    gc.collect()
+    ours = spec.load(folder, DTYPES[precision], device)
+    error, seconds, where = trial.error(ours), trial.seconds(ours), device_name(device)
+    problem = mismatch(spec.name, precision, where, error, trial.bound) if error > trial.bound else None
+    return Comparison(
+        spec.name, precision, where, trial.exact_precision, error, reference_error, seconds, reference_seconds, problem
+    )

@@ -1,0 +1,82 @@
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch.nn import functional as F
+
+from latentprep.errors import PassingFault
+from latentprep.recipes import fusing
+from latentprep.recipes.hunyuan_video_15 import vae
+from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv
+from latentprep.recipes.hunyuan_video_15.vae_weights import Weights
+from tests.support import reference
+from tests.support.clips import noise
+
+CPU = torch.device("cpu")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize(
+    ("device", "compiled", "chunks"),
+    [
+        ("cpu", False, [1]),
+        ("cpu", False, [1, 2, 2]),
+        ("cpu", False, [1, 6, 2, 3]),
+        pytest.param("cpu", True, [1, 2], marks=pytest.mark.services),  # needs g++
+        pytest.param("cuda", True, [1, 6, 2, 3], marks=needs_gpu),
+    ],
+)
+def test_the_convolution_is_norm_silu_conv3d_and_residual(tmp_path, device, compiled, chunks):
+    torch.manual_seed(0)
+    kernel, bias, gamma = torch.randn(7, 5, 3, 3, 3), torch.randn(7), torch.randn(5, 1, 1, 1)
+    save_file(
+        {"encoder.c.conv.weight": kernel, "encoder.c.conv.bias": bias, "encoder.n.gamma": gamma},
+        tmp_path / "w.safetensors",
+    )
+    x, residual = torch.randn(sum(chunks), 4, 6, 5), torch.randn(sum(chunks), 4, 6, 7)
+    activated = F.silu(F.normalize(x.permute(3, 0, 1, 2), dim=0) * 5**0.5 * gamma)
+    expected = F.conv3d(F.pad(activated, (1, 1, 1, 1, 2, 0), "replicate"), kernel, bias).permute(1, 2, 3, 0) + residual
+
+    fuse, past = fusing.Fuser(compiled), {}
+    conv = CausalConv(Weights(tmp_path, torch.float32, torch.device(device)), fuse, "c", norm="n")
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        found = [
+            conv(a, past, b) for a, b in zip(x.to(device).split(chunks), residual.to(device).split(chunks), strict=True)
+        ]
+    assert (reference.error(torch.cat(found).cpu(), expected) < 1e-5, fuse.enabled) == (True, compiled)
+
+
+def test_without_a_compiler_the_functions_run_as_they_are(monkeypatch):
+    def no_compiler(graph, inputs):
+        raise OSError("g++ not found")
+
+    monkeypatch.setattr(torch, "compile", lambda function, real=torch.compile, **_: real(function, backend=no_compiler))
+    fuse = fusing.Fuser(enabled=True)
+    with pytest.warns(UserWarning, match="torch.compile failed"):
+        assert fuse(lambda x: x + 1, torch.ones(1)).item() == 2
+    assert not fuse.enabled
+
+
+@pytest.mark.parametrize(("gigabytes", "chunk"), [(80, 8), (9, 4), (5, 2), (0, 2)])
+def test_the_chunk_follows_free_memory(checkpoint, monkeypatch, gigabytes, chunk):
+    encoder = vae.StreamingVae(checkpoint, torch.float16, CPU)
+    encoder.device, encoder.channels = torch.device("cuda"), 128
+    monkeypatch.setattr(vae, "free_memory", lambda device: gigabytes * 1e9)
+    assert encoder.chunk_for(848, 480) == chunk
+
+
+def test_running_out_of_memory_halves_the_chunk_for_this_clip_and_later_ones(checkpoint):
+    encoder, frames, refused, room = vae.StreamingVae(checkpoint, torch.float32, CPU), noise(1, frames=33), [], 4
+
+    def scarce(x, past):
+        if len(x) > room:
+            refused.append(len(x))
+            raise torch.OutOfMemoryError
+        return x
+
+    encoder.stages[0].insert(0, scarce)
+    for _, latent in encoder([frames, frames]):
+        assert reference.error(latent, reference.latent(checkpoint, frames)) < 1e-5
+    assert refused == [16, 8]
+    room = 1
+    with pytest.raises(PassingFault, match="too little free memory for 48x32"):
+        next(encoder([frames]))
