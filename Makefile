@@ -11,7 +11,7 @@ DATA ?= latentprep-data
 DOCKER_SOCKET ?= /var/run/docker.sock
 COMPOSE := docker compose --file docker/compose.yaml $(if $(filter cpu,$(DEVICE)),--file docker/compose.cpu.yaml)
 
-.PHONY: demo up stack stack-down test test-services test-docker lint setup requirements
+.PHONY: demo up stack stack-down test test-services test-docker benchmark lint setup requirements
 
 demo: setup
 	$(BIN)/latentprep demo
@@ -40,6 +40,9 @@ test-services: setup $(ENCODER_PACKAGES)
 test-docker: setup
 	LATENTPREP_TEST_SOCKET="$(DOCKER_SOCKET)" LATENTPREP_TEST_DEVICE=$(if $(wildcard /dev/nvidia0),$(DEVICE),cpu) \
 	  $(BIN)/pytest -m engine
+
+benchmark: setup
+	$(BIN)/python -m benchmarks.encoders
 
 lint: setup
 	$(BIN)/pip check

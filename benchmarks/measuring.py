@@ -63,11 +63,15 @@ def _peak() -> int:
 
 
 def matmul_rate(dtype: torch.dtype) -> float:
-    """FLOP a second: the best of five."""
-    side, repeats = (8192, 20) if ON_GPU else (3072, 2)
-    a, b = torch.randn(2, side, side, device=DEVICE, dtype=dtype)
-    best = min(measure(lambda: [(a @ b)[0, 0] for _ in range(repeats)][-1].item())[0] for _ in range(5))
-    return 2 * side**3 * repeats / best
+    """FLOP a second: the best of several sizes, and of five tries at each."""
+
+    def rate(side: int, repeats: int) -> float:
+        a, b = torch.randn(2, side, side, device=DEVICE, dtype=dtype)
+        seconds, _ = measure(lambda: [float((a @ b.T)[0, 0]) for _ in range(repeats)])
+        return 2 * side**3 * repeats / seconds
+
+    sizes = [(8192, 20), (16384, 3)] if ON_GPU else [(1024, 32), (2048, 4), (4096, 1)]
+    return max(rate(*size) for size in sizes for _ in range(5))
 
 
 def print_table(results: Mapping[str, Result], flop: Mapping[str, float], rate: float) -> None:

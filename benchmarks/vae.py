@@ -44,6 +44,8 @@ def speed(checkpoint: Path, rounds: int) -> None:
         contenders = {name: partial(outputs, encoder, [clip]) for name, encoder in encoders.items()}
         if ON_GPU:  # for tuning chunk_for
             contenders |= {f"ours, chunks of {n}": partial(ours.encode, clip, n) for n in (2, 4, 8, 16) if n != chunk}
+        else:  # PyTorch compiles again for large tensors, once
+            outputs(ours, [clip[:5]])
         results = in_turns(contenders, rounds)
         path = "compiled" if ours.fuse.enabled else "NOT compiled"
         print(f"VAE at {_name(shape)} in {DTYPE}, {path}, chunks of {chunk}; matmul {rate / 1e12:.2f} TFLOP/s")

@@ -4,6 +4,10 @@
 # With --build-arg DEVICE=cpu the image is several gigabytes smaller, and has no CUDA.
 FROM python:3.11.13-slim-bookworm
 
+# torch.compile needs a compiler, for Triton too. Debian keeps only a package's newest version, so it is not pinned.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -r /var/lib/apt/lists/*
+
 # The dependencies come first, so that a change to the code does not install them again.
 ARG DEVICE=cuda
 RUN if [ "$DEVICE" = cpu ]; then \
@@ -22,6 +26,7 @@ RUN pip install --no-cache-dir --no-deps /src \
 ENV HOME=/tmp
 ENV USER=latentprep
 ENV HF_HOME=/cache/1000
+ENV TORCHINDUCTOR_CACHE_DIR=/cache/1000/compiled
 ENV LATENTPREP_GPU_LOCKS=/gpu-locks
 ENV PYTHONUNBUFFERED=1
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

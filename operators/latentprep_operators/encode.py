@@ -19,7 +19,7 @@ _OPERATORS = {
     "docker": "latentprep_operators.encode_docker:DockerEncodeOperator",
     "kubernetes": "latentprep_operators.encode_kubernetes:KubernetesEncodeOperator",
 }
-# Where the encoder image keeps downloaded models.
+# Where the encoder image keeps downloaded models and compiled kernels.
 CACHE = "/cache"
 
 

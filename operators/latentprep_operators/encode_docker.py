@@ -61,7 +61,9 @@ class DockerEncodeOperator(EncodeOperator, DockerOperator):
         # The worker's own user can read the source, and must be able to delete what the container writes.
         self.user = runner.user or f"{os.getuid()}:{os.getgid()}"
         # A cache for each user, since none can write in another's folders.
-        self.environment = connections.plain_variables(self.dataset) | {"HF_HOME": f"{CACHE}/{self.user.split(':')[0]}"}
+        cache = f"{CACHE}/{self.user.partition(':')[0]}"
+        caches = {"HF_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/compiled"}
+        self.environment = connections.plain_variables(self.dataset) | caches
         self._private_environment = connections.s3_secrets(self.dataset) | connections.hub_secrets(self.dataset)
         s3_is_on_loopback = urlsplit(self.environment.get("AWS_ENDPOINT_URL", "")).hostname in (
             "localhost",

@@ -6,7 +6,7 @@ six. With frames a, b, c, d and the kernel's slices g0, g1, g2:
     m0 = (a - c) * g0    m1 = (b + c) / 2 * (g0 + g1 + g2)    the output at c = m0 + m1 + m2
     m3 = (b - d) * g2    m2 = (c - b) / 2 * (g0 - g1 + g2)    the output at d = m1 - m2 - m3
 
-All that lies between two convolutions is computed in float32 and rounded once.
+Each pointwise step between the convolutions computes in float32, and compiles to one kernel.
 """
 
 from typing import Any
@@ -38,37 +38,37 @@ class CausalConv:
 
     def __call__(self, x: Tensor, past: Past, residual: Tensor | None = None) -> Tensor:
         frames, earlier = len(x), past.get(self)
-        x = _even(x)
-        scale = None if self.gain is None else inverse_length(x)
-        past[self] = latest = (_last_two(x), None if scale is None else _last_two(scale))
-        tiles = self.fuse(to_tiles, *(earlier or latest), x, scale, self.gain)
+        x = self.fuse(activate_and_pad, _even(x), self.gain)
+        past[self] = x if len(x) == 2 else x[-2:].clone()  # a view would keep the whole chunk alive
         if earlier is None:  # the first frame follows copies of itself, so every term but m1 is zero
-            y = _conv2d(tiles[1], self.kernels[1]) + self.bias
-            return (y if residual is None else y + residual).to(x.dtype)
+            first: Tensor = self.fuse(add_bias, _conv2d(x[:1], self.kernels[1]), self.bias, residual)
+            return first
+        tiles = self.fuse(to_tiles, earlier, x)
         products = [_conv2d(tiles.pop(0), kernel) for kernel in self.kernels]
         result: Tensor = self.fuse(from_tiles, products, self.bias, None if residual is None else _even(residual))
         return result[:frames]
 
 
-def inverse_length(x: Tensor) -> Tensor:
-    """Of each position's channels. In float32, since squares overflow float16."""
-    length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
-    return length.clamp_min_(1e-12).reciprocal_()
+def normalize(x: Tensor, gain: Tensor) -> Tensor:
+    """Each position's channels to length 1, times `gain`. In float32, since squares overflow float16."""
+    x = x.float()
+    return x * x.square().sum(dim=-1, keepdim=True).clamp_min(1e-24).rsqrt() * gain
 
 
-def to_tiles(
-    earlier: Tensor, earlier_scale: Tensor | None, x: Tensor, scale: Tensor | None, gain: Tensor | None
-) -> list[Tensor]:
-    """The inputs of m0 to m3, padded, for each pair of frames in `x`. `earlier` is the two frames before."""
+def activate_and_pad(x: Tensor, gain: Tensor | None) -> Tensor:
+    padded = F.pad(x, (0, 0, 1, 1, 1, 1), "replicate")
+    return padded if gain is None else F.silu(normalize(padded, gain)).to(x.dtype)
 
-    def frame_of_each_pair(position: int) -> Tensor:
-        frames = _select(earlier, x, position).float()
-        if earlier_scale is not None and scale is not None and gain is not None:
-            frames = F.silu(frames * _select(earlier_scale, scale, position) * gain)
-        return frames
 
-    a, b, c, d = map(frame_of_each_pair, range(4))
-    return [F.pad(t.to(x.dtype), (0, 0, 1, 1, 1, 1), "replicate") for t in (a - c, (b + c) / 2, (c - b) / 2, b - d)]
+def to_tiles(earlier: Tensor, x: Tensor) -> list[Tensor]:
+    """The inputs of m0 to m3, for each pair of frames in `x`. `earlier` is the two frames before."""
+    before = earlier if len(x) == 2 else torch.cat([earlier, x[:-2]])
+    a, b, c, d = (frames.float() for frames in (before[0::2], before[1::2], x[0::2], x[1::2]))
+    return [tile.to(x.dtype) for tile in (a - c, (b + c) / 2, (c - b) / 2, b - d)]
+
+
+def add_bias(x: Tensor, bias: Tensor, residual: Tensor | None) -> Tensor:
+    return (x + bias if residual is None else x + bias + residual).to(x.dtype)
 
 
 def from_tiles(products: list[Tensor], bias: Tensor, residual: Tensor | None) -> Tensor:
@@ -79,14 +79,6 @@ def from_tiles(products: list[Tensor], bias: Tensor, residual: Tensor | None) ->
     return torch.stack([output.to(products[0].dtype) for output in outputs], dim=1).flatten(0, 1)
 
 
-def _select(earlier: Tensor, x: Tensor, position: int) -> Tensor:
-    """Frame a, b, c or d of each pair."""
-    if position >= 2:
-        return x[position - 2 :: 2]
-    first = earlier[position : position + 1]
-    return first if len(x) == 2 else torch.cat([first, x[position:-2:2]])
-
-
 def _conv2d(x: Tensor, kernel: Tensor) -> Tensor:
     return F.conv2d(x.permute(0, 3, 1, 2), kernel).permute(0, 2, 3, 1)
 
@@ -94,7 +86,3 @@ def _conv2d(x: Tensor, kernel: Tensor) -> Tensor:
 def _even(x: Tensor) -> Tensor:
     """No output depends on a later frame, so any will do to fill a pair."""
     return torch.cat([x, x[-1:]]) if len(x) % 2 else x
-
-
-def _last_two(x: Tensor) -> Tensor:
-    return x if len(x) == 2 else x[-2:].clone()  # a view would keep the whole chunk alive

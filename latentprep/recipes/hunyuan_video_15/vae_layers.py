@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentprep.recipes.fusing import Fuser
-from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv, Past, inverse_length
+from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv, Past, normalize
 from latentprep.recipes.hunyuan_video_15.vae_weights import Weights
 
 Layer = Callable[[Tensor, Past], Tensor]
@@ -43,12 +43,11 @@ class Downsample:
         self.temporal = temporal
 
     def __call__(self, x: Tensor, past: Past) -> Tensor:
-        first = self.conv not in past
-        frames = 2 if self.temporal and not first else 1
-        h = _fold(self.conv(x, past), frames)
-        if self.temporal and first:  # it has no partner, so it fills both halves of the channels
-            h = h.repeat(1, 1, 1, 2)
-        return h + _average_groups(_fold(x, frames), h.shape[-1])
+        channels = len(self.conv.bias)
+        # The shortcut is averaged before it is folded, which gives the same groups and moves fewer values.
+        if self.temporal and self.conv not in past:  # the first frame has no partner, so it fills both halves
+            return _fold(self.conv(x, past), 1).repeat(1, 1, 1, 2) + _fold(_average_groups(x, 2 * channels), 1)
+        return _fold(self.conv(x, past, residual=_average_groups(x, channels)), 2 if self.temporal else 1)
 
 
 def _fold(x: Tensor, frames: int) -> Tensor:
@@ -59,7 +58,9 @@ def _fold(x: Tensor, frames: int) -> Tensor:
 
 
 def _average_groups(x: Tensor, channels: int) -> Tensor:
-    return x.reshape(*x.shape[:-1], channels, -1).mean(dim=-1)
+    """As a product, which is ten times as fast as a mean over so short an axis."""
+    group = x.shape[-1] // channels
+    return F.linear(x, torch.eye(channels, dtype=x.dtype, device=x.device).repeat_interleave(group, dim=1) / group)
 
 
 class Attention:
@@ -72,7 +73,7 @@ class Attention:
         )
 
     def __call__(self, x: Tensor, past: Past) -> Tensor:
-        tokens = (x * inverse_length(x) * self.gain).to(x.dtype).flatten(1, 2)  # [T, H * W, C]
+        tokens = normalize(x, self.gain).to(x.dtype).flatten(1, 2)  # [T, H * W, C]
         queries, keys, values = self.query(tokens), self.key(tokens), self.value(tokens)
         if self in past:
             keys, values = torch.cat([past[self][0], keys]), torch.cat([past[self][1], values])
@@ -95,6 +96,5 @@ class Head:
         self.conv = CausalConv(weights, fuse, "conv_out", norm="norm_out")
 
     def __call__(self, x: Tensor, past: Past) -> Tensor:
-        moments = self.conv(x, past)
-        moments += _average_groups(x, moments.shape[-1])
+        moments = self.conv(x, past, residual=_average_groups(x, len(self.conv.bias)))
         return moments.chunk(2, dim=-1)[0]
