@@ -5,9 +5,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import av
-import numpy as np
-
+from benchmarks.footage import write_1080p
 from benchmarks.measuring import DEVICE, ON_GPU, in_turns
 from benchmarks.vae import DTYPE
 from latentprep import flow
@@ -37,16 +35,9 @@ def busy(checkpoint: Path, rounds: int) -> None:
 
 
 def _write_sources(folder: Path) -> None:
-    """One H.264 stream of 12 Mbit/s. A different ending makes each file a different clip, and is ignored by players."""
+    """A different ending makes each file a different clip, and is ignored by players."""
     folder.mkdir()
-    picture = trial_clip(1920, 1080, 1)[0]
-    with av.open(folder / "0.mp4", "w") as target:
-        stream = target.add_stream("libx264", rate=24, options={"preset": "veryfast", "b": "12M"})
-        stream.width, stream.height = 1920, 1080
-        for index in range(FRAMES):
-            target.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(picture, 3 * index, axis=1), format="rgb24")))
-        target.mux(stream.encode())
-    content = (folder / "0.mp4").read_bytes()
+    content = write_1080p(folder / "0.mp4", FRAMES).read_bytes()
     for index in range(CLIPS):
         (folder / f"{index}.mp4").write_bytes(content + bytes(8 * index))
         (folder / f"{index}.txt").write_text("A pattern moves.")

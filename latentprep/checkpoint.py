@@ -52,13 +52,14 @@ class Checkpoint(BaseModel, frozen=True):
                 f"{self.location}/{_config_name(spec)} has no {error}. Is this the recipe's model?"
             ) from None
 
-    def fetch(self, spec: EncoderSpec) -> Path:
+    def fetch(self, spec: EncoderSpec, weights: bool = True) -> Path:
         """A local folder that holds this encoder's files. Nothing else is downloaded."""
         if self.commit is None:
             return Path(self.location)
         from latentprep import hub
 
-        return hub.download(self.location, self.commit, self.files_of(spec))
+        names = [name for name in self.files_of(spec) if weights or not name.endswith(".safetensors")]
+        return hub.download(self.location, self.commit, names)
 
     def changed(self, spec: EncoderSpec) -> bool:
         """Whether the encoder's files are no longer those that were fingerprinted. A hub commit cannot change."""

@@ -31,7 +31,7 @@ class Video(Section, frozen=True):
     sizes: tuple[str, ...] | None = Field(None, min_length=1)
     frames: tuple[StrictInt, ...] | None = Field(None, min_length=1)
     fps: float | None = Field(None, gt=0, le=240)
-    clips: Literal["first"] = "first"
+    clips: Literal["first", "all"] = "first"
 
     @field_validator("sizes", "frames", mode="before")
     @classmethod
@@ -39,15 +39,37 @@ class Video(Section, frozen=True):
         return [given] if isinstance(given, str | int) else given
 
 
+class ColumnNames(Section, frozen=True):
+    """None stands for any of the usual names."""
+
+    path: Text | None = None
+    caption: Text | None = None
+    start: Text | None = None
+    end: Text | None = None
+
+
+class Manifest(Section, frozen=True):
+    columns: ColumnNames = ColumnNames()
+    allow: tuple[Text, ...] = ()  # places outside the source that its paths may lead to
+    ignore: bool = False
+
+    @field_validator("allow", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+
 class Dataset(Section, frozen=True):
     name: str
     source: Text
     output: Text
+    manifest: Manifest = Manifest()
     recipe: str = DEFAULT_RECIPE
     checkpoint: Text | None = None
     precision: Literal["auto"] | Dtype | dict[str, Dtype] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     video: Video = Video()
+    decode_timeout: float = Field(300, gt=0, le=86_400)
     storage_dtype: Literal["float32", "bfloat16"] = "float32"
     shard_size: ByteSize = Field(ByteSize(512_000_000), gt=0)
     max_rejected: Share = 0.05
@@ -170,7 +192,11 @@ def parse(settings: Any, base: Path) -> Dataset:
     places = {"source": absolute(dataset.source, base), "output": absolute(dataset.output, base)}
     if f"{places['source']}/".startswith(f"{places['output']}/"):
         raise SettingsError("source must not be in output. Give the dataset an output of its own.")
-    dataset = dataset.model_copy(update=places | {"checkpoint": _checkpoint(dataset.checkpoint, base)})
+    allow = tuple(absolute(place, base) for place in dataset.manifest.allow)
+    if "/" in allow:
+        raise SettingsError("manifest.allow: each place is listed whole, so name the folders that hold the clips.")
+    manifest, checkpoint = dataset.manifest.model_copy(update={"allow": allow}), _checkpoint(dataset.checkpoint, base)
+    dataset = dataset.model_copy(update=places | {"manifest": manifest, "checkpoint": checkpoint})
     if isinstance(dataset.runner, Kubernetes):
         _require_reach(dataset, dataset.runner)
     return dataset
@@ -179,7 +205,8 @@ def parse(settings: Any, base: Path) -> Dataset:
 def _require_reach(dataset: Dataset, pods: Kubernetes) -> None:
     if not dataset.output.startswith("s3://"):
         raise SettingsError("output: pods cannot write to a local folder. Give an s3:// address.")
-    for key, location in {"source": dataset.source, "checkpoint": dataset.checkpoint}.items():
+    allowed = (("manifest.allow", place) for place in dataset.manifest.allow)
+    for key, location in [("source", dataset.source), ("checkpoint", dataset.checkpoint), *allowed]:
         if location and not pods.reaches(location):
             raise SettingsError(f"{key}: pods cannot read {location}. Name the claim that holds it in runner.volumes.")
 

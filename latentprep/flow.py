@@ -44,6 +44,14 @@ def build(file: Path, request: Request, progress: Progress | None = None, opener
     return report.model_copy(update={"encoded": dict(encoded)})
 
 
+def planned(file: Path, progress: Progress, opener: Opener = open_backend) -> Run:
+    """A dry run that no share of rejections or removals stops."""
+    dataset = dataset_file.load(file)
+    run = scan(dataset, Request(dry_run=True, force=True), Overlay(opener(dataset.output)), opener, progress)
+    _after_scan(run)
+    return run
+
+
 def _after_scan(run: Run) -> None:
     recipe = run.dataset.spec
     for batch in _announce(run, probe.STEP, probe.STEP):

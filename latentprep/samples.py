@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from latentprep.media.timing import Window
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:
@@ -11,6 +13,10 @@ class Sample:
     id: str
     file_name: str
     caption: str
+
+    # The part of the file that the caption is for, in seconds. An end of 0 is the file's own.
+    span_start: float = 0.0
+    span_end: float = 0.0
 
     # The source file as a player shows it, kept so that a bucket can be chosen again without the file.
     file_sha256: str = field(default="", compare=False)
@@ -21,6 +27,7 @@ class Sample:
 
     # The pixels that are encoded.
     media_type: str = "video"
+    start: float = 0.0
     width: int = 0
     height: int = 0
     num_frames: int = 0
@@ -36,6 +43,10 @@ class Sample:
     def bucket(self) -> str:
         # No colon or comma: FastVideo gives both a meaning in paths.
         return f"{self.width}x{self.height}x{self.num_frames}"
+
+    @property
+    def window(self) -> Window:
+        return Window(self.start, self.num_frames, self.fps, self.width, self.height)
 
     def metadata(self) -> dict[str, Any]:
         """The row's columns that are not tensors."""
@@ -68,5 +79,10 @@ class Notice:
         return f"{self.file_name}: {self.detail}"
 
 
-def sample_id(file_name: str, caption_index: int = 0, start_ms: int = 0) -> str:
-    return f"{file_name}@{start_ms}#{caption_index}"
+def sample_id(file_name: str, caption_index: int = 0, start: float = 0.0) -> str:
+    return f"{file_name}@{round(start * 1000)}#{caption_index}"
+
+
+def input_of(each: Sample | Notice) -> tuple[str, int]:
+    """The file name and caption index, which all windows of one input share."""
+    return each.file_name, int(each.id.rpartition("#")[2])

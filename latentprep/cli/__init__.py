@@ -4,11 +4,11 @@ import sys
 
 import typer
 
-from latentprep.cli import airflow, build, setup, upkeep, use, verify, worker
+from latentprep.cli import airflow, build, preview, setup, upkeep, use, verify, worker
 from latentprep.cli.console import complain
 from latentprep.errors import LatentprepError, SettingsError
 
-_EXTRAS = dict.fromkeys(["av", "diffusers", "transformers", "huggingface_hub"], "encode")
+_EXTRAS = dict.fromkeys(["av", "PIL", "diffusers", "transformers", "huggingface_hub"], "encode")
 
 app = typer.Typer(
     help="Turn clips and captions into versioned datasets of VAE latents and text embeddings.",
@@ -20,6 +20,7 @@ app = typer.Typer(
 for command in (
     setup.init,
     build.plan,
+    preview.preview,
     build.run,
     build.backfill,
     use.pull,

@@ -19,7 +19,7 @@ RecipeName = Annotated[str, typer.Option("--recipe", metavar="R", help="The mode
 _TEMPLATE = """\
 # A latentprep dataset. Only name, source and output are required; commented keys show their defaults.
 name: {name}  # the DAGs are <name>_refresh, <name>_backfill and <name>_cleanup
-source: {source}  # clip.mp4 beside clip.txt, or a .jsonl manifest
+source: {source}  # clip.mp4 beside clip.txt, or a manifest
 output: {output}
 recipe: {recipe.name}
 checkpoint: {checkpoint}  # a hub id or a folder
@@ -30,6 +30,10 @@ video:
   sizes: {sizes}  # the model's aspect buckets, or a list of width x height such as [848x480, 480x848]
   frames: {frames}  # each clip gets the longest that it fills
   fps: {recipe.fps:g}
+  clips: first  # or all: consecutive windows of each video
+
+# Only for a manifest with unusual column names, or with paths outside its folder.
+# manifest: {{columns: {{path: clip, caption: description}}, allow: [/mnt/footage]}}
 
 # max_rejected: 0.05  # a larger share of rejected inputs fails the run
 # max_removed: 0.5  # and so does a source that has lost a larger share

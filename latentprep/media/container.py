@@ -10,7 +10,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
-from av.video.reformatter import ColorTrc
+from av.video.reformatter import Colorspace
 from av.video.stream import VideoStream
 
 from latentprep.errors import Rejected
@@ -19,33 +19,64 @@ MAX_PIXELS = 8192 * 4320
 
 # Containers only. A playlist that poses as a clip would otherwise make FFmpeg open the files that it names.
 _FORMATS = "mov,matroska,avi,gif,mpegts,mpeg,flv,ogg,asf,mxf"
+# Made for standard definition. Their encoders use BT.601 at any size.
+_OLD_CODECS = ("mpeg1video", "mpeg4", "msmpeg4", "mjpeg", "flv", "vp8", "theora")
 
 
 @contextmanager
-def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
-    """The file and its largest video stream. FFmpeg's errors within the context become rejections."""
-    if path.stat().st_size == 0:
-        raise Rejected("unreadable", "The file is empty. Copy it again.")
+def ffmpeg_errors() -> Iterator[None]:
     try:
-        # A file object, so that no part of the name is taken for a protocol.
-        with (
-            path.open("rb") as file,
-            av.open(file, "r", container_options={"format_whitelist": _FORMATS}, metadata_errors="ignore") as container,
-        ):
-            streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
-            if not streams:
-                raise Rejected("unreadable", "The file has no video stream. Remove it from the source.")
-            if not (decodable := [stream for stream in streams if stream.codec_context]):
-                raise Rejected("unreadable", "FFmpeg has no decoder for its video. Encode it again as H.264.")
-            stream = max(decodable, key=lambda stream: stream.width * stream.height)
-            if stream.width * stream.height > MAX_PIXELS:
-                raise Rejected("too_large", f"{stream.width}x{stream.height} is more than 8192x4320. Scale it down.")
-            yield container, stream
+        yield
     except av.FFmpegError as error:
         if isinstance(error, MemoryError):
             raise  # no fault of the file's
         detail = f"FFmpeg cannot read it as video ({error.strerror}). Copy or export it again."
         raise Rejected("unreadable", detail) from error
+
+
+def no_frames() -> Rejected:
+    return Rejected("unreadable", "No frame of it can be decoded. Copy or export it again.")
+
+
+@contextmanager
+def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """The file and its best video stream."""
+    if path.stat().st_size == 0:
+        raise Rejected("unreadable", "The file is empty. Copy it again.")
+    # A file object, so that no part of the name is taken for a protocol.
+    with (
+        path.open("rb") as file,
+        av.open(file, "r", container_options={"format_whitelist": _FORMATS}, metadata_errors="ignore") as container,
+    ):
+        if container.metadata.get("major_brand") in ("heic", "heix", "mif1"):  # each stream is one tile of the picture
+            raise Rejected("unreadable", "It is a HEIC image. Export it as JPEG.")
+        yield container, _best_stream(container)
+
+
+def _best_stream(container: InputContainer) -> VideoStream:
+    """The largest that moves."""
+    streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    if not streams:
+        raise Rejected("unreadable", "The file has no video stream. Remove it from the source.")
+    if not (decodable := [stream for stream in streams if stream.codec_context]):
+        raise Rejected("unreadable", "FFmpeg has no decoder for its video. Encode it again as H.264.")
+    stream = max(decodable, key=lambda stream: (stream.frames != 1, stream.width * stream.height))
+    if stream.width * stream.height > MAX_PIXELS:
+        raise Rejected("too_large", f"{stream.width}x{stream.height} is more than 8192x4320. Scale it down.")
+    if stream.codec_context.codec_tag in ("dvh1", "dvhe"):  # not YCbCr: it would come out green and purple
+        raise Rejected("hdr", "It is Dolby Vision with no HDR10 or HLG base. Export it as one of those, or as SDR.")
+    # A later frame may be larger than the header says. The allowance is for the decoder's own padding.
+    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS * 9 // 8)}
+    return stream
+
+
+def seconds(stream: VideoStream, ticks: int) -> float:
+    return float(ticks * (stream.time_base or 0))
+
+
+def time_on_screen(stream: VideoStream, duration: int | None) -> float:
+    """For the last frame, which has no successor to end it."""
+    return seconds(stream, duration or 0) or float(1 / (stream.guessed_rate or 25))
 
 
 @dataclass(frozen=True)
@@ -57,16 +88,24 @@ class Display:
     transpose: bool
     flip_rows: bool
     flip_columns: bool
+    untagged_matrix: Colorspace
 
     @classmethod
     def of(cls, stream: VideoStream, frame: av.VideoFrame) -> Self:
-        if frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67):
-            raise Rejected("hdr", "It is HDR (PQ or HLG), and would look washed out. Convert it to SDR first.")
         a, b, c, d = 1, 0, 0, 1
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
             # The stored pixel (x, y) is shown at (a x + c y, b x + d y).
             a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         width = frame.width * float(stream.sample_aspect_ratio or 1)
+        untagged = _usual_matrix(stream, frame)
         if abs(b) > abs(a):
-            return cls(frame.height, width, transpose=True, flip_rows=b < 0, flip_columns=c < 0)
-        return cls(width, frame.height, transpose=False, flip_rows=d < 0, flip_columns=a < 0)
+            return cls(
+                frame.height, width, transpose=True, flip_rows=b < 0, flip_columns=c < 0, untagged_matrix=untagged
+            )
+        return cls(width, frame.height, transpose=False, flip_rows=d < 0, flip_columns=a < 0, untagged_matrix=untagged)
+
+
+def _usual_matrix(stream: VideoStream, frame: av.VideoFrame) -> Colorspace:
+    """As players choose. FFmpeg alone would take everything for BT.601."""
+    is_hd = frame.width >= 1280 or frame.height > 576
+    return Colorspace.ITU709 if is_hd and not stream.codec_context.name.startswith(_OLD_CODECS) else Colorspace.ITU601

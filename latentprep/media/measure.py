@@ -1,24 +1,25 @@
-"""A clip's size and real length, from its packets and its first frame."""
+"""A file's size as it is shown, and its real length."""
 
 from pathlib import Path
 from typing import NamedTuple
 
-from av.video.stream import VideoStream
-
 from latentprep.errors import Rejected
-from latentprep.media.container import Display, open_video
+from latentprep.media.container import Display, ffmpeg_errors, no_frames, open_video, seconds, time_on_screen
+from latentprep.media.stills import is_still, still_size
 
 
 class Measures(NamedTuple):
     width: int
     height: int
-    duration: float
+    duration: float  # 0 for a still image
     fps: float
 
 
 def measure(path: Path) -> Measures:
     """Headers lie about length, so this counts the packets that a decoder would show."""
-    with open_video(path) as (container, stream):
+    if is_still(path):
+        return Measures(*still_size(path), 0.0, 0.0)
+    with ffmpeg_errors(), open_video(path) as (container, stream):
         size = path.stat().st_size
         if any(entry.pos + entry.size > size for entry in stream.index_entries):
             raise Rejected("unreadable", "The file is cut off: it ends before its last frames. Copy it again.")
@@ -30,7 +31,7 @@ def measure(path: Path) -> Measures:
             if packet.size and time is not None and not packet.is_discard:
                 spans.append((time, packet.duration))
         if display is None or not spans:
-            raise Rejected("unreadable", "No frame of it can be decoded. Copy or export it again.")
+            raise no_frames()
         (first, _), (last, last_duration) = min(spans, key=_time), max(spans, key=_time)
         duration = seconds(stream, last - first) + time_on_screen(stream, last_duration)
         return Measures(round(display.width), round(display.height), duration, len(spans) / duration)
@@ -38,12 +39,3 @@ def measure(path: Path) -> Measures:
 
 def _time(span: tuple[int, int | None]) -> int:
     return span[0]
-
-
-def seconds(stream: VideoStream, ticks: int) -> float:
-    return float(ticks * (stream.time_base or 0))
-
-
-def time_on_screen(stream: VideoStream, duration: int | None) -> float:
-    """For the last frame, which has no successor to end it."""
-    return seconds(stream, duration or 0) or float(1 / (stream.guessed_rate or 25))

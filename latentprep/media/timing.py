@@ -1,6 +1,7 @@
-"""Output frame k is the frame on screen k / fps seconds after the first."""
+"""Output frame k is the frame on screen k / fps seconds after the window's start."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from latentprep.errors import Rejected
 
@@ -8,20 +9,31 @@ from latentprep.errors import Rejected
 _ROUNDING = 0.001
 
 
+class Window(NamedTuple):
+    start: float  # seconds after the file's first frame
+    num_frames: int
+    fps: float
+    width: int
+    height: int
+
+
 def sample_time(index: int, fps: float) -> float:
     return index / fps + _ROUNDING
 
 
-def longest_that_fits(lengths: Iterable[int], fps: float, duration: float, source_fps: float) -> int:
-    lengths = sorted(lengths)
-    if fitting := [count for count in lengths if sample_time(count - 1, fps) < duration]:
-        return fitting[-1]
-    raise too_short(lengths[0], fps, duration, source_fps)
+def consecutive(lengths: Sequence[int], fps: float, duration: float) -> Iterator[tuple[int, int]]:
+    """The first frame and the length of each window: the longest while it fits, and then at most one shorter."""
+    first = 0
+    while fitting := [count for count in lengths if sample_time(first + count - 1, fps) < duration]:
+        yield first, max(fitting)
+        if max(fitting) < max(lengths):
+            return
+        first += max(fitting)
 
 
 def too_short(num_frames: int, fps: float, duration: float, source_fps: float) -> Rejected:
     return Rejected(
         "too_short",
-        f"{duration:.2f} s long at {source_fps:.4g} fps, but {num_frames} frames at {fps:g} fps need "
+        f"{max(duration, 0):.2f} s long at {source_fps:.4g} fps, but {num_frames} frames at {fps:g} fps need "
         f"{num_frames / fps:.2f} s. Add a shorter length to video.frames.",
     )

@@ -55,8 +55,12 @@ class EncoderSpec:
     loader: str  # called with (checkpoint folder, dtype, device)
     reference: Reference
     reads_pixels: bool = False  # uint8 [T, H, W, 3]; otherwise it reads text
+    # Called with (checkpoint folder, dtype, device). Gives a function from an output back to uint8 [T, H, W, 3].
+    decoder: str | None = None
     caption_step: CaptionStep | None = None
     bytes_per_token: float = 1.0  # only to estimate a dataset's size
+    # Called with (checkpoint folder, captions). Gives how many tokens each takes, before any are cut off.
+    token_counter: str | None = None
 
     def load(self, checkpoint: Path, dtype: "torch.dtype", device: "torch.device") -> Encoder:
         encoder: Encoder = resolve_name(self.loader)(checkpoint, dtype, device)

@@ -2,53 +2,62 @@
 
 from pathlib import Path
 
+from latentprep.dataset_file import Dataset
 from latentprep.errors import SettingsError
-from latentprep.sources.folder import is_clip, is_hidden, read_folder
+from latentprep.sources.discovery import find_manifest, is_manifest_name, is_well_known, read_manifest
+from latentprep.sources.files import SourceFiles
+from latentprep.sources.folder import read_folder
 from latentprep.sources.listing import Listing
-from latentprep.sources.manifest import read_manifest
-from latentprep.store.backend import Backend, Entry
+from latentprep.sources.names import is_hidden, is_image, is_video
+from latentprep.store.backend import Backend
 from latentprep.store.locations import Opener
-
-_MANIFEST_SUFFIX = ".jsonl"
-
-
-def root_of(source: str) -> str:
-    """The folder that file names are relative to."""
-    return source.rpartition("/")[0] if source.lower().endswith(_MANIFEST_SUFFIX) else source
 
 
 class Source:
     """One listing of a source."""
 
-    def __init__(self, location: str, store: Backend, opener: Opener) -> None:
-        self._location, self._store, self._root = location, store, opener(root_of(location))
-        self._is_manifest = root_of(location) != location
-        # An output inside the source is no part of it.
-        entries = (entry for entry in self._root.list() if not self._root.url_of(entry.key).startswith(f"{store.url}/"))
-        self.files: dict[str, Entry] = {entry.key: entry for entry in entries}
+    def __init__(self, dataset: Dataset, store: Backend, opener: Opener) -> None:
+        self._location, self._settings, self._store = dataset.source, dataset.manifest, store
+        folder, _, name = dataset.source.rpartition("/")
+        # Spark calls its folders x.parquet.
+        is_file = is_manifest_name(name) and folder != "s3:/" and opener(folder or "/").stat(name) is not None
+        self._manifest = name if is_file else None
+        self.files = SourceFiles(folder if is_file else dataset.source, dataset.manifest.allow, store.url, opener)
 
     def has_clips(self) -> bool:
-        return any(map(is_clip, self.files))
+        """A few pictures among parquet files only illustrate them."""
+        names = self.files.inside
+        return any(map(is_video, names)) or sum(map(is_image, names)) > len(self._parquet())
+
+    def _parquet(self) -> list[str]:
+        names = (name for name in self.files.inside if name.endswith(".parquet"))
+        return sorted(name for name in names if not is_hidden(name) and not is_well_known(name))
 
     def parquet_stamps(self) -> dict[str, str]:
         """The files to import."""
-        if self._is_manifest:
+        if self._manifest:
             return {}
-        if self._location.endswith(".parquet") and not self.files:
-            raise SettingsError(f"source: {self._location} is no folder. Give the folder that holds the parquet files.")
-        if "versions/000001.json" in self.files:  # its shards are those of every version, mixed
+        if "versions/000001.json" in self.files.inside:  # its shards are those of every version, mixed
             raise SettingsError(
                 f"source: {self._location} is another dataset's output. "
                 "To import a version of it, `latentprep pull` that into a folder and give the folder."
             )
-        names = sorted(name for name in self.files if name.endswith(".parquet") and not is_hidden(name))
-        return {name: self.files[name].stamp for name in names}
+        return {name: self.files.inside[name].stamp for name in self._parquet()}
 
     def pair_with_captions(self) -> Listing:
-        if self._is_manifest:
-            return read_manifest(self._root, self._location.rpartition("/")[2], self.files)
-        if not self._location.startswith("s3://") and not Path(self._location).is_dir():
-            found = "is a file" if Path(self._location).exists() else "does not exist"
-            advice = f"Give a folder of clips or of FastVideo parquet, or a {_MANIFEST_SUFFIX} manifest."
-            raise SettingsError(f"source: {self._location} {found}. {advice}")
-        return read_folder(self._root, self.files, self._store)
+        if self._manifest:
+            return read_manifest(self.files, self._manifest, self._settings.columns)
+        if not self.files.inside:
+            self._require_a_folder()
+        notices = Listing()
+        found = None if self._settings.ignore else find_manifest(self.files, self._settings.columns, notices)
+        listing = found or read_folder(self.files.root, self.files.inside, self._store)
+        listing.warnings += notices.warnings
+        return listing
+
+    def _require_a_folder(self) -> None:
+        location = self._location
+        if is_manifest_name(location) if location.startswith("s3://") else not Path(location).is_dir():
+            found = "is a file, but no manifest" if Path(location).exists() else "does not exist"
+            advice = "Give a folder, or a manifest: CSV, TSV, JSON, JSON Lines, parquet, merge.txt or videos.txt."
+            raise SettingsError(f"source: {location} {found}. {advice}")

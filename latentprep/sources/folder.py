@@ -3,17 +3,12 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from posixpath import splitext
 
 from latentprep.errors import Missing
 from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing, decode_text
+from latentprep.sources.names import Names, is_hidden, is_image, is_video, legible, stem_of, suffix_of
 from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.index import Index, Stamped
-
-VIDEO_SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"}
-    | {".flv", ".wmv", ".ogv", ".3gp", ".mxf"}
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,55 +17,53 @@ class _Caption(Stamped):
     fault: str = ""
 
 
-def is_hidden(name: str) -> bool:
-    """Like macOS's ._clip.mp4."""
-    return name.startswith(".") or "/." in name
-
-
-def is_clip(name: str) -> bool:
-    return splitext(name)[1].lower() in VIDEO_SUFFIXES and not is_hidden(name)
-
-
 def read_folder(root: Backend, files: dict[str, Entry], store: Backend) -> Listing:
     listing = Listing()
     clips, sidecars = _sort_files(files, listing)
-    stems = {splitext(name)[0] for name in clips}
-    for stem in sorted(sidecars.keys() - stems):
+    stems, taken = Names(sidecars), {stem_of(name) for name in clips} & sidecars.keys()
+    stem_for: dict[str, str] = {}
+    for name in clips:
+        # Another spelling will do, unless that is another clip's.
+        stem, found = stem_of(name), stems.find(stem_of(name))
+        if found == [stem] or (len(found) == 1 and found[0] not in taken):
+            stem_for[name] = found[0]
+    for stem in sorted(sidecars.keys() - set(stem_for.values())):
         listing.warn(sidecars.pop(stem).key, "caption_without_clip", "No clip has this name, so it was not used.")
     captions = _read_captions(root, sidecars, store)
     for name in clips:
-        stem = splitext(name)[0]
-        if stem not in captions:
-            listing.reject(name, "no_caption", f"It has no caption. Write one in {stem}.txt.")
-        elif captions[stem].fault:
-            listing.reject(name, "bad_caption", captions[stem].fault)
+        if name not in stem_for:
+            listing.reject(name, "no_caption", f"It has no caption. Write one in {stem_of(name)}.txt.")
+        elif (caption := captions[stem_for[name]]).fault:
+            listing.reject(name, "bad_caption", caption.fault)
         else:
-            listing.add(name, files[name].stamp, captions[stem].text)
+            listing.add(name, files[name].stamp, caption.text)
     return listing
 
 
 def _sort_files(files: dict[str, Entry], listing: Listing) -> tuple[list[str], dict[str, Entry]]:
     """The clips' names, and the caption files by stem. What is neither is reported."""
+    names = sorted(name for name in files if not is_hidden(name))
+    sidecars = {stem_of(name): files[name] for name in names if suffix_of(name) == ".txt" and legible(name) == name}
+    stills = _stills(names, Names(sidecars))
     clips: list[str] = []
-    sidecars: dict[str, Entry] = {}
     ignored: Counter[str] = Counter()
-    for name in sorted(files):
-        if is_hidden(name):
-            continue
-        legible = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-        stem, suffix = splitext(legible)
-        if is_clip(name) and legible != name:
-            listing.reject(legible, "bad_name", "Its name is not UTF-8, so a dataset cannot hold it. Rename it.")
-        elif is_clip(name):
-            clips.append(name)
-        elif suffix.lower() == ".txt" and legible == name:
-            sidecars[stem] = files[name]
+    for name in names:
+        if not is_video(name) and name not in stills:
+            ignored[suffix_of(legible(name))] += sidecars.get(stem_of(name)) is not files[name]
+        elif legible(name) != name:
+            listing.reject(legible(name), "bad_name", "Its name is not UTF-8, so a dataset cannot hold it. Rename it.")
         else:
-            ignored[suffix.lower()] += 1
-    for suffix, count in sorted(ignored.items()):
-        hint = " To use a manifest, give its path as the source." if suffix == ".jsonl" else ""
-        listing.warn(f"*{suffix}", "ignored_files", f"Neither clips nor captions: {count} left out.{hint}")
+            clips.append(name)
+    for suffix, count in sorted((+ignored).items()):
+        listing.warn(f"*{suffix}", "ignored_files", f"Neither samples nor their captions: {count} left out.")
     return clips, sidecars
+
+
+def _stills(names: list[str], captioned: Names) -> set[str]:
+    """An image named after a video is its thumbnail. Among videos, images count only if some have captions."""
+    videos = {stem_of(name) for name in names if is_video(name)}
+    images = {name for name in names if is_image(name) and stem_of(name) not in videos}
+    return images if not videos or any(captioned.find(stem_of(name)) for name in images) else set()
 
 
 def _read_captions(root: Backend, sidecars: dict[str, Entry], store: Backend) -> dict[str, _Caption]:
@@ -96,5 +89,5 @@ def _read_caption(root: Backend, entry: Entry) -> _Caption:
         text = "\0"
     if "\0" in text:  # also UTF-16 with no byte-order mark
         return _Caption(name, entry.stamp, fault=f"{name} is not UTF-8 text. Save it as UTF-8.")
-    # Line endings and the space round a caption come from the editor, and would change the embedding.
-    return _Caption(name, entry.stamp, text.replace("\r\n", "\n").replace("\r", "\n").strip())
+    # The space round a caption comes from the editor, and would change the embedding.
+    return _Caption(name, entry.stamp, text.strip())

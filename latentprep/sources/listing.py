@@ -18,8 +18,11 @@ class Listing:
     warnings: list[Notice] = field(default_factory=list)
     stamps: dict[str, str] = field(default_factory=dict)  # of the files that the samples name
 
-    def add(self, file_name: str, stamp: str, caption: str, caption_index: int = 0) -> None:
-        sample = Sample(sample_id(file_name, caption_index), file_name, caption)
+    def add(
+        self, file_name: str, stamp: str, caption: str, caption_index: int = 0, span: tuple[float, float] = (0.0, 0.0)
+    ) -> None:
+        start, end = span
+        sample = Sample(sample_id(file_name, caption_index, start), file_name, caption, span_start=start, span_end=end)
         self.samples.append(sample)
         self.stamps[file_name] = stamp
         if not caption.strip():
@@ -33,6 +36,6 @@ class Listing:
 
 
 def decode_text(data: bytes) -> str:
-    """UTF-8, or what a byte-order mark says. Raises UnicodeDecodeError."""
+    """UTF-8, or what a byte-order mark says, with \\n for line ends. Raises UnicodeDecodeError."""
     text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,62 +1,77 @@
-"""A JSON Lines manifest, with {"path": ..., "caption": ...} on each line."""
+"""A manifest's records -> inputs."""
 
 from collections import Counter
-from io import StringIO
-from posixpath import normpath
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from latentprep.errors import SettingsError
-from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing, decode_text
-from latentprep.store.backend import Backend, Entry
-
-MAX_MANIFEST_BYTES = 2_000_000_000
-_NO_CAPTION = (None,)
-
-
-class _Line(BaseModel):
-    path: str
-    caption: str | list[str] | None = None
+from latentprep.dataset_file import ColumnNames
+from latentprep.errors import Rejected, SettingsError
+from latentprep.sources.fields import Fields, span_of
+from latentprep.sources.files import SourceFiles
+from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing
+from latentprep.sources.records import Record, read_records
 
 
-def read_manifest(root: Backend, manifest: str, files: dict[str, Entry]) -> Listing:
-    listing = Listing()
-    captions_seen: Counter[str] = Counter()
-    for number, text in enumerate(StringIO(_read_text(root, manifest, files), newline=None), start=1):
-        if not text.strip():
-            continue
+class ManifestReader:
+    """Adds one or more manifests to `listing`."""
+
+    def __init__(self, files: SourceFiles, columns: ColumnNames) -> None:
+        self.files, self._columns, self.listing = files, columns, Listing()
+        self._inputs: Counter[str] = Counter()  # by file
+
+    def read(self, manifest: str, folders: Sequence[str]) -> None:
+        """A path starts at the first of `folders` that holds it."""
+        fields = Fields(self._columns)
+        with self.about(manifest):
+            self.add(manifest, read_records(self.files, manifest, fields.is_wanted), folders, fields)
+            fields.require_all()
+
+    @contextmanager
+    def about(self, manifest: str) -> Iterator[None]:
         try:
-            line = _Line.model_validate_json(text)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            found = f"{problem['loc'][0]}: {problem['msg']}" if problem["loc"] else problem["msg"]
-            advice = 'Write {"path": "clip.mp4", "caption": "..."} on each line.'
-            listing.reject(manifest, "bad_line", f"Line {number}: {found}. {advice}", number)
-            continue
-        name = normpath(line.path).removeprefix(f"{root.url}/")
-        captions = [line.caption] if isinstance(line.caption, str) else line.caption
-        for caption in captions or _NO_CAPTION:
-            index = captions_seen[name]
-            captions_seen[name] += 1
-            if name not in files:  # only what the listing found is ever opened, so no path leads outside
-                detail = f"It is not among the files under {root.url}. Paths start at the manifest's folder."
-                listing.reject(name, "missing", detail, index)
-            elif caption is None:
-                listing.reject(name, "no_caption", f'It has no "caption" in {manifest}. Add one.', index)
-            elif len(caption.encode()) > MAX_CAPTION_BYTES:
-                listing.reject(name, "bad_caption", f"Its caption is over {MAX_CAPTION_BYTES:,} bytes.", index)
-            else:
-                listing.add(name, files[name].stamp, caption, index)
-    return listing
+            yield
+        except SettingsError as error:
+            raise type(error)(f"{self.files.url_of(manifest)}: {error}") from None
+
+    def add(self, manifest: str, records: Iterable[Record], folders: Sequence[str], fields: Fields) -> None:
+        for record in records:
+            row = fields.pick(record.keys, record.values)
+            path, caption = row.get("path"), row.get("caption")
+            if not isinstance(path, str) or not path.strip():
+                detail = f"{record.where}: {record.fault or 'it has no path'}. Mend or remove it."
+                self.listing.reject(manifest, "bad_line", detail, self._next_index(manifest))
+                continue
+            name, rejected = self._locate(path, folders)
+            for text in caption if isinstance(caption, list) and caption else [caption]:
+                index = self._next_index(name)
+                try:
+                    if rejected:
+                        raise rejected
+                    span = span_of(row.get("start"), row.get("end"))
+                    self.listing.add(name, self.files.entries[name].stamp, _checked(text), index, span)
+                except Rejected as why:
+                    self.listing.reject(name, why.reason, f"{why.detail} ({record.where} of {manifest})", index)
+
+    def _locate(self, path: str, folders: Sequence[str]) -> tuple[str, Rejected | None]:
+        for folder in folders:
+            name = self.files.name_for(path, folder)
+            try:
+                return self.files.find(name), None
+            except Rejected as why:
+                rejected = why
+        return name, rejected
+
+    def _next_index(self, name: str) -> int:
+        self._inputs[name] += 1
+        return self._inputs[name] - 1
 
 
-def _read_text(root: Backend, manifest: str, files: dict[str, Entry]) -> str:
-    where = root.url_of(manifest)
-    if manifest not in files:
-        raise SettingsError(f"source: {where} does not exist.")
-    if files[manifest].size > MAX_MANIFEST_BYTES:
-        raise SettingsError(f"{where} is larger than {MAX_MANIFEST_BYTES:,} bytes. Split it into several datasets.")
-    try:
-        return decode_text(root.read(manifest))
-    except UnicodeDecodeError as error:
-        raise SettingsError(f"{where} is not UTF-8 text at byte {error.start}. Save it as UTF-8.") from None
+def _checked(caption: Any) -> str:
+    if caption is None or caption == [] or caption != caption:  # pandas writes NaN for an empty cell
+        raise Rejected("no_caption", "It has no caption. Add one.")
+    if not isinstance(caption, str):
+        raise Rejected("bad_caption", "Its caption is not text. Write a string, or a list of strings.")
+    if len(caption.encode()) > MAX_CAPTION_BYTES:
+        raise Rejected("bad_caption", f"Its caption is over {MAX_CAPTION_BYTES:,} bytes. Shorten it.")
+    return caption

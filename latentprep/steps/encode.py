@@ -32,8 +32,9 @@ def step_name(spec: EncoderSpec) -> str:
 
 def queue_work(run: Run, spec: EncoderSpec, work: Sequence[Work]) -> None:
     target = _PIXELS_PER_BATCH if spec.reads_pixels else _CHARACTERS_PER_BATCH
-    by_length = sorted(work, key=lambda item: len(item.text))
-    run.save_batches(step_name(spec), Work, cut(by_length, Work.cost, target))
+    # Texts of like length share a pass of the model, and a file's windows share a pass of the decoder.
+    in_order = sorted(work, key=lambda item: (len(item.text), item.file_name, item.start))
+    run.save_batches(step_name(spec), Work, cut(in_order, Work.cost, target))
 
 
 def cut_again(run: Run, spec: EncoderSpec, count: int) -> None:

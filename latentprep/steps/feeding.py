@@ -4,19 +4,21 @@ import os
 import random
 import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, Self
 
-from latentprep.errors import Missing, Rejected
-from latentprep.hashing import file_sha256
+from latentprep.errors import Rejected
+from latentprep.media.timing import Window
 from latentprep.recipes.spec import Encoder, EncoderSpec
 from latentprep.samples import Sample
+from latentprep.steps.planned_file import FileChanged, PlannedFile
 from latentprep.steps.run import Run
 from latentprep.store.backend import THREADS
+from latentprep.store.features import StoredRejection
 from latentprep.timing import Stopwatch
 
 if TYPE_CHECKING:
@@ -39,21 +41,22 @@ class Work:
     height: int = 0
     num_frames: int = 0
     fps: float = 0.0
+    start: float = 0.0
 
     @classmethod
     def of(cls, feature: str, sample: Sample, text: str | None) -> Self:
         if text is not None:
             return cls(feature, text)
         s = sample
-        return cls(feature, "", s.file_name, s.file_sha256, s.width, s.height, s.num_frames, s.fps)
+        return cls(feature, "", s.file_name, s.file_sha256, s.width, s.height, s.num_frames, s.fps, s.start)
+
+    @property
+    def window(self) -> Window:
+        return Window(self.start, self.num_frames, self.fps, self.width, self.height)
 
     def cost(self) -> int:
         """Pixels, or characters with an allowance for the prompt round them."""
         return self.width * self.height * self.num_frames or len(self.text) + 100
-
-
-class _FileChanged(Exception):
-    pass
 
 
 class Feeder:
@@ -84,52 +87,45 @@ class Feeder:
             yield work[position], tensor
 
     def _from_clips(self, encoder: Encoder, work: list[Work]) -> Generator[tuple[Work, Any], None, None]:
+        by_file = [list(items) for _, items in groupby(work, key=lambda item: item.file_name)]
         # Overlapping runs have the same work. In different orders, each finds done what the other reached first.
-        shuffled = random.Random(self._run.id).sample(work, len(work))
-        with ThreadPoolExecutor(CLIPS_AHEAD) as pool:
-            started = ((item, pool.submit(self._decode, item)) for item in shuffled)
-            ahead = deque(islice(started, CLIPS_AHEAD))
+        files = iter(random.Random(self._run.id).sample(by_file, len(by_file)))
+        with ExitStack() as opened, ThreadPoolExecutor(CLIPS_AHEAD) as pool:
+            # Each lane takes the next file when it has finished one, and keeps one clip ready.
+            lanes = [opened.enter_context(closing(self._decode_files(files))) for _ in range(CLIPS_AHEAD)]
+            ahead = deque((lane, pool.submit(next, lane, None)) for lane in lanes)
             while ahead:
-                item, decoding = ahead.popleft()
-                outcome = decoding.result()
-                ahead.extend(islice(started, 1))
+                lane, decoding = ahead.popleft()
+                if (decoded := decoding.result()) is None:
+                    continue
+                ahead.append((lane, pool.submit(next, lane, None)))
+                item, outcome = decoded
                 if outcome is not None and not isinstance(outcome, Exception):
                     with self._watch("encode"):
                         _, outcome = next(encoder([outcome]))
                 yield item, outcome
 
-    def _decode(self, item: Work) -> Any:
+    def _decode_files(self, files: Iterator[list[Work]]) -> Generator[tuple[Work, Any], None, None]:
         """The frames, or the reason why there are none. None if another run has stored the feature meanwhile."""
-        from latentprep.media.decode import read_clip
+        for items in files:
+            with closing(PlannedFile(self._run, items[0].file_name, items[0].file_sha256, self._watch)) as file:
+                for item in items:
+                    with self._watch("fetch"):
+                        is_done = self._run.features.has(item.feature)
+                    yield item, None if is_done else file.read(item.window)
 
-        outcome: Any
-        try:
-            with ExitStack() as fetched:
-                with self._watch("fetch"):
-                    if self._run.features.has(item.feature):
-                        return None
-                    path = fetched.enter_context(self._run.source.local_file(item.file_name))
-                with self._watch("decode"):
-                    try:
-                        outcome = read_clip(
-                            path, width=item.width, height=item.height, num_frames=item.num_frames, fps=item.fps
-                        )
-                    except Rejected as rejected:
-                        outcome = rejected
-                    # Hashed after decoding, which also catches a file that was rewritten meanwhile.
-                    return outcome if file_sha256(path) == item.file_sha256 else _FileChanged()
-        except Missing:
-            return _FileChanged()
-
-    def _store(self, item: Work, outcome: "torch.Tensor | Rejected | _FileChanged | None") -> None:
+    def _store(self, item: Work, outcome: "torch.Tensor | Rejected | FileChanged | None") -> None:
         features = self._run.features
         with self._watch("upload"):
-            if isinstance(outcome, _FileChanged):
+            if isinstance(outcome, FileChanged):
                 self.changed.append(item.feature)
             elif isinstance(outcome, Rejected):
-                features.reject(item.feature, outcome.reason, outcome.detail)
+                timeout = self._run.dataset.decode_timeout
+                features.reject(
+                    item.feature, StoredRejection(reason=outcome.reason, detail=outcome.detail, decode_timeout=timeout)
+                )
             elif outcome is not None and not outcome.isfinite().all():
-                features.reject(item.feature, "not_finite", self._not_finite())
+                features.reject(item.feature, StoredRejection(reason="not_finite", detail=self._not_finite()))
             elif outcome is not None:
                 features.write(item.feature, outcome)
                 self.stored.append(item.feature)

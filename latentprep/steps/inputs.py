@@ -41,7 +41,7 @@ def measured(run: Run) -> Listing:
 
 
 def warnings_of(run: Run) -> list[Notice]:
-    steps = ["scan", *(step.name for step in run.dataset.spec.caption_steps)]
+    steps = ["scan", *(step.name for step in run.dataset.spec.caption_steps), "plan"]
     warnings = [warning for step in steps for warning in run.load_table(f"{step}/warnings", Notice)]
     if run.settings.reads_parquet:
         warnings += _imported(run).warnings

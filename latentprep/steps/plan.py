@@ -1,27 +1,25 @@
-"""plan: give each sample its bucket and feature names, and cut the features that are missing into batches."""
+"""plan: give each sample its feature names, and cut the features that are missing into batches."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 
 from latentprep.columns import ITEM_SIZE, LatentShape
-from latentprep.errors import Rejected, StartAgain
+from latentprep.errors import StartAgain
 from latentprep.hashing import digest
 from latentprep.media import DECODER_REVISION
-from latentprep.media.geometry import nearest_size
-from latentprep.media.timing import longest_that_fits
 from latentprep.recipes.spec import EncoderSpec
 from latentprep.samples import Notice, Sample
 from latentprep.steps.caption_step import derived_texts
 from latentprep.steps.encode import queue_work
 from latentprep.steps.feeding import Work
 from latentprep.steps.guards import guard_rejections, guard_removals, no_pixels
-from latentprep.steps.inputs import measured
 from latentprep.steps.layout import is_up_to_date, split_rejected
+from latentprep.steps.plan_warnings import plan_warnings
 from latentprep.steps.probe import remember_probes
 from latentprep.steps.run import Run
+from latentprep.steps.windows import cut_into_samples
 from latentprep.store.features import IMPORTED, Inventory
 from latentprep.store.records import Record
 
@@ -41,12 +39,9 @@ def plan(run: Run) -> Plan:
     """Loads no model, and reads neither a clip nor a feature."""
     remember_probes(run)
     encoders = run.dataset.spec.encoders
-    samples, rejections = _fit_to_buckets(run)
-    texts: Texts = {
-        spec.name: derived_texts(run, spec.caption_step) if spec.caption_step else {s.id: s.caption for s in samples}
-        for spec in encoders
-        if not spec.reads_pixels
-    }
+    by_input, rejections = cut_into_samples(run)
+    samples = [sample for windows in by_input.values() for sample in windows]
+    texts: Texts = {spec.name: _texts(run, spec, by_input) for spec in encoders if not spec.reads_pixels}
     samples = [replace(sample, features=_feature_names(run, sample, texts)) for sample in samples]
 
     work: dict[str, list[Work]] = {spec.name: [] for spec in encoders}
@@ -65,6 +60,7 @@ def plan(run: Run) -> Plan:
     )
     run.save_table("plan/samples", Sample, samples)
     run.save_table("plan/rejections", Notice, sorted(rejections))
+    run.save_table("plan/warnings", Notice, plan_warnings(run, by_input))
     run.save("plan", planned)
     guard_removals(run, samples, rejections)
     guard_rejections(run, len(samples), rejections)
@@ -73,25 +69,11 @@ def plan(run: Run) -> Plan:
     return planned
 
 
-def _fit_to_buckets(run: Run) -> tuple[list[Sample], list[Notice]]:
-    inputs, parent = measured(run), run.parent
-    if run.settings.columns.imported:
-        if parent and parent.columns.imported and parent.made_with.video != run.settings.made_with.video:
-            raise no_pixels(inputs.samples, "they were imported without their videos. Put `video` back as it was")
-        return inputs.samples, inputs.rejections
-
-    sizes, lengths, fps = run.dataset.sizes, run.dataset.frames, run.dataset.fps
-    size_for = cache(lambda width, height: nearest_size(sizes, width, height))
-    samples = []
-    for sample in inputs.samples:
-        width, height = size_for(sample.file_width, sample.file_height)
-        try:
-            num_frames = longest_that_fits(lengths, fps, sample.file_duration, sample.file_fps)
-        except Rejected as rejected:
-            inputs.rejections.append(sample.notice(rejected.reason, rejected.detail))
-        else:
-            samples.append(replace(sample, width=width, height=height, num_frames=num_frames, fps=fps))
-    return samples, inputs.rejections
+def _texts(run: Run, spec: EncoderSpec, by_input: Mapping[str, Sequence[Sample]]) -> dict[str, str]:
+    if spec.caption_step is None:
+        return {sample.id: sample.caption for windows in by_input.values() for sample in windows}
+    derived = derived_texts(run, spec.caption_step)
+    return {sample.id: text for given, text in derived.items() for sample in by_input.get(given, ())}
 
 
 def _feature_names(run: Run, sample: Sample, texts: Texts) -> dict[str, str]:
@@ -101,8 +83,9 @@ def _feature_names(run: Run, sample: Sample, texts: Texts) -> dict[str, str]:
         if used.fingerprint == IMPORTED:
             names[name] = sample.features[name]
         elif name not in texts:
-            window = (0, sample.num_frames)
-            key = digest("clip", DECODER_REVISION, sample.file_sha256, window, sample.width, sample.height, sample.fps)
+            window = (sample.start or 0, sample.num_frames)
+            fps = sample.fps if sample.media_type == "video" else None
+            key = digest("clip", DECODER_REVISION, sample.file_sha256, window, sample.width, sample.height, fps)
             names[name] = f"{used.fingerprint}/{key}"
         elif sample.id in texts[name]:
             names[name] = f"{used.fingerprint}/{digest('text', texts[name][sample.id])}"
@@ -120,10 +103,9 @@ def _work(run: Run, spec: EncoderSpec, samples: Sequence[Sample], texts: Texts, 
         if not settings.request.dry_run:  # which imports without storing
             raise StartAgain(f"The imported {spec.column} of {lacking[0].id} has gone.")
         return []
-    if spec.reads_pixels and settings.request.kind == "backfill":
-        present = {entry.key for entry in run.source.list()}
-        if gone := [sample for sample in lacking if sample.file_name not in present]:
-            raise no_pixels(gone, f"their files are not in {run.source.url}. Put them back, or refresh instead")
+    unscanned = lacking if spec.reads_pixels and settings.request.kind == "backfill" else []
+    if gone := [sample for sample in unscanned if sample.file_name not in run.source.entries]:
+        raise no_pixels(gone, f"their files are not in {run.source.root.url}. Put them back, or refresh instead")
     # Samples with the same input share one feature.
     by_feature = {sample.features[name]: sample for sample in lacking}
     return [Work.of(feature, s, texts[name][s.id] if name in texts else None) for feature, s in by_feature.items()]

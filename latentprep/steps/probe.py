@@ -31,6 +31,7 @@ class Probe(Stamped):
     # Set if the clip is rejected.
     reason: str = ""
     detail: str = ""
+    decode_timeout: float = 0.0
     # For a parquet file: its Listing, as JSON.
     rows: str = ""
 
@@ -42,6 +43,8 @@ def queue_probes(run: Run, stamps: Mapping[str, str]) -> None:
     """Split the source's files into those that the index knows and batches of the rest."""
     index = _index(run)
     known = {name: found for name, stamp in stamps.items() if (found := index.get(name, stamp))}
+    patience = run.dataset.decode_timeout
+    known = {name: p for name, p in known.items() if p.reason != "timeout" or patience <= p.decode_timeout}
     if run.settings.reads_parquet:
         # An imported feature that has been lost can come back only from its file.
         stored = run.features.inventory([IMPORTED])
@@ -86,14 +89,15 @@ def _index(run: Run) -> Index[Probe]:
 
 
 def _measure_file(run: Run, file: Stamped) -> Probe:
-    from latentprep.media.measure import measure
+    from latentprep.media.isolation import isolated
 
+    name, timeout = file.file_name, run.dataset.decode_timeout
     try:
-        with run.source.local_file(file.file_name) as path:
-            measures = measure(path)
-            return Probe(file.file_name, file.stamp, file_sha256(path), *measures)
+        with run.source.local_file(name) as path, isolated(path, name, timeout) as media:
+            sha256 = file_sha256(path)  # first, so that a failing disk is not taken for a failing decoder
+            return Probe(name, file.stamp, sha256, *media.measure())
     except Rejected as rejected:
-        return Probe(file.file_name, file.stamp, reason=rejected.reason, detail=rejected.detail)
+        return Probe(name, file.stamp, reason=rejected.reason, detail=rejected.detail, decode_timeout=timeout)
     except Missing:
         return Probe(file.file_name, "", reason="missing", detail="It is a broken link, or was removed after the scan.")
 

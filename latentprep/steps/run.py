@@ -17,7 +17,7 @@ from latentprep.dataset_file import Dataset
 from latentprep.errors import DataError, Missing, StartAgain
 from latentprep.progress import Progress
 from latentprep.samples import Sample
-from latentprep.sources import root_of
+from latentprep.sources.files import SourceFiles
 from latentprep.store import tables
 from latentprep.store.backend import Backend
 from latentprep.store.features import Features, Inventory
@@ -53,6 +53,7 @@ class Settings(Record, frozen=True):
 
     request: Request
     dataset: Dataset
+    source_root: str = ""  # the folder that file names are relative to
     scanned_at: datetime
     parent: int | None
     reads_parquet: bool
@@ -100,8 +101,9 @@ class Run:
         return Versions(self.store)
 
     @cached_property
-    def source(self) -> Backend:
-        return self.opener(root_of(self.dataset.source))
+    def source(self) -> SourceFiles:
+        root = self.settings.source_root or self.dataset.source
+        return SourceFiles(root, self.dataset.manifest.allow, self.dataset.output, self.opener)
 
     @cached_property
     def parent(self) -> Version | None:
@@ -128,7 +130,10 @@ class Run:
         ]
 
     def inventory(self) -> Inventory:
-        return self.features.inventory(used.fingerprint for used in self.settings.made_with.encoders.values())
+        found = self.features.inventory(used.fingerprint for used in self.settings.made_with.encoders.values())
+        patience = self.dataset.decode_timeout
+        found.rejected = {name for name in found.rejected if self.features.rejection(name).holds_with(patience)}
+        return found
 
     @cached_property
     def lease(self) -> RunLease:

@@ -1,5 +1,6 @@
 """scan: begin a run. Lists the source, pairs files with captions, and freezes the settings."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from latentprep.checkpoint import Checkpoint, identify
@@ -8,10 +9,11 @@ from latentprep.dataset_file import Dataset
 from latentprep.errors import RunFailed, SettingsError
 from latentprep.media import DECODER_REVISION
 from latentprep.progress import Progress
-from latentprep.samples import Notice, Sample
+from latentprep.samples import Notice, Sample, input_of, sample_id
 from latentprep.sources import Source
 from latentprep.sources.listing import Listing
 from latentprep.steps.guards import guard_hold, guard_unattended
+from latentprep.steps.plan_warnings import FOUND_BY_PLAN
 from latentprep.steps.probe import queue_probes
 from latentprep.steps.run import Request, Run, Settings, new_run_id
 from latentprep.store.backend import Backend
@@ -25,7 +27,7 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
     parent = Versions(store).newest_of(dataset.name)
     guard_hold(request, parent, Versions(store))
     started_at = datetime.now(UTC)
-    source = Source(dataset.source, store, opener)
+    source = Source(dataset, store, opener)
     if parquet := source.parquet_stamps() if _may_import(source, dataset, request, parent) else {}:
         listing, scanned_at, imported = Listing(stamps=parquet), started_at, True
     elif request.kind == "backfill":
@@ -43,6 +45,7 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
     settings = Settings(
         request=request,
         dataset=dataset,
+        source_root=source.files.root.url,
         scanned_at=scanned_at,
         parent=parent.number if parent else None,
         reads_parquet=bool(parquet),
@@ -70,7 +73,14 @@ def _may_import(source: Source, dataset: Dataset, request: Request, parent: Vers
 
 def _listing_of(version: Version, versions: Versions) -> Listing:
     """A backfill's inputs. They were measured before, so there is nothing to probe."""
-    return Listing(versions.samples(version), versions.rejections(version), versions.warnings(version))
+    samples, rejections = versions.samples(version), versions.rejections(version)
+    warnings = [warning for warning in versions.warnings(version) if warning.reason not in FOUND_BY_PLAN]
+    if version.columns.imported:
+        return Listing(samples, rejections, warnings)
+    # The windows of an input become that input again, to be cut by today's settings.
+    inputs = {input_of(sample): sample for sample in samples}
+    samples = [replace(s, id=sample_id(*key, s.span_start)) for key, s in inputs.items()]
+    return Listing(samples, [each for each in rejections if input_of(each) not in inputs], warnings)
 
 
 def _columns(dataset: Dataset, checkpoint: Checkpoint, imported: bool) -> Columns:
@@ -98,6 +108,6 @@ def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns) -> P
         stand_in=checkpoint.stand_in,
         encoders=encoders,
         decoder_revision=DECODER_REVISION,
-        video=VideoUsed(sizes=dataset.size_names, frames=dataset.frames, fps=dataset.fps),
+        video=VideoUsed(sizes=dataset.size_names, frames=dataset.frames, fps=dataset.fps, clips=dataset.video.clips),
         latents=None if columns.imported else Latents(posterior="mean", scaled=False, scaling_factor=scaling_factor),
     )

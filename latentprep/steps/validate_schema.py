@@ -35,6 +35,12 @@ def _check_whole(run: Run) -> Iterator[str]:
 
     source = listed(run)
     inputs = Counter([sample.id for sample in source.samples] + [rejection.id for rejection in source.rejections])
+    # An input that gives several windows is known by the first.
+    planned: list[Sample | Notice] = [
+        *run.load_table("plan/samples", Sample),
+        *run.load_table("plan/rejections", Notice),
+    ]
+    inputs |= Counter({each.id for each in planned} if run.dataset.video.clips == "all" else ())
     outcomes = Counter(rows + [rejection.id for rejection in run.load_table("layout/rejections", Notice)])
     yield from (f"the input {name!r} is neither a row nor a rejection." for name in inputs - outcomes)
     yield from (f"{name!r} is in the version more often than in the source." for name in outcomes - inputs)

@@ -24,6 +24,10 @@ class StoredRejection(Record, frozen=True):
 
     reason: str
     detail: str
+    decode_timeout: float = 0
+
+    def holds_with(self, decode_timeout: float) -> bool:
+        return self.reason != "timeout" or decode_timeout <= self.decode_timeout
 
 
 @dataclass
@@ -77,8 +81,8 @@ class Features:
         self._store.delete([key])
         raise StartAgain(f"The feature {self._store.url_of(key)} was damaged, and has been deleted.")
 
-    def reject(self, name: str, reason: str, detail: str) -> None:
-        self._store.write(FOLDER + name + _REJECTION, StoredRejection(reason=reason, detail=detail).dump())
+    def reject(self, name: str, rejection: StoredRejection) -> None:
+        self._store.write(FOLDER + name + _REJECTION, rejection.dump())
 
     def rejection(self, name: str) -> StoredRejection:
         return StoredRejection.load(self._store, FOLDER + name + _REJECTION)

@@ -32,6 +32,7 @@ class VideoUsed(BaseModel, frozen=True):
     sizes: tuple[str, ...]
     frames: tuple[int, ...]
     fps: float
+    clips: str = "first"
 
 
 class Latents(BaseModel, frozen=True):
@@ -101,6 +102,7 @@ class Version(Record, frozen=True):
         }
         if latents := made.latents:
             words["video"] = f"{', '.join(video.sizes)}; frames {list(video.frames)}; {video.fps:g} fps"
+            words["clips"] = video.clips
             scaled = "scaled by" if latents.scaled else "unscaled: multiply by"
             words["latents"] = f"the posterior's {latents.posterior}, {scaled} {latents.scaling_factor:g}"
         return words | {name: " ".join(filter(None, [e.fingerprint, e.precision])) for name, e in made.encoders.items()}

@@ -81,7 +81,7 @@ def _masked(**variables: str | None) -> dict[str, str]:
 
 
 def _uses_s3(dataset: Dataset) -> bool:
-    return dataset.source.startswith("s3://") or dataset.output.startswith("s3://")
+    return any(place.startswith("s3://") for place in (dataset.source, dataset.output, *dataset.manifest.allow))
 
 
 def _connection(key: str, name: str) -> Connection:

@@ -5,7 +5,6 @@ from os.path import normpath
 from pathlib import Path
 
 from latentprep.recipes.spec import EncoderSpec
-from latentprep.sources import root_of
 from latentprep.steps import encode
 from latentprep.steps.run import Run
 
@@ -14,9 +13,11 @@ def folders_to_read(run: Run, spec: EncoderSpec, batch: int) -> list[Path]:
     needed, checkpoint = set[Path](), run.settings.checkpoint
     if checkpoint.commit is None:
         needed |= _with_links(Path(checkpoint.location), checkpoint.files_of(spec))
-    if spec.reads_pixels and not run.dataset.source.startswith("s3://"):
-        names = (item.file_name for item in encode.queued(run, spec, batch))
-        needed |= _with_links(Path(root_of(run.dataset.source)), names)
+    files = [run.source.url_of(item.file_name) for item in encode.queued(run, spec, batch)] if spec.reads_pixels else []
+    for place in (run.source.root.url, *run.dataset.manifest.allow):
+        names = [file.removeprefix(f"{place}/") for file in files if file.startswith(f"{place}/")]
+        if names and not place.startswith("s3://"):
+            needed |= _with_links(Path(place), names)
     return sorted(folder for folder in needed if needed.isdisjoint(folder.parents))
 
 

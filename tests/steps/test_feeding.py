@@ -2,15 +2,15 @@ import threading
 
 import pytest
 
-from latentprep.media import decode
+from latentprep.media.isolation import IsolatedFile
 from latentprep.store.features import Features
 from latentprep.timing import Timing
 
 
 def test_the_next_clip_is_decoded_and_the_last_is_stored_while_the_encoder_works(project, calls, monkeypatch):
     decoded, second_encoded = threading.Semaphore(0), threading.Event()
-    read, write = decode.read_clip, Features.write
-    monkeypatch.setattr(decode, "read_clip", lambda *given, **size: (read(*given, **size), decoded.release())[0])
+    read, write = IsolatedFile.read, Features.write
+    monkeypatch.setattr(IsolatedFile, "read", lambda *given: (read(*given), decoded.release())[0])
 
     def slow_write(*given):
         assert second_encoded.wait(30)

@@ -26,6 +26,7 @@ RECIPE = Recipe(
             loader=f"{__name__}.vae:StreamingVae",
             reference=Reference(f"{_REFERENCE}:Vae", f"{_REFERENCE}:trial_clips"),
             reads_pixels=True,
+            decoder=f"{_REFERENCE}:decoder",
         ),
         EncoderSpec(
             name="qwen",
@@ -37,6 +38,7 @@ RECIPE = Recipe(
             loader=f"{__name__}.qwen:QwenEncoder",
             reference=Reference(f"{_REFERENCE}:qwen", f"{_REFERENCE}:trial_captions", in_float32=False),
             bytes_per_token=4.0,
+            token_counter=f"{__name__}.qwen:count_tokens",
         ),
         EncoderSpec(
             name="byt5",

@@ -44,6 +44,13 @@ class QwenEncoder:
         return after_prefix(self.model, self.prefix, token_ids)
 
 
+def count_tokens(checkpoint: Path, captions: Sequence[str]) -> Iterator[int]:
+    tokenizer = load_tokenizer(checkpoint / "tokenizer")
+    cropped = len(prefix_of(tokenizer))
+    for caption in captions:
+        yield len(tokenizer(chat(tokenizer, caption), add_special_tokens=False, verbose=False).input_ids) - cropped
+
+
 def prefix_of(tokenizer: Any) -> list[int]:
     """The tokens before the caption. The reference crops this many, even if a newline merges with the last."""
     return list(tokenizer(chat(tokenizer, "\0").partition("\0")[0], add_special_tokens=False).input_ids)

@@ -1,6 +1,6 @@
 """diffusers' own code as encoders, and inputs to compare ours with it on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,21 @@ class Vae:
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             latent: torch.Tensor = self.model.encode(pixels.contiguous()).latent_dist.mode()[0].cpu()
         return latent
+
+
+def decoder(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Callable[[torch.Tensor], NDArray[np.uint8]]:
+    """For looking at a latent. Tiled, since a whole clip would not fit in memory."""
+    model = AutoencoderKLHunyuanVideo15.from_pretrained(checkpoint / "vae", torch_dtype=dtype, use_safetensors=True)
+    del model.encoder
+    model.to(device).enable_tiling()
+
+    @torch.no_grad()
+    def decode(latent: torch.Tensor) -> NDArray[np.uint8]:
+        pixels = model.decode(latent[None].to(device, dtype)).sample[0].permute(1, 2, 3, 0).float()
+        frames: NDArray[np.uint8] = ((pixels + 1) * 127.5).round().clamp(0, 255).byte().cpu().numpy()
+        return frames
+
+    return decode
 
 
 def qwen(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Encoder:

@@ -1,0 +1,52 @@
+"""The process in which files are decoded. isolation.py starts it, and is the other end of its pipes.
+
+A request and its reply are a line of JSON each. Before the reply to a window come its frames, as they are
+decoded: each is an empty line and then its bytes.
+"""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentprep.errors import Rejected
+from latentprep.media.decode import Reader
+from latentprep.media.measure import measure
+from latentprep.media.timing import Window
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing which a library prints is taken for a reply
+    # These end the process even inside a decoder that never returns, and even if its parent has gone.
+    for fatal in (signal.SIGALRM, signal.SIGPIPE):
+        signal.signal(fatal, signal.SIG_DFL)
+    reader = None
+    for request in map(json.loads, sys.stdin.buffer):
+        reply: dict[str, Any] = {}
+        signal.setitimer(signal.ITIMER_REAL, request["deadline"])
+        try:
+            if "measure" in request:
+                reply["measures"] = measure(Path(request["measure"]))
+            elif "read" in request:
+                reader = reader or Reader(Path(request["read"]))
+                for picture in reader.read(Window(*request["window"])):
+                    replies.writelines([b"\n", np.ascontiguousarray(picture).data])
+            elif reader:
+                reader.close()
+                reader = None
+        except Rejected as rejected:
+            reply["rejected"] = rejected.args
+        except (OSError, MemoryError) as error:
+            reply["fault"] = str(error) or "out of memory"
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        replies.write(json.dumps(reply).encode() + b"\n")
+        replies.flush()
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,135 @@
+"""Decoding in a child process, so that a file which hangs or crashes its decoder costs only itself."""
+
+import atexit
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentprep.errors import PassingFault, Rejected
+from latentprep.media.measure import Measures
+from latentprep.media.timing import Window
+
+COMMAND = [sys.executable, "-P", "-m", "latentprep.media.child"]
+_BYTES_PER_DEADLINE = 1e9  # measuring reads the whole file
+
+
+class _Died(Exception):
+    pass
+
+
+class _Child:
+    def __init__(self) -> None:
+        # In a session of its own, where Ctrl-C cannot pass for a crash. It ends when its input does.
+        self.process = subprocess.Popen(
+            COMMAND,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        )
+        with suppress(AttributeError, PermissionError):  # only on Linux, and within a quota
+            fcntl.fcntl(cast(BufferedReader, self.process.stdout), fcntl.F_SETPIPE_SZ, 1 << 20)
+        try:
+            self.ask({"deadline": 0})
+        except _Died as died:
+            raise PassingFault(f"The decoding process ended as it started, with status {died}.") from None
+
+    def ask(self, request: dict[str, Any], frames: NDArray[np.uint8] | None = None) -> Any:
+        assert self.process.stdin is not None
+        replies = cast(BufferedReader, self.process.stdout)
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(json.dumps(request).encode() + b"\n")
+            self.process.stdin.flush()
+        places = iter(() if frames is None else frames)
+        while (line := replies.readline()) == b"\n":
+            replies.readinto(next(places).data)
+        if line:
+            return json.loads(line)
+        status = self.process.wait()
+        self.end()
+        raise _Died(status)
+
+    def end(self) -> None:
+        with suppress(BrokenPipeError), self.process:
+            self.process.kill()
+
+
+# Starting a child takes longer than most files do, so they are used again.
+_idle: list[_Child] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+@atexit.register
+def end_idle_children() -> None:
+    while _idle:
+        _idle.pop().end()
+
+
+class IsolatedFile:
+    def __init__(self, path: Path, name: str, timeout: float) -> None:
+        self._path, self._name, self._timeout = path, name, timeout
+        self._child: _Child | None = None
+
+    def measure(self) -> Measures:
+        deadline = self._timeout * max(1, self._path.stat().st_size / _BYTES_PER_DEADLINE)
+        return Measures(*self._ask({"measure": str(self._path), "deadline": deadline})["measures"])
+
+    def read(self, window: Window) -> NDArray[np.uint8]:
+        frames = np.empty((window.num_frames, window.height, window.width, 3), np.uint8)
+        self._ask({"read": str(self._path), "window": window, "deadline": self._timeout}, frames)
+        return frames
+
+    def release(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            with suppress(_Died):
+                child.ask({"deadline": self._timeout})  # closes the file
+                _idle.append(child)
+
+    def _ask(self, request: dict[str, Any], frames: NDArray[np.uint8] | None = None, again: bool = False) -> Any:
+        child, self._child = self._child or (_Child() if again else _idle_or_new()), None
+        try:
+            reply = child.ask(request, frames)
+        except _Died as died:
+            (status,) = died.args
+            if status == -signal.SIGALRM:
+                detail = f"Decoding took over {request['deadline']:g} s. Encode it again, or raise decode_timeout."
+                raise Rejected("timeout", detail) from None
+            if not again:  # an earlier file, or the machine, may be to blame
+                return self._ask(request, frames, again=True)
+            if status == -signal.SIGKILL:
+                raise PassingFault(f"{self._name}: its decoder was killed twice. Is memory short?") from None
+            raise Rejected("crashed", f"It crashed the decoder twice (status {status}). Encode it again.") from None
+        self._child = child
+        if "fault" in reply:
+            raise PassingFault(f"{self._name} could not be read: {reply['fault']}.")
+        if "rejected" in reply:
+            raise Rejected(*reply["rejected"])
+        return reply
+
+
+def _idle_or_new() -> _Child:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return _Child()
+
+
+@contextmanager
+def isolated(path: Path, name: str, timeout: float) -> Iterator[IsolatedFile]:
+    file = IsolatedFile(path, name, timeout)
+    try:
+        yield file
+    finally:
+        file.release()

@@ -1,0 +1,63 @@
+"""`latentprep preview`: some samples' frames as the VAE will get them, and what their stored latents decode to."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from fnmatch import fnmatchcase
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from latentprep.errors import RunFailed, SettingsError
+from latentprep.preview.sheet import Strip
+from latentprep.samples import Sample
+from latentprep.steps.loading import claim_device, load_errors
+from latentprep.steps.planned_file import PlannedFile
+from latentprep.steps.run import Run
+from latentprep.timing import Stopwatch
+
+
+def choose(run: Run, count: int, pattern: str) -> list[Sample]:
+    """Evenly spread over the buckets' rows."""
+    samples = [
+        s for s in run.load_table("plan/samples", Sample) if pattern == s.file_name or fnmatchcase(s.file_name, pattern)
+    ]
+    if not samples:
+        raise SettingsError(f"No accepted file's name matches {pattern!r}. `latentprep plan --all` lists them.")
+    samples.sort(key=lambda sample: (sample.bucket, sample.file_name, sample.start))
+    return [samples[index] for index in np.linspace(0, len(samples) - 1, min(count, len(samples))).round().astype(int)]
+
+
+def strips(run: Run, samples: Sequence[Sample], decode: bool) -> Iterator[Strip]:
+    imported = bool(run.settings.columns.imported)
+    if imported and not decode:
+        raise SettingsError("An imported dataset has no videos. Use --decode to see its latents.")
+    run.progress.expect("preview", len(samples))
+    with ExitStack() as claims:
+        decoded = _decoder(run, samples, claims) if decode else None
+        for sample in samples:
+            yield Strip.of(
+                sample, ([] if imported else [_frames(run, sample)]) + ([decoded(sample)] if decoded else [])
+            )
+            run.progress.advance("preview")
+
+
+def _frames(run: Run, sample: Sample) -> Any:
+    """Or why there are none."""
+    with closing(PlannedFile(run, sample.file_name, sample.file_sha256, Stopwatch())) as file:
+        outcome = file.read(sample.window)
+    return str(outcome) or "The file has just changed." if isinstance(outcome, Exception) else outcome
+
+
+def _decoder(run: Run, samples: Sequence[Sample], claims: ExitStack) -> Callable[[Sample], Any]:
+    from latentprep.tensors import DTYPES
+
+    spec, checkpoint = next(spec for spec in run.dataset.spec.encoders if spec.decoder), run.settings.checkpoint
+    stored = {sample.id for sample in samples if run.features.has(sample.features[spec.name])}
+    if not stored:
+        raise RunFailed("None of these samples has a stored latent yet. Use `latentprep run` first.")
+    folder, device = checkpoint.fetch(spec), claim_device(run.dataset, claims, run.progress)
+    dtype = DTYPES[run.dataset.precision_of(spec) if device.type == "cuda" else "float32"]  # a CPU's float16 is slow
+    with load_errors(checkpoint, spec):
+        decode = resolve_name(str(spec.decoder))(folder, dtype, device)
+    return lambda s: decode(run.features.read(s.features[spec.name])) if s.id in stored else "Not encoded yet."

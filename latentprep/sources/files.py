@@ -1,0 +1,78 @@
+"""A source's files by name: relative to its root, or absolute in a place that the dataset file allows."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+from posixpath import join, normpath
+
+from latentprep.errors import Rejected
+from latentprep.sources.names import Names
+from latentprep.store.backend import Entry
+from latentprep.store.locations import Opener
+
+
+class SourceFiles:
+    def __init__(self, root: str, allowed: Sequence[str], output: str, opener: Opener) -> None:
+        self.root, self._allowed, self._output = opener(root), [opener(place) for place in allowed], output
+
+    @cached_property
+    def inside(self) -> dict[str, Entry]:
+        return {e.key: e for e in self.root.list() if not self.root.url_of(e.key).startswith(f"{self._output}/")}
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        """Only what is listed here is ever opened, so no path in a manifest can lead anywhere else."""
+        return dict(self._elsewhere()) | self.inside if self._allowed else self.inside
+
+    def _elsewhere(self) -> Iterator[tuple[str, Entry]]:
+        return ((place.url_of(entry.key), entry) for place in self._allowed for entry in place.list())
+
+    def local_file(self, name: str) -> AbstractContextManager[Path]:
+        for place in self._allowed:
+            if name.startswith(place.url_of("")):
+                return place.local_file(name.removeprefix(place.url_of("")))
+        return self.root.local_file(name)
+
+    def url_of(self, name: str) -> str:
+        return name if _is_absolute(name) else self.root.url_of(name)
+
+    def name_for(self, path: str, folder: str = "") -> str:
+        """The name that a manifest's path stands for, whether or not there is such a file. `folder` is a name too."""
+        if (literal := join(folder, path)) in self.entries and not literal.startswith(("/", "s3://")):
+            return literal
+        path = path.strip().replace("\\", "/")
+        if not _is_absolute(path):
+            path = join(self.url_of(folder), path)
+        if "://" in path and not path.startswith("s3://"):
+            return re.sub(r"(?<=://)[^/]*@|[?#].*", "", path)  # less a password or a signature
+        scheme = "s3://" if path.startswith("s3://") else ""
+        location = scheme + normpath(re.sub("^[^/]*@", "", path[5:]) if scheme else path)
+        if location.startswith("/") and not self._permits(location) and "\0" not in location:
+            # Our own places are spelt with their links resolved.
+            resolved = str(Path(location).parent.resolve() / Path(location).name)
+            location = resolved if self._permits(resolved) else location
+        return "" if location == self.root.url else location.removeprefix(self.root.url_of(""))
+
+    def find(self, name: str) -> str:
+        """The name as it is listed."""
+        if len(found := self._names.find(name)) == 1:
+            return found[0]
+        if found:
+            raise Rejected("missing", f"It could be {found[0]} or {found[1]}. Spell it as the file does.")
+        if _is_absolute(name) and not self._permits(name):
+            advice = "Move it there, or add its folder or S3 prefix to manifest.allow."
+            raise Rejected("outside", f"It is not under {self.root.url}. {advice}")
+        raise Rejected("missing", "There is no such file. Paths start at the manifest's folder.")
+
+    def _permits(self, location: str) -> bool:
+        return any(f"{location}/".startswith(place.url_of("")) for place in (self.root, *self._allowed))
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.entries)
+
+
+def _is_absolute(path: str) -> bool:
+    return re.match(r"/|[A-Za-z]:/|[A-Za-z][\w+.-]*://", path) is not None

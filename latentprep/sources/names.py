@@ -1,0 +1,65 @@
+"""What a file's name says, and finding a file by a name that another system spelt."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property
+from posixpath import splitext
+
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"}
+    | {".flv", ".wmv", ".ogv", ".3gp", ".mxf"}
+)
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".heic"})
+
+
+def suffix_of(name: str) -> str:
+    return splitext(name)[1].lower()
+
+
+def stem_of(name: str) -> str:
+    """With its folders."""
+    return splitext(name)[0]
+
+
+def is_hidden(name: str) -> bool:
+    """Like macOS's ._clip.mp4."""
+    return name.startswith(".") or "/." in name
+
+
+def is_video(name: str) -> bool:
+    return suffix_of(name) in VIDEO_SUFFIXES and not is_hidden(name)
+
+
+def is_image(name: str) -> bool:
+    return suffix_of(name) in IMAGE_SUFFIXES and not is_hidden(name)
+
+
+def legible(name: str) -> str:
+    """The same, unless the name's bytes are not UTF-8."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+class Names:
+    """macOS decomposes accents, and neither it nor Windows minds letter case."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+
+    def find(self, name: str) -> list[str]:
+        """The best matches. There are several only if none is exact."""
+        if name in self._names:
+            return [name]
+        alike = self._by_folded.get(_composed(name).casefold(), [])
+        return [other for other in alike if _composed(other) == _composed(name)] or alike
+
+    @cached_property
+    def _by_folded(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in self._names:
+            found[_composed(name).casefold()].append(name)
+        return found
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)

@@ -1,0 +1,145 @@
+"""A manifest's bytes -> its records, whatever the format."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence
+from io import StringIO
+from itertools import islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic_core import from_json
+
+from latentprep.errors import SettingsError
+from latentprep.sources.files import SourceFiles
+from latentprep.sources.listing import decode_text
+from latentprep.sources.names import suffix_of
+
+MAX_MANIFEST_BYTES = 2_000_000_000
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+_HEADER_WITHIN = 50  # lines
+_DELIMITERS = ",;\t|"
+
+csv.field_size_limit(MAX_MANIFEST_BYTES)  # a long caption is one rejection, not an unreadable file
+
+
+class Record(NamedTuple):
+    where: str  # such as "Line 3"
+    keys: tuple[str, ...] = ()
+    values: Sequence[Any] = ()
+    fault: str = ""
+
+
+def read_bytes(files: SourceFiles, name: str) -> bytes:
+    if files.entries[name].size > MAX_MANIFEST_BYTES:
+        raise SettingsError(f"it is larger than {MAX_MANIFEST_BYTES:,} bytes. Split it into several datasets.")
+    with files.local_file(name) as path:
+        return path.read_bytes()
+
+
+def read_text(files: SourceFiles, name: str) -> str:
+    try:
+        text = decode_text(read_bytes(files, name))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SettingsError(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise SettingsError("it is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def read_records(files: SourceFiles, name: str, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+    """`is_wanted` tells the names of the columns that will be used."""
+    if suffix_of(name) == ".parquet":
+        return _from_parquet(read_bytes(files, name), is_wanted)
+    text = read_text(files, name)
+    return _from_table(text, is_wanted) if suffix_of(name) in (".csv", ".tsv") else _from_json(text, is_wanted)
+
+
+def _from_parquet(data: bytes, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        keys = tuple(file.schema_arrow.names)
+        if "vae_latent_bytes" in keys:
+            raise SettingsError("it holds latents. To import it, give the folder that holds the parquet files.")
+        rows = (row for batch in file.iter_batches(columns=[*filter(is_wanted, keys)]) for row in batch.to_pylist())
+        for number, row in enumerate(rows, start=1):
+            yield Record(f"Row {number}", keys, [row.get(key) for key in keys])
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise SettingsError(f"it cannot be read as parquet: {error}") from None
+
+
+def _from_json(text: str, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+    """By its content, since arrays are often named .jsonl, and lines .json."""
+    try:
+        whole = from_json(text)
+    except ValueError as error:
+        if re.match(r"\s*(\[|\{\s*\n)", text):
+            raise SettingsError(f"it is not valid JSON: {error}.") from None
+        if not re.search(r"^ *\{.*\}", text, re.MULTILINE):
+            raise SettingsError(f"it is neither JSON nor JSON Lines: {error}.") from None
+        return (_from_line(f"Line {n}", line) for n, line in enumerate(StringIO(text), start=1) if line.strip())
+    if isinstance(whole, dict) and not any(map(is_wanted, whole)):  # a wrapper, such as {"data": [...]}
+        lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+        whole = lists[0] if len(lists) == 1 else whole
+    return (_from_object(f"Item {n}", item) for n, item in enumerate(whole if isinstance(whole, list) else [whole], 1))
+
+
+def _from_line(where: str, line: str) -> Record:
+    try:
+        return _from_object(where, from_json(line))
+    except ValueError as error:
+        return Record(where, fault=f"it is not valid JSON ({str(error).replace('line 1 ', '')})")
+
+
+def _from_object(where: str, item: Any) -> Record:
+    if isinstance(item, dict):
+        return Record(where, tuple(item), list(item.values()))
+    return Record(where, fault='it is not an object such as {"path": "clip.mp4", "caption": "..."}')
+
+
+def _from_table(text: str, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+    lines = StringIO(text).readlines()
+    above, delimiter, keys = _header(lines, is_wanted)
+    try:
+        rows = list(_rows(lines, above + 1, delimiter, csv.QUOTE_MINIMAL))
+    except SettingsError:
+        # Spreadsheets quote tab-separated cells, and scripts do not.
+        if delimiter != "\t" or any('""' in line for line in lines):
+            raise
+        rows = list(_rows(lines, above + 1, delimiter, csv.QUOTE_NONE))
+    width = max(index for index, key in enumerate(keys) if key) + 1
+    for where, cells in rows:
+        if any(cells[width:]) and (len(cells) > len(keys) or is_wanted(keys[width - 1])):
+            fault = f"it has more cells than the header, perhaps for want of quotes round a {delimiter!r}"
+            yield Record(where, keys, [None] * len(keys), fault)
+        elif any(cells) and cells[:width] != list(keys[:width]):  # files that were joined repeat their header
+            yield Record(where, keys, [cell or None for cell in cells] + [None] * (len(keys) - len(cells)))
+
+
+def _header(lines: list[str], is_wanted: Callable[[str], bool]) -> tuple[int, str, tuple[str, ...]]:
+    """The first line with two known names in it. Failing that the best, for the message about what it lacks."""
+    tries = [
+        (above, delimiter, tuple(map(str.strip, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))))
+        for above, line in enumerate(lines[:_HEADER_WITHIN])
+        for delimiter in _DELIMITERS
+    ]
+    if not (tries := [found for found in tries if any(found[2])]):
+        raise SettingsError("it is empty.")
+    return min(tries, key=lambda found: (-min(2, sum(map(is_wanted, found[2]))), len(found[2]) < 2))
+
+
+def _rows(lines: list[str], start: int, delimiter: str, quoting: Any) -> Iterator[tuple[str, list[str]]]:
+    reader = csv.reader(
+        islice(lines, start, None), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
+    number = start + 1
+    try:
+        for cells in reader:
+            yield f"Line {number}", list(map(str.strip, cells))
+            number = start + reader.line_num + 1
+    except csv.Error as error:
+        # Going on would give later clips the wrong captions.
+        advice = 'Put the whole cell in quotes, and write each quote within it twice: "A ""STOP"" sign".'
+        raise SettingsError(f"line {number} has a stray quote ({error}). {advice}") from None

@@ -1,0 +1,21 @@
+import pytest
+
+from latentprep import dataset_file
+from latentprep.sources import Source
+from latentprep.store.locations import open_backend
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Writes files under source/, and lists that folder or a manifest in it."""
+
+    def read(files, within="", **manifest):
+        for name, content in files.items():
+            path = tmp_path / "source" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        settings = {"name": "d", "source": f"source/{within}", "output": "out", "manifest": manifest}
+        dataset = dataset_file.parse(settings, tmp_path)
+        return Source(dataset, open_backend(dataset.output), open_backend).pair_with_captions()
+
+    return read
