@@ -17,7 +17,8 @@ size = decimal
 
 
 def _printable(text: str) -> str:
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+    escaped, encoding = _CONTROL.sub(lambda match: repr(match[0])[1:-1], text), sys.stdout.encoding or "utf-8"
+    return escaped.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "") -> None:

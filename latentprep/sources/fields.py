@@ -57,8 +57,10 @@ class Fields:
         if not (lacking := [role for role in ("path", "caption", *self._named) if role not in self._chosen]):
             return
         role, seen = lacking[0], list(dict.fromkeys(key for keys in self._positions for key in keys if key))
-        found = f"It has {', '.join(repr(key[:40]) for key in seen[:12])}" if seen else "It has no rows"
-        if role in self._named:
+        found = f"It has {', '.join(repr(key[:40]) for key in seen[:12])}"
+        if not seen:
+            message = "it has no rows."
+        elif role in self._named:
             message = f"it has no column {self._named[role]!r}, which manifest.columns.{role} names. {found}."
         else:
             advice = f"Call one of them {role}, or name it with `manifest: {{columns: {{{role}: NAME}}}}`."

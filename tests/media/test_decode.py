@@ -99,7 +99,7 @@ def test_colours_follow_the_files_matrix_and_range(tmp_path, size, matrix, tag, 
 
 def test_untagged_hd_in_an_old_codec_is_bt601(tmp_path):
     with av.open(tmp_path / "clip.avi", "w") as container:
-        stream = container.add_stream("mpeg4", rate=24, width=1280, height=720, options={"qmax": "1"})
+        stream = container.add_stream("mpeg4", rate=24, width=1280, height=720, options={"qmax": "2"})
         frame = av.VideoFrame.from_ndarray(np.full((720, 1280, 3), [200, 40, 90], np.uint8), format="rgb24")
         container.mux([*stream.encode(frame), *stream.encode()])
     assert np.abs(read(tmp_path / "clip.avi").astype(int) - [200, 40, 90]).max() <= 2
