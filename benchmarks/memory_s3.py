@@ -30,6 +30,7 @@ class Bucket(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.objects: dict[str, bytes] = {}
         self.requests: Counter[str] = Counter()
+        self.sent = 0  # bytes
         self.listed: list[str] = []  # the keys under the prefix that is being listed
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -91,6 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _reply(self, kind: str, content: bytes = b"", status: int = 200) -> None:
         self.server.requests[kind] += 1
+        self.server.sent += len(content)
         self.send_response(status)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
@@ -99,6 +101,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if not self._key:
             self._reply("LIST", self._page(dict(parse_qsl(urlsplit(self.path).query))).encode())
+        elif span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            self._reply("RANGE", self.server.objects.get(self._key, b"")[int(span[1]) : int(span[2]) + 1], 206)
         elif self._key in self.server.objects:
             self._reply("GET", self.server.objects[self._key])
         else:

@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from latentprep.media.decode import read_clip
     from latentprep.recipes.hunyuan_video_15.extract_quotes import glyph_text
     from latentprep.training.collator import collate
+    from latentprep.training.loader import dataloader
 
-__all__ = ["LatentprepError", "collate", "glyph_text", "read_clip"]
+__all__ = ["LatentprepError", "collate", "dataloader", "glyph_text", "read_clip"]
 
 _MODULES = {
     "collate": "latentprep.training.collator",
+    "dataloader": "latentprep.training.loader",
     "glyph_text": "latentprep.recipes.hunyuan_video_15.extract_quotes",
     "read_clip": "latentprep.media.decode",
 }

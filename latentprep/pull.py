@@ -18,6 +18,7 @@ from latentprep.store.versions import Version, Versions
 
 # A copy of the version file. It says what the folder holds, and that pull may replace it.
 MARKER = "latentprep-version.json"
+EMPTY_CAPTION = "empty-caption.safetensors"
 _FASTVIDEO_CACHE = "map_style_cache"
 _DOWNLOADS = 4  # at once; a large file is also fetched in several parts
 
@@ -44,6 +45,8 @@ def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -
             with ThreadPoolExecutor(_DOWNLOADS) as pool:
                 downloaded = sum(pool.map(lambda s: _fetch(store, s, staging, earlier, progress), version.shards))
             _remove_all_but(staging, {staging / shard.name for shard in version.shards})
+            if version.empty_caption:
+                (staging / EMPTY_CAPTION).write_bytes(Versions(store).read_file(version.empty_caption))
             (staging / MARKER).write_bytes(version.dump())
             shutil.rmtree(retired, ignore_errors=True)
             if folder.exists():
@@ -88,7 +91,10 @@ def unsound_shards(folder: Path, version: Version) -> list[Shard]:
 
 
 def _holds(folder: Path, version: Version) -> bool:
-    return pulled_version(folder) == version and not unsound_shards(folder, version)
+    if pulled_version(folder) != version:
+        return False
+    path, key = folder / EMPTY_CAPTION, version.empty_caption
+    return (not key or (path.is_file() and file_sha256(path) in key)) and not unsound_shards(folder, version)
 
 
 def _require_ours(folder: Path) -> None:
@@ -96,7 +102,7 @@ def _require_ours(folder: Path) -> None:
         raise SettingsError(f"{folder} cannot be replaced as a whole. Name a new folder, such as one inside it.")
     ours = {folder / MARKER}
     if earlier := pulled_version(folder):
-        ours |= {folder / shard.name for shard in earlier.shards}
+        ours |= {folder / EMPTY_CAPTION, *(folder / shard.name for shard in earlier.shards)}
     for path in folder.rglob("*"):
         if not path.is_dir() and path not in ours and not (len(ours) > 1 and path.parent.name == _FASTVIDEO_CACHE):
             raise SettingsError(

@@ -36,7 +36,7 @@ def to_columns(name: str, tensor: torch.Tensor) -> dict[str, Any]:
 
 
 def from_columns(name: str, row: Mapping[str, Any]) -> torch.Tensor | None:
-    """The row's tensor, or None where it was not computed."""
+    """The row's tensor, or None where it was not computed. It shares the memory of a payload that is writable."""
     payload, shape, stated = (row.get(f"{name}_{part}") for part in ("bytes", "shape", "dtype"))
     # FastVideo marks an absent tensor with empty values rather than nulls.
     if not payload and not stated and (shape is None or len(shape) == 0):
@@ -55,4 +55,4 @@ def from_columns(name: str, row: Mapping[str, Any]) -> torch.Tensor | None:
         raise DataError(f"{where} has {len(payload)} bytes, but shape {shape} in {stated} needs {needed}.")
     if not needed:
         return torch.empty(shape, dtype=dtype)
-    return torch.frombuffer(bytearray(payload), dtype=dtype).reshape(shape)
+    return torch.frombuffer(bytearray(payload) if memoryview(payload).readonly else payload, dtype=dtype).reshape(shape)

@@ -88,6 +88,11 @@ def _validate_version(store: Backend, version: Version, progress: Progress) -> V
     verdict.errors += repeated_ids(sample.id for sample in samples)
     if len(samples) != version.rows or len(samples) + len(rejections) != version.inputs:
         verdict.errors.append(f"{len(samples)} rows and {len(rejections)} rejections of {version.inputs} inputs.")
+    for key in filter(None, [version.footers, version.empty_caption]):
+        try:
+            Versions(store).read_file(key)
+        except (DataError, Missing) as error:
+            verdict.errors.append(str(error))
     if version.made_with.stand_in:
         verdict.warnings.append("It was made with random weights. Do not train on it.")
     progress.expect("validate", len(version.shards))

@@ -42,6 +42,7 @@ class Work:
     num_frames: int = 0
     fps: float = 0.0
     start: float = 0.0
+    counted: bool = True  # False if no sample needs it
 
     @classmethod
     def of(cls, feature: str, sample: Sample, text: str | None) -> Self:
@@ -128,7 +129,8 @@ class Feeder:
                 features.reject(item.feature, StoredRejection(reason="not_finite", detail=self._not_finite()))
             elif outcome is not None:
                 features.write(item.feature, outcome)
-                self.stored.append(item.feature)
+                if item.counted:
+                    self.stored.append(item.feature)
         with self._reporting:
             self._run.advance(self._step)
 

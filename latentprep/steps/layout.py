@@ -74,6 +74,8 @@ def has_same_record(run: Run, rejections: list[Notice]) -> bool:
     if parent is None or parent.made_with.encoders != run.settings.made_with.encoders:
         return False
     try:
+        if parent.empty_caption:
+            run.versions.read_file(parent.empty_caption)
         return run.versions.rejections(parent) == rejections
     except (DataError, Missing):
         return False

@@ -11,6 +11,7 @@ from latentprep.hashing import digest
 from latentprep.media import DECODER_REVISION
 from latentprep.recipes.spec import EncoderSpec
 from latentprep.samples import Notice, Sample
+from latentprep.steps import empty_caption
 from latentprep.steps.caption_step import derived_texts
 from latentprep.steps.encode import queue_work
 from latentprep.steps.feeding import Work
@@ -20,7 +21,7 @@ from latentprep.steps.plan_warnings import plan_warnings
 from latentprep.steps.probe import remember_probes
 from latentprep.steps.run import Run
 from latentprep.steps.windows import cut_into_samples
-from latentprep.store.features import IMPORTED, Inventory
+from latentprep.store.features import IMPORTED, Inventory, text_feature
 from latentprep.store.records import Record
 
 # Encoder name -> sample id -> text. An encoder of pixels has no entry.
@@ -50,12 +51,15 @@ def plan(run: Run) -> Plan:
         samples, remembered = split_rejected(run, samples, inventory)
         rejections += remembered
         work = {spec.name: _work(run, spec, samples, texts, inventory) for spec in encoders}
+        for name, feature in empty_caption.features(run.settings.made_with, run.settings.columns).items():
+            if feature not in inventory and all(item.feature != feature for item in work[name]):
+                work[name].append(Work(feature, counted=False))
 
     planned = Plan(
         inputs=len(samples) + len(rejections),
         buckets=dict(Counter(sample.bucket for sample in samples).most_common()),
         expected_bytes=sum(_expected_bytes(run, spec, samples, texts) for spec in encoders),
-        to_encode={name: len(items) for name, items in work.items()},
+        to_encode={name: sum(item.counted for item in items) for name, items in work.items()},
         up_to_date=is_up_to_date(run, samples),
     )
     run.save_table("plan/samples", Sample, samples)
@@ -88,7 +92,7 @@ def _feature_names(run: Run, sample: Sample, texts: Texts) -> dict[str, str]:
             key = digest("clip", DECODER_REVISION, sample.file_sha256, window, sample.width, sample.height, fps)
             names[name] = f"{used.fingerprint}/{key}"
         elif sample.id in texts[name]:
-            names[name] = f"{used.fingerprint}/{digest('text', texts[name][sample.id])}"
+            names[name] = text_feature(used.fingerprint, texts[name][sample.id])
     return names
 
 

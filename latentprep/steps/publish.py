@@ -1,16 +1,19 @@
 """publish: create the next version file, only if it is absent. Nothing before this is visible to a reader."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Literal
 
-from latentprep.errors import RunFailed, StartAgain
+from latentprep.errors import DataError, Missing, RunFailed, StartAgain
 from latentprep.samples import Notice, Sample
-from latentprep.steps import assemble, check_collator, layout, validate_schema
+from latentprep.steps import assemble, check_collator, empty_caption, layout, validate_schema
 from latentprep.steps.inputs import warnings_of
 from latentprep.steps.run import Run
+from latentprep.store.backend import THREADS
 from latentprep.store.marks import Marks
+from latentprep.store.ranges import Footer
 from latentprep.store.records import Record
-from latentprep.store.shards import intact
+from latentprep.store.shards import Shard, intact
 from latentprep.store.versions import Version
 
 
@@ -75,7 +78,18 @@ def _next_version(run: Run, laid_out: layout.Layout) -> Version:
         rejections=run.versions.write_table(Notice, rejections),
         warnings=run.versions.write_table(Notice, warnings_of(run)),
         shards=tuple(shards),
+        footers=run.versions.write_table(Footer, _footers(run, shards)),
+        empty_caption=empty_caption.write(run),
     )
+
+
+def _footers(run: Run, shards: list[Shard]) -> list[Footer]:
+    known = run.versions.footers(run.parent) if run.parent else {}
+    try:
+        with ThreadPoolExecutor(THREADS) as pool:
+            return list(pool.map(lambda s: known.get(s.key) or Footer.fetch(run.store, s.key, s.bytes), shards))
+    except (DataError, Missing) as error:
+        raise StartAgain(f"A shard was damaged or deleted during the run: {error}") from error
 
 
 def _require_checks(run: Run, batch: int, keys: set[str]) -> dict[str, str]:

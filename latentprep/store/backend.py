@@ -29,6 +29,10 @@ class Backend(ABC):
     @abstractmethod
     def read(self, key: str) -> bytes: ...
 
+    def read_range(self, key: str, start: int, size: int) -> bytes:
+        """Fewer bytes if the content ends first. `size` is at least 1."""
+        return self.read(key)[start : start + size]
+
     @abstractmethod
     def write(self, key: str, data: bytes) -> None: ...
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from latentprep.errors import Missing, StartAgain
+from latentprep.hashing import digest
 from latentprep.store.backend import Backend
 from latentprep.store.records import Record
 
@@ -86,6 +87,10 @@ class Features:
 
     def rejection(self, name: str) -> StoredRejection:
         return StoredRejection.load(self._store, FOLDER + name + _REJECTION)
+
+
+def text_feature(fingerprint: str, text: str) -> str:
+    return f"{fingerprint}/{digest('text', text)}"
 
 
 def is_rejection(key: str) -> bool:

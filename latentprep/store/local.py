@@ -25,6 +25,11 @@ class LocalBackend(Backend):
         with self.local_file(key) as path:
             return path.read_bytes()
 
+    def read_range(self, key: str, start: int, size: int) -> bytes:
+        with self._errors(key), (self.root / key).open("rb") as file:
+            file.seek(start)
+            return file.read(size)
+
     def write(self, key: str, data: bytes) -> None:
         with self._staged(key, BytesIO(data)) as staged:
             staged.replace(self.root / key)

@@ -39,6 +39,10 @@ class _Exists(LatentprepError):
     pass
 
 
+class _PastTheEnd(LatentprepError):
+    pass
+
+
 def default_client() -> "S3Client":
     """A client from boto3's usual settings, AWS_ENDPOINT_URL among them."""
     try:
@@ -56,6 +60,15 @@ class S3Backend(Backend):
     def read(self, key: str) -> bytes:
         name = self._prefix + key
         return self._call(key, lambda: self._client.get_object(Bucket=self._bucket, Key=name)["Body"].read())
+
+    def read_range(self, key: str, start: int, size: int) -> bytes:
+        name, span = self._prefix + key, f"bytes={start}-{start + size - 1}"
+        try:
+            return self._call(
+                key, lambda: self._client.get_object(Bucket=self._bucket, Key=name, Range=span)["Body"].read()
+            )
+        except _PastTheEnd:
+            return b""
 
     def write(self, key: str, data: bytes) -> None:
         self._call(key, lambda: self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data))
@@ -137,6 +150,8 @@ class S3Backend(Backend):
             return Missing(f"{where} does not exist.")
         if status == 412:
             return _Exists()
+        if status == 416:
+            return _PastTheEnd()
         if status in (401, 403):
             return SettingsError(f"{where}: access was refused ({code}). Check the credentials and their permissions.")
         return PassingFault(f"{where}: the server answered {status} ({code}).")

@@ -102,7 +102,7 @@ class RowFile:
     """Any parquet file of rows, ours or not. Page checksums are verified where the file has them."""
 
     def __init__(self, path: Path) -> None:
-        with _unreadable():
+        with unreadable():
             # With a buffer, Arrow reads a huge row group page by page instead of all at once.
             self._file = pq.ParquetFile(path, page_checksum_verification=True, buffer_size=1 << 20, pre_buffer=False)
             self.schema: pa.Schema = self._file.schema_arrow
@@ -119,19 +119,19 @@ class RowFile:
         self._file.close()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        with _unreadable():
+        with unreadable():
             for batch in self._file.iter_batches(batch_size=1, use_threads=False):
                 yield from batch.to_pylist()
 
     def row(self, index: int) -> dict[str, Any]:
         """For a file with one row in each group."""
-        with _unreadable():
+        with unreadable():
             row: dict[str, Any] = self._file.read_row_group(index).to_pylist()[0]
         return row
 
 
 @contextmanager
-def _unreadable() -> Iterator[None]:
+def unreadable() -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

@@ -18,6 +18,8 @@ T = TypeVar("T", bound="DataclassInstance")
 _FORMAT_KEY = b"latentprep.format"
 _TYPES: dict[Any, pa.DataType] = {
     str: pa.string(),
+    bytes: pa.large_binary(),
+    bool: pa.bool_(),
     int: pa.int64(),
     float: pa.float64(),
     dict[str, str]: pa.map_(pa.string(), pa.string()),

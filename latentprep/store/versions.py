@@ -11,11 +11,12 @@ from typing import Literal
 from pydantic import BaseModel
 
 from latentprep.columns import Columns, Dtype
-from latentprep.errors import DataError, SettingsError
+from latentprep.errors import DataError, Missing, SettingsError
 from latentprep.samples import Notice, Sample
 from latentprep.store import tables
 from latentprep.store.backend import Backend
 from latentprep.store.marks import Marks
+from latentprep.store.ranges import Footer
 from latentprep.store.records import Record
 from latentprep.store.shards import Shard
 
@@ -74,10 +75,18 @@ class Version(Record, frozen=True):
     rejections: str
     warnings: str
     shards: tuple[Shard, ...]
+    footers: str | None = None  # a table of the shards' parquet footers. Without it, a reader fetches each one
+    empty_caption: str | None = None  # safetensors, by column. None where the text encoder was never run
 
     @property
     def bytes(self) -> int:
         return sum(shard.bytes for shard in self.shards)
+
+    @property
+    def keys(self) -> set[str]:
+        """Of every file that it names."""
+        tables = (self.samples, self.rejections, self.warnings, self.footers, self.empty_caption)
+        return {*filter(None, tables), *(shard.key for shard in self.shards)}
 
     @property
     def buckets(self) -> dict[str, int]:
@@ -167,21 +176,34 @@ class Versions:
     def warnings(self, version: Version) -> list[Notice]:
         return self._read_table(Notice, version.warnings)
 
+    def footers(self, version: Version) -> dict[str, Footer]:
+        """By shard key. Empty if the table cannot be read, since it only saves requests."""
+        try:
+            return {found.key: found for found in self._read_table(Footer, version.footers)} if version.footers else {}
+        except (DataError, Missing):
+            return {}
+
     def write_table(self, kind: type[tables.T], items: Sequence[tables.T]) -> str:
-        data = tables.dump(kind, items)
-        self._store.write(_table_key(data), data)
-        return _table_key(data)
+        return self.write_file(tables.dump(kind, items), ".parquet")
+
+    def write_file(self, data: bytes, suffix: str) -> str:
+        key = f"{TABLES}{hashlib.sha256(data).hexdigest()}{suffix}"
+        self._store.write(key, data)
+        return key
+
+    def read_file(self, key: str) -> bytes:
+        return as_named(key, self._store.read(key), self._store.url_of(key))
 
     def _read_table(self, kind: type[tables.T], key: str) -> list[tables.T]:
-        data = self._store.read(key)
-        if _table_key(data) != key:
-            raise DataError(f"{self._store.url_of(key)} is damaged: its SHA-256 is not the one in its name.")
-        return tables.parse(kind, data, self._store.url_of(key))
+        return tables.parse(kind, self.read_file(key), self._store.url_of(key))
+
+
+def as_named(key: str, data: bytes, where: str) -> bytes:
+    """The data, if it is what was written under that key."""
+    if key.partition(".")[0] != TABLES + hashlib.sha256(data).hexdigest():
+        raise DataError(f"{where} is damaged: its SHA-256 is not the one in its name.")
+    return data
 
 
 def _key(number: int) -> str:
     return f"versions/{number:06d}.json"
-
-
-def _table_key(data: bytes) -> str:
-    return f"{TABLES}{hashlib.sha256(data).hexdigest()}.parquet"

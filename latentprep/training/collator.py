@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any
 
 import torch
+from torch.utils.data import default_collate
 
 from latentprep.columns import tensor_names
 from latentprep.errors import DataError, SettingsError
@@ -18,12 +19,19 @@ _REQUIRED = ("vae_latent", "text_embedding")
 
 
 def collate(
-    rows: Sequence[Row], *, cfg_rate: float = 0.0, seed: int = 0, epoch: int = 0, text_length: int | None = None
+    rows: Sequence[Row],
+    *,
+    cfg_rate: float = 0.0,
+    seed: int = 0,
+    epoch: int = 0,
+    text_length: int | None = None,
+    empty_caption: Mapping[str, torch.Tensor] | None = None,
 ) -> dict[str, Any]:
     """Batch rows of one bucket, as read from parquet, under FastVideo's keys.
 
     Each text stream is padded to its longest row, or padded or cropped to `text_length`. A share `cfg_rate` of rows,
-    fixed by `seed`, `epoch` and the row's id, gets zeros in every text stream and keeps its masks.
+    fixed by `seed`, `epoch` and the row's id, gets zeros in every text stream and keeps its masks. With
+    `empty_caption` they get its tensor for each stream instead, and no tokens in a stream that it lacks.
     """
     if not rows:
         raise SettingsError("collate needs at least one row.")
@@ -37,7 +45,11 @@ def collate(
     batch: dict[str, Any] = {}
     for name in names:
         tensors = _column(name, rows)
-        if tensors and name in MASKS:
+        if tensors and name in MASKS and empty_caption is not None:
+            empty = empty_caption.get(name, tensors[0][:0])
+            tensors = [empty if drop else tensor for tensor, drop in zip(tensors, dropped, strict=True)]
+            batch[name], batch[MASKS[name]] = _pad(name, tensors, text_length)
+        elif tensors and name in MASKS:
             batch[name], batch[MASKS[name]] = _pad(name, tensors, text_length)
             batch[name][dropped] = 0
         elif tensors:
@@ -66,7 +78,14 @@ def _stack(name: str, tensors: list[torch.Tensor]) -> torch.Tensor:
     shapes = sorted({tuple(tensor.shape) for tensor in tensors})
     if len(shapes) > 1:
         raise DataError(f"{name} has different shapes in one batch: {shapes}. Take each batch from one bucket.")
-    return torch.stack(tensors)
+    dtype = _common_dtype(tensors)
+    # In a worker, this stacks straight into shared memory.
+    stacked: torch.Tensor = default_collate([tensor.to(dtype) for tensor in tensors])
+    return stacked
+
+
+def _common_dtype(tensors: list[torch.Tensor]) -> torch.dtype:
+    return reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
 
 
 def _pad(name: str, tensors: list[torch.Tensor], length: int | None) -> tuple[torch.Tensor, torch.Tensor]:
@@ -77,8 +96,7 @@ def _pad(name: str, tensors: list[torch.Tensor], length: int | None) -> tuple[to
         raise DataError(f"{name} must be [tokens, width] with one width in a batch, but has shapes {shapes}.")
     if length is None:
         length = max(len(tensor) for tensor in tensors)
-    dtype = reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
-    padded = torch.zeros(len(tensors), length, tensors[0].shape[1], dtype=dtype)
+    padded = torch.zeros(len(tensors), length, tensors[0].shape[1], dtype=_common_dtype(tensors))
     mask = torch.zeros(len(tensors), length, dtype=torch.float32)
     for index, tensor in enumerate(tensors):
         padded[index, : len(tensor)] = tensor[:length]

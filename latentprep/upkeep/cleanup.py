@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from latentprep.samples import Sample
+from latentprep.steps import empty_caption
 from latentprep.steps.run import new_run_id
 from latentprep.store import tables
 from latentprep.store.backend import Backend, Entry
@@ -20,7 +21,7 @@ _RUN_ID = r"\d{8}T\d{6}Z-[0-9a-f]{12}"
 _OURS = {
     "features/": r"([0-9a-f]{32}|imported)/[0-9a-f]{32}\.(safetensors|rejected\.json)",
     "shards/": r"\d+x\d+x\d+/[0-9a-f]{64}\.parquet",
-    "tables/": r"[0-9a-f]{64}\.parquet",
+    "tables/": r"[0-9a-f]{64}\.(parquet|safetensors)",
     "runs/": rf"{_RUN_ID}/.+\.(json|parquet)",
     "marks/leases/runs/": rf"{_RUN_ID}\.json",
     "tmp/": r"[0-9a-f]{32}",
@@ -73,7 +74,7 @@ def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> t
     needed: set[str] = set()  # keys, and features by name
     for version in kept:
         keep_alive()
-        needed |= {version.samples, version.rejections, version.warnings, *(shard.key for shard in version.shards)}
+        needed |= {*version.keys, *empty_caption.features(version.made_with, version.columns).values()}
         needed |= {feature for sample in versions.samples(version) for feature in sample.features.values()}
     fingerprints = {used.fingerprint for version in kept for used in version.made_with.encoders.values()}
 

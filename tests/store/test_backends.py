@@ -29,6 +29,13 @@ def test_what_is_written_is_read(backend, tmp_path):
         assert backend.read(key) == path.read_bytes() == b"second"
 
 
+def test_a_range_is_cut_at_the_end(backend):
+    backend.write("a", b"0123456789")
+    assert [backend.read_range("a", start, 3) for start in (0, 4, 8, 10, 99)] == [b"012", b"456", b"89", b"", b""]
+    with pytest.raises(Missing):
+        backend.read_range("nothing", 0, 1)
+
+
 def test_an_absent_key_is_missing(backend, tmp_path):
     assert backend.stat("nothing") is None
     assert list(backend.list()) == []

@@ -143,6 +143,9 @@ class EncoderCalls:
 
             def watched(inputs):
                 for position, tensor in encoder(inputs):
+                    if isinstance(inputs[position], str) and not inputs[position]:
+                        yield position, tensor  # the empty caption, which is encoded once for the loader
+                        continue
                     self.inputs[spec.name] += 1
                     yield position, self.tamper(spec.name, inputs[position], tensor)
 

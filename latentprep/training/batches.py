@@ -1,0 +1,92 @@
+"""Row numbers -> a collated batch. This is the part of the loader that runs in its workers."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.parquet as pq
+from torch.utils.data import Dataset
+
+from latentprep.errors import DataError, LatentprepError, Missing, PassingFault
+from latentprep.store.backend import THREADS
+from latentprep.store.locations import open_backend
+from latentprep.store.ranges import Footer, RangedFile
+from latentprep.training.catalog import Catalog
+
+log = logging.getLogger("latentprep")
+# Seconds between tries, on top of the backend's own. A restart costs a training job more than a wait.
+PAUSES = (1, 2, 4, 8, 15, 30)
+_PARSED_FOOTERS = 64  # each takes about 20 kB a row
+
+
+class Order(NamedTuple):
+    """The epoch travels with the rows, because a persistent worker outlives it."""
+
+    epoch: int
+    rows: list[int]
+
+
+class Batches(Dataset[dict[str, Any]]):
+    def __init__(self, catalog: Catalog, collate: Callable[..., dict[str, Any]]) -> None:
+        self._catalog, self._collate = catalog, collate
+        self._reader: _Reader | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_reader": None}
+
+    def __getitem__(self, order: Order) -> dict[str, Any]:
+        if self._reader is None or self._reader.process != os.getpid():  # a fork must not share connections
+            self._reader = _Reader(self._catalog)
+        if len(order.rows) == 1:
+            return self._collate([self._reader.row(order.rows[0])], epoch=order.epoch)
+        with ThreadPoolExecutor(THREADS) as pool:
+            return self._collate(list(pool.map(self._reader.row, order.rows)), epoch=order.epoch)
+
+
+class _Reader:
+    def __init__(self, catalog: Catalog) -> None:
+        self.process = os.getpid()
+        self._store, self._files = open_backend(catalog.location), list(catalog.files)
+        self._ends = np.cumsum([file.rows for file in catalog.files])
+        self._metadata = lru_cache(_PARSED_FOOTERS)(self._parse_footer)
+
+    def row(self, number: int) -> dict[str, Any]:
+        file = int(np.searchsorted(self._ends, number, side="right"))
+        index = number - int(self._ends[file]) + self._files[file].rows
+        for pause in PAUSES:
+            try:
+                return self._read(file, index)
+            except PassingFault as error:
+                log.warning(f"{error} Trying again in {pause} s.")
+                time.sleep(pause)
+        return self._read(file, index)
+
+    def _read(self, file: int, index: int) -> dict[str, Any]:
+        try:
+            return self._open(file).row(index)
+        except DataError as error:
+            where = self._store.url_of(self._files[file].key)
+            raise DataError(f"{where}: row {self._name(file, index)} is damaged: {error}") from error
+        except Missing as error:
+            raise Missing(f"{error} If a clean-up took it, `latentprep pin` prevents that next time.") from error
+
+    def _name(self, file: int, index: int) -> str:
+        """The id has a page of its own, which damage to a tensor leaves alone."""
+        try:
+            return repr(self._open(file).row(index, ["id"])["id"])
+        except (LatentprepError, KeyError):
+            return f"number {index}"
+
+    def _open(self, file: int) -> RangedFile:
+        return RangedFile(self._store, self._files[file].key, self._files[file].size, self._metadata(file))
+
+    def _parse_footer(self, number: int) -> pq.FileMetaData:
+        file = self._files[number]
+        footer = file.footer or Footer.fetch(self._store, file.key, file.size)
+        self._files[number] = file._replace(footer=footer)
+        return footer.parse()

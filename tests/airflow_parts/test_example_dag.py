@@ -1,0 +1,22 @@
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+from latentprep.store.marks import Marks
+from latentprep_dags.factory import build_dags
+from tests.support.project import Project
+
+
+def test_the_example_dag_trains_on_the_newest_version_that_the_asset_names(project, checkpoint, database, capfd):
+    from tests.support.dag_runs import DagResult
+
+    signs = Project(project.folder / "signs", checkpoint).add_three()
+    signs.file.rename(project.file)
+    events = [SimpleNamespace(extra=extra) for _, extra in DagResult("signs", "refresh", {}).events]
+    dag = runpy.run_path(str(Path(__file__).parents[2] / "examples/train_dag.py"))["train_signs"]()
+    assert [dag.timetable.asset_condition] == build_dags()["signs_refresh"].get_task("publish").outlets
+
+    older = SimpleNamespace(extra=events[0].extra | {"version": 0})
+    dag.get_task("train").python_callable({"signs": [*events, older]})
+    assert "version 1, epoch 9: loss" in capfd.readouterr().out
+    assert Marks(signs.store, "pinned").numbers() == {1}

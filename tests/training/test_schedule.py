@@ -1,0 +1,46 @@
+from collections import Counter
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from latentprep.training.schedule import Schedule
+
+
+def schedule_of(sizes, batch_size=1, world_size=1, seed=0, leftovers="drop"):
+    buckets = {str(name): np.arange(size) + 1000 * name for name, size in enumerate(sizes)}
+    return Schedule(buckets, batch_size, world_size, seed, leftovers)
+
+
+@given(
+    st.lists(st.integers(1, 40), min_size=1, max_size=6),
+    st.integers(1, 5),
+    st.integers(1, 7),
+    st.sampled_from(["drop", "pad"]),
+)
+def test_batches_keep_to_a_bucket_and_every_leftover_is_counted(sizes, batch_size, world_size, leftovers):
+    schedule = schedule_of(sizes, batch_size, world_size, leftovers=leftovers)
+    epoch = schedule.epoch(0)
+    assert epoch.shape == (schedule.steps, world_size, batch_size)
+    assert (epoch // 1000 == epoch[..., :1] // 1000).all()
+    seen, rows = Counter(epoch.flatten().tolist()), {*np.concatenate([*schedule.buckets.values()]).tolist()}
+    assert seen.total() - len(rows) == schedule.surplus
+    assert seen.keys() == rows if leftovers == "pad" else seen.keys() <= rows and seen.total() == len(seen)
+    assert abs(schedule.surplus) <= len(sizes) * (batch_size - 1) + (world_size - 1) * batch_size
+
+
+def test_ranks_share_a_bucket_where_they_can():
+    steps = schedule_of([41, 41, 42], 1, 4).epoch(0)[..., 0] // 1000
+    assert sum(len({*step}) > 1 for step in steps.tolist()) == 1
+    assert steps[:, 0].tolist() != sorted(steps[:, 0])
+
+
+def test_each_epoch_drops_other_rows_and_makes_other_batches():
+    epochs = [schedule_of([11], 2).epoch(epoch) for epoch in range(8)]
+    assert len({*np.concatenate(epochs).flatten()}) == 11
+    assert len({frozenset(map(frozenset, epoch[:, 0].tolist())) for epoch in epochs}) == 8
+
+
+def test_the_order_is_the_one_that_saved_states_refer_to():
+    """If this changes, so must STATE_FORMAT, and states in the old format must still get the old order."""
+    assert schedule_of([5, 4], 2, 2, seed=3).epoch(1).flatten().tolist() == [1003, 1002, 1000, 1001, 0, 3, 4, 2]
