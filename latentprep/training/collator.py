@@ -78,6 +78,8 @@ def _stack(name: str, tensors: list[torch.Tensor]) -> torch.Tensor:
     shapes = sorted({tuple(tensor.shape) for tensor in tensors})
     if len(shapes) > 1:
         raise DataError(f"{name} has different shapes in one batch: {shapes}. Take each batch from one bucket.")
+    if len(tensors) == 1:
+        return tensors[0][None]
     dtype = _common_dtype(tensors)
     # In a worker, this stacks straight into shared memory.
     stacked: torch.Tensor = default_collate([tensor.to(dtype) for tensor in tensors])
