@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from latentprep.errors import DataError, PassingFault, SettingsError
+from latentprep.errors import DataError, Missing, PassingFault, SettingsError
 from latentprep.hashing import file_sha256
 from latentprep.progress import Progress
 from latentprep.store.backend import Backend
@@ -19,6 +19,7 @@ from latentprep.store.versions import Version, Versions
 # A copy of the version file. It says what the folder holds, and that pull may replace it.
 MARKER = "latentprep-version.json"
 EMPTY_CAPTION = "empty-caption.safetensors"
+FOOTERS = "latentprep-footers"  # parquet, under a name that FastVideo passes over
 _FASTVIDEO_CACHE = "map_style_cache"
 _DOWNLOADS = 4  # at once; a large file is also fetched in several parts
 
@@ -47,6 +48,9 @@ def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -
             _remove_all_but(staging, {staging / shard.name for shard in version.shards})
             if version.empty_caption:
                 (staging / EMPTY_CAPTION).write_bytes(Versions(store).read_file(version.empty_caption))
+            if version.footers:
+                with suppress(DataError, Missing):  # a reader can do without
+                    (staging / FOOTERS).write_bytes(Versions(store).read_file(version.footers))
             (staging / MARKER).write_bytes(version.dump())
             shutil.rmtree(retired, ignore_errors=True)
             if folder.exists():
@@ -102,7 +106,7 @@ def _require_ours(folder: Path) -> None:
         raise SettingsError(f"{folder} cannot be replaced as a whole. Name a new folder, such as one inside it.")
     ours = {folder / MARKER}
     if earlier := pulled_version(folder):
-        ours |= {folder / EMPTY_CAPTION, *(folder / shard.name for shard in earlier.shards)}
+        ours |= {folder / EMPTY_CAPTION, folder / FOOTERS, *(folder / shard.name for shard in earlier.shards)}
     for path in folder.rglob("*"):
         if not path.is_dir() and path not in ours and not (len(ours) > 1 and path.parent.name == _FASTVIDEO_CACHE):
             raise SettingsError(

@@ -37,13 +37,14 @@ class Report(BaseModel):
     bytes: int = 0
     buckets: dict[str, int] = {}
     encoded: dict[str, int] = {}
+    reused: dict[str, int] = {}
     timing: dict[str, Timing] = {}  # of the encoders that ran
     rejected: list[Notice] = []
     warnings: list[Notice] = []
     accepted: list[Accepted] = []  # in a dry run only
 
 
-def report_of(run: Run, error: Exception | None = None) -> Report:
+def report_of(run: Run, error: Exception | None = None, list_accepted: bool = True) -> Report:
     """Says as much as the run got far enough to know."""
     report = Report(
         dataset=run.dataset.name,
@@ -59,8 +60,10 @@ def report_of(run: Run, error: Exception | None = None) -> Report:
         return report
     report.inputs, report.buckets, report.bytes = plan.inputs, plan.buckets, plan.expected_bytes
     report.rejected, report.warnings = _rejections(run), warnings_of(run)
-    report.rows = report.inputs - len(report.rejected)
+    report.rows, report.reused = report.inputs - len(report.rejected), plan.reused
     if run.settings.request.dry_run:
+        samples = run.load_table("plan/samples", Sample) if list_accepted else []
+        report.accepted = [Accepted(id=s.id, file_name=s.file_name, bucket=s.bucket) for s in samples]
         _add_forecast(report, run, plan)
     else:
         _add_results(report, run)
@@ -75,8 +78,6 @@ def _rejections(run: Run) -> list[Notice]:
 
 
 def _add_forecast(report: Report, run: Run, plan: Plan) -> None:
-    samples = run.load_table("plan/samples", Sample)
-    report.accepted = [Accepted(id=s.id, file_name=s.file_name, bucket=s.bucket) for s in samples]
     report.encoded = plan.to_encode
     same = plan.up_to_date and has_same_record(run, report.rejected)
     if not same and not report.error:

@@ -99,7 +99,7 @@ def test_nan_rejects_that_sample_is_not_cached_and_is_not_tried_again(project, c
     fingerprint = project.versions.get().made_with.encoders["qwen"].fingerprint
     assert len(project.run().rejected) == 1
     assert (calls.take(), project.versions.numbers()) == ({}, [1])
-    assert len(list((project.folder / "out/features" / fingerprint).glob("*.safetensors"))) == 2
+    assert len(list((project.folder / "out/features" / fingerprint).glob("*.safetensors"))) == 3  # with ""
 
 
 def test_a_dry_run_forecasts_the_run_and_writes_nothing(project, calls):

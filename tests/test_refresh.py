@@ -25,8 +25,8 @@ def test_no_change_encodes_nothing_reads_no_source_file_and_publishes_nothing(bu
     report = built.run()
     assert (report.changed, report.version, calls.take(), built.versions.numbers()) == (False, 1, {}, [1])
     assert "index/captions.parquet" in opened
-    assert not [key for key in opened if key.endswith((".mp4", ".safetensors")) or key in ("a.txt", "b.txt", "c.txt")]
-    assert not [key for key in opened if key.startswith("shards/")]
+    assert not [key for key in opened if key.endswith(".mp4") or key in ("a.txt", "b.txt", "c.txt")]
+    assert not [key for key in opened if key.startswith(("shards/", "features/"))]
 
 
 def test_touched_files_are_read_again_but_change_nothing(built, calls):

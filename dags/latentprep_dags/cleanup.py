@@ -1,7 +1,7 @@
 """Expires old versions, and deletes the files that no kept version needs.
 
-This is a dry run unless **Delete** is on: read the task's log first. Pinned versions are always kept. Pin one with
-`latentprep pin OUTPUT N` before a long training job.
+This is a dry run unless **Delete** is on: read the run's **Report** tab first. Pinned versions are always kept.
+Pin one with `latentprep pin OUTPUT N` before a long training job.
 
 While a refresh or a backfill is under way, the task deletes nothing and tries again later.
 """

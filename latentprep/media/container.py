@@ -70,6 +70,11 @@ def _best_stream(container: InputContainer) -> VideoStream:
     return stream
 
 
+def has_only_decoding_times(container: InputContainer) -> bool:
+    """AVI stores no presentation times, and FFmpeg's guesses are out of order where there are B-frames."""
+    return container.format.name == "avi"
+
+
 def seconds(stream: VideoStream, ticks: int) -> float:
     return float(ticks * (stream.time_base or 0))
 

@@ -4,7 +4,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from latentprep.errors import Rejected
-from latentprep.media.container import Display, ffmpeg_errors, no_frames, open_video, seconds, time_on_screen
+from latentprep.media.container import (
+    Display,
+    ffmpeg_errors,
+    has_only_decoding_times,
+    no_frames,
+    open_video,
+    seconds,
+    time_on_screen,
+)
 from latentprep.media.stills import is_still, still_size
 
 
@@ -27,7 +35,7 @@ def measure(path: Path) -> Measures:
         for packet in container.demux(stream):
             if display is None and (frames := packet.decode()):
                 display = Display.of(stream, frames[0])
-            time = packet.pts if packet.pts is not None else packet.dts
+            time = packet.dts if packet.pts is None or has_only_decoding_times(container) else packet.pts
             if packet.size and time is not None and not packet.is_discard:
                 spans.append((time, packet.duration))
         if display is None or not spans:

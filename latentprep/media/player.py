@@ -9,7 +9,7 @@ from typing import NamedTuple
 import av
 
 from latentprep.errors import Rejected
-from latentprep.media.container import Display, no_frames, open_video, seconds, time_on_screen
+from latentprep.media.container import Display, has_only_decoding_times, no_frames, open_video, seconds, time_on_screen
 
 _WORTH_SEEKING = 10  # seconds ahead
 # Each works on a frame. With more than there are cores, some have work while a picture is being scaled.
@@ -81,15 +81,18 @@ class Player:
                 )
                 self._frames = self._decode()
                 key = next((f for f in self._frames if f.picture.key_frame or self._time_of(f) > time), None)
-                if key and key.picture.best_effort_timestamp is not None and self._time_of(key) <= time:
+                if key and self._stamp(key.picture) is not None and self._time_of(key) <= time:
                     self._shown, self._next = key, next(self._frames, None)
                     return
                 margin *= 4
         self._rewind()
 
+    def _stamp(self, picture: av.VideoFrame) -> int | None:
+        return picture.dts if has_only_decoding_times(self._container) else picture.best_effort_timestamp
+
     def _decode(self) -> Iterator[_Frame]:
         due, damaged = 0, False
         for picture in self._container.decode(self._stream):
-            ticks = due if picture.best_effort_timestamp is None else picture.best_effort_timestamp
+            ticks = due if (stamp := self._stamp(picture)) is None else stamp
             due, damaged = ticks + picture.duration, picture.is_corrupt or (damaged and not picture.key_frame)
             yield _Frame(picture, ticks, damaged)

@@ -45,6 +45,8 @@ def _load(path: Path) -> Image.Image:
         # A phone's JPEG counts as animated too, for its preview and its gain map.
         if image.format in ("PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
             raise Rejected("unreadable", f"It is an animated {image.format}. Convert it to MP4 or GIF.")
+        if image.mode == "F":
+            raise Rejected("unreadable", "Its pixels are floating point, with no known range. Export it as PNG.")
         ImageOps.exif_transpose(image, in_place=True)
         return image
 

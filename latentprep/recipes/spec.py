@@ -33,6 +33,7 @@ class CaptionStep:
     name: str
     derive: Callable[[str], str | None]
     warnings: Callable[[str], Iterator[tuple[str, str]]]  # caption -> (reason, detail)
+    spans: Callable[[str], list[tuple[int, int]]]  # the parts of a caption that it reads
 
 
 @dataclass(frozen=True)

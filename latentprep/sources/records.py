@@ -14,7 +14,7 @@ from pydantic_core import from_json
 from latentprep.errors import SettingsError
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import decode_text
-from latentprep.sources.names import suffix_of
+from latentprep.sources.names import is_image, is_video, suffix_of
 
 MAX_MANIFEST_BYTES = 2_000_000_000
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
@@ -137,9 +137,18 @@ def _rows(lines: list[str], start: int, delimiter: str, quoting: Any) -> Iterato
     number = start + 1
     try:
         for cells in reader:
+            if swallowed := next(_clips_within(cells, delimiter), None):
+                raise csv.Error(f"its cell runs on over the line of {swallowed}")
             yield f"Line {number}", list(map(str.strip, cells))
             number = start + reader.line_num + 1
     except csv.Error as error:
         # Going on would give later clips the wrong captions.
         advice = 'Put the whole cell in quotes, and write each quote within it twice: "A ""STOP"" sign".'
         raise SettingsError(f"line {number} has a stray quote ({error}). {advice}") from None
+
+
+def _clips_within(cells: list[str], delimiter: str) -> Iterator[str]:
+    """Two stray quotes make one well-formed cell of all the rows between them."""
+    lines = (line for cell in cells if "\n" in cell and delimiter in cell for line in cell.split("\n"))
+    pieces = (piece.strip() for line in lines if delimiter in line for piece in line.split(delimiter))
+    return (piece for piece in pieces if is_video(piece) or is_image(piece))

@@ -54,7 +54,8 @@ def result(run: Run, spec: EncoderSpec, batch: int) -> Encoded | None:
 
 def results(run: Run, spec: EncoderSpec) -> list[Encoded]:
     """Of the batches that have finished."""
-    return [found for batch in run.batches(step_name(spec)) if (found := result(run, spec, batch))]
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(filter(None, pool.map(lambda batch: result(run, spec, batch), run.batches(step_name(spec)))))
 
 
 def encode_batch(run: Run, spec: EncoderSpec, batch: int) -> None:

@@ -17,6 +17,7 @@ from latentprep.recipes.spec import Encoder, EncoderSpec
 from latentprep.samples import Sample
 from latentprep.steps.planned_file import FileChanged, PlannedFile
 from latentprep.steps.run import Run
+from latentprep.store import thumbnails
 from latentprep.store.backend import THREADS
 from latentprep.store.features import StoredRejection
 from latentprep.timing import Stopwatch
@@ -113,7 +114,11 @@ class Feeder:
                 for item in items:
                     with self._watch("fetch"):
                         is_done = self._run.features.has(item.feature)
-                    yield item, None if is_done else file.read(item.window)
+                    outcome = None if is_done else file.read(item.window)
+                    if outcome is not None and not isinstance(outcome, Exception):
+                        with self._watch("upload"):  # before the feature, so that no kill leaves one without it
+                            thumbnails.write(self._run.store, item.feature, outcome)
+                    yield item, outcome
 
     def _store(self, item: Work, outcome: "torch.Tensor | Rejected | FileChanged | None") -> None:
         features = self._run.features

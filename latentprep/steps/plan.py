@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from pydantic import Field
+
 from latentprep.columns import ITEM_SIZE, LatentShape
 from latentprep.errors import StartAgain
 from latentprep.hashing import digest
@@ -33,6 +35,7 @@ class Plan(Record, frozen=True):
     buckets: dict[str, int]
     expected_bytes: int  # before compression
     to_encode: dict[str, int]
+    reused: dict[str, int] = Field(default_factory=dict)  # the other features that the samples need
     up_to_date: bool  # the parent has these rows already
 
 
@@ -55,11 +58,14 @@ def plan(run: Run) -> Plan:
             if feature not in inventory and all(item.feature != feature for item in work[name]):
                 work[name].append(Work(feature, counted=False))
 
+    to_encode = {name: sum(item.counted for item in items) for name, items in work.items()}
+    needed = {name: len({s.features[name] for s in samples if name in s.features}) for name in work}
     planned = Plan(
         inputs=len(samples) + len(rejections),
         buckets=dict(Counter(sample.bucket for sample in samples).most_common()),
         expected_bytes=sum(_expected_bytes(run, spec, samples, texts) for spec in encoders),
-        to_encode={name: sum(item.counted for item in items) for name, items in work.items()},
+        to_encode=to_encode,
+        reused={name: needed[name] - to_encode[name] for name in work},
         up_to_date=is_up_to_date(run, samples),
     )
     run.save_table("plan/samples", Sample, samples)

@@ -65,6 +65,7 @@ class Settings(Record, frozen=True):
 class _Batches(Record, frozen=True):
     count: int
     items: int
+    sizes: tuple[int, ...] = ()
 
 
 class _Abandoned(Record, frozen=True):
@@ -188,11 +189,14 @@ class Run:
         """Freeze a mapped step's work. Batch 3 of the step is then the table "<step>/3"."""
         for index, batch in enumerate(batches):
             self.save_table(f"{step}/{index}", kind, batch)
-        items = sum(map(len, batches))
-        self.save(f"{step}/batches", _Batches(count=len(batches), items=items))
+        sizes = tuple(map(len, batches))
+        self.save(f"{step}/batches", _Batches(count=len(sizes), items=sum(sizes), sizes=sizes))
 
     def batches(self, step: str) -> range:
         return range(self.load(f"{step}/batches", _Batches).count)
+
+    def batch_sizes(self, step: str) -> tuple[int, ...]:
+        return self.load(f"{step}/batches", _Batches).sizes
 
     def items(self, step: str) -> int:
         return self.load(f"{step}/batches", _Batches).items

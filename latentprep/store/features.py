@@ -1,6 +1,7 @@
 """The cache of encoder outputs. A feature's name is "<encoder fingerprint>/<input key>"."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -58,6 +59,15 @@ class Features:
 
     def has(self, name: str) -> bool:
         return self._store.stat(FOLDER + name + _TENSOR) is not None
+
+    def shape(self, name: str) -> list[int] | None:
+        """From the file's header alone. None if that cannot be read."""
+        try:
+            head = self._store.read_range(FOLDER + name + _TENSOR, 0, 1024)
+            shape: list[int] = json.loads(head[8 : 8 + int.from_bytes(head[:8], "little")])["value"]["shape"]
+        except (Missing, KeyError, ValueError):
+            return None
+        return shape
 
     def write(self, name: str, tensor: "torch.Tensor") -> None:
         """The first write wins: two attempts on a GPU may differ in their last bits, and a shard may hold the first."""

@@ -24,6 +24,10 @@ T = TypeVar("T")
 CLIENT_CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": 5}, max_pool_connections=4 * THREADS, connect_timeout=10
 )
+# For a page, which a person is waiting for.
+IMPATIENT_CONFIG = CLIENT_CONFIG.merge(
+    Config(retries={"mode": "standard", "total_max_attempts": 2}, connect_timeout=3, read_timeout=10)
+)
 # botocore retries failed connections and 5xx by itself, but not a 409 or a body that breaks off.
 _ATTEMPTS = 5
 _BROKEN_BODY = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.FlexibleChecksumError)
@@ -43,10 +47,10 @@ class _PastTheEnd(LatentprepError):
     pass
 
 
-def default_client() -> "S3Client":
+def default_client(config: Config = CLIENT_CONFIG) -> "S3Client":
     """A client from boto3's usual settings, AWS_ENDPOINT_URL among them."""
     try:
-        return boto3.Session().client("s3", config=CLIENT_CONFIG)
+        return boto3.Session().client("s3", config=config)
     except (exceptions.BotoCoreError, ValueError) as error:
         raise SettingsError(f"The AWS settings are not usable: {error}") from error
 

@@ -18,7 +18,7 @@ from latentprep.store.index import Index, Stamped
 from latentprep.store.records import Record
 
 FOLDER = "shards/"
-_FOOTER_KEY = b"latentprep"
+FOOTER_KEY = b"latentprep"
 
 
 class Shard(BaseModel, frozen=True):
@@ -43,7 +43,7 @@ class _Footer(Record, frozen=True):
 
 def write_rows(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]]) -> int:
     """Holds one row in memory at a time. Columns that a row lacks are written as nulls. Returns the row count."""
-    schema = arrow_schema(columns.layout).with_metadata({_FOOTER_KEY: _Footer(columns=columns).dump()})
+    schema = arrow_schema(columns.layout).with_metadata({FOOTER_KEY: _Footer(columns=columns).dump()})
     count = 0
     # Dictionaries and statistics would copy each tensor's bytes and gain nothing.
     with pq.ParquetWriter(
@@ -108,7 +108,7 @@ class RowFile:
             self.schema: pa.Schema = self._file.schema_arrow
         self.num_rows: int = self._file.metadata.num_rows
         self.num_groups: int = self._file.metadata.num_row_groups
-        footer = (self.schema.metadata or {}).get(_FOOTER_KEY)
+        footer = (self.schema.metadata or {}).get(FOOTER_KEY)
         # None in a file that we did not write.
         self.columns = _Footer.parse(footer, "the file's footer").columns if footer else None
 

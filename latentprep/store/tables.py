@@ -1,6 +1,7 @@
 """Lists of dataclasses as parquet, for data that grows with the number of samples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -40,13 +41,34 @@ def dump(kind: type[T], items: Sequence[T]) -> bytes:
     return bytes(sink.getvalue())
 
 
-def parse(kind: type[T], data: bytes, where: str) -> list[T]:
+def parse(kind: type[T], data: bytes, where: str, rows: Sequence[int] | None = None) -> list[T]:
     """Columns are matched by name, so a field with a default can be added without a new format."""
+    with _opened(data, where) as file:
+        names = [field.name for field in fields(kind) if field.name in file.schema_arrow.names]
+        groups = file.iter_batches(_ROWS_PER_GROUP, columns=names) if rows is None else _taken(file, names, rows)
+        return [kind(**row) for group in groups for row in group.to_pylist(maps_as_pydicts="strict")]
+
+
+def columns(data: bytes, where: str, names: Sequence[str]) -> pa.Table:
+    with _opened(data, where) as file:
+        return file.read(names)
+
+
+def _taken(file: pq.ParquetFile, names: list[str], rows: Sequence[int]) -> Iterator[pa.Table]:
+    """In the table's order. Groups that hold none of the rows are not decoded."""
+    first = 0
+    for group in range(file.num_row_groups):
+        end = first + file.metadata.row_group(group).num_rows
+        if inside := [row - first for row in rows if first <= row < end]:
+            yield file.read_row_group(group, names).take(inside)
+        first = end
+
+
+@contextmanager
+def _opened(data: bytes, where: str) -> Iterator[pq.ParquetFile]:
     try:
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
         require_known_format(int(file.metadata.metadata[_FORMAT_KEY]), where)
-        names = [field.name for field in fields(kind) if field.name in file.schema_arrow.names]
-        groups = file.iter_batches(_ROWS_PER_GROUP, columns=names)
-        return [kind(**row) for group in groups for row in group.to_pylist(maps_as_pydicts="strict")]
+        yield file
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise DataError(f"{where} is damaged: {error}") from error

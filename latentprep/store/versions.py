@@ -8,6 +8,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Literal
 
+import pyarrow as pa
 from pydantic import BaseModel
 
 from latentprep.columns import Columns, Dtype
@@ -170,16 +171,25 @@ class Versions:
         """In the order of the version's shards and their rows."""
         return self._read_table(Sample, version.samples)
 
+    def samples_at(self, version: Version, rows: Sequence[int]) -> list[Sample]:
+        return tables.parse(Sample, self.read_file(version.samples), self._store.url_of(version.samples), rows)
+
+    def sample_columns(self, version: Version, names: Sequence[str]) -> pa.Table:
+        return tables.columns(self.read_file(version.samples), self._store.url_of(version.samples), names)
+
     def rejections(self, version: Version) -> list[Notice]:
         return self._read_table(Notice, version.rejections)
 
     def warnings(self, version: Version) -> list[Notice]:
         return self._read_table(Notice, version.warnings)
 
-    def footers(self, version: Version) -> dict[str, Footer]:
-        """By shard key. Empty if the table cannot be read, since it only saves requests."""
+    def footers(self, version: Version, copy: str | None = None) -> dict[str, Footer]:
+        """By shard key. Empty if the table cannot be read, since the shards have them too."""
+        if version.footers is None:
+            return {}
         try:
-            return {found.key: found for found in self._read_table(Footer, version.footers)} if version.footers else {}
+            data = self.read_file(version.footers, copy)
+            return {footer.key: footer for footer in tables.parse(Footer, data, version.footers)}
         except (DataError, Missing):
             return {}
 
@@ -191,18 +201,15 @@ class Versions:
         self._store.write(key, data)
         return key
 
-    def read_file(self, key: str) -> bytes:
-        return as_named(key, self._store.read(key), self._store.url_of(key))
+    def read_file(self, key: str, copy: str | None = None) -> bytes:
+        """`copy` is where a pulled folder has it."""
+        data = self._store.read(copy or key)
+        if key.partition(".")[0] != TABLES + hashlib.sha256(data).hexdigest():
+            raise DataError(f"{self._store.url_of(copy or key)} is damaged: it has not the SHA-256 that it should.")
+        return data
 
     def _read_table(self, kind: type[tables.T], key: str) -> list[tables.T]:
         return tables.parse(kind, self.read_file(key), self._store.url_of(key))
-
-
-def as_named(key: str, data: bytes, where: str) -> bytes:
-    """The data, if it is what was written under that key."""
-    if key.partition(".")[0] != TABLES + hashlib.sha256(data).hexdigest():
-        raise DataError(f"{where} is damaged: its SHA-256 is not the one in its name.")
-    return data
 
 
 def _key(number: int) -> str:

@@ -12,10 +12,12 @@ import numpy as np
 import pyarrow.parquet as pq
 from torch.utils.data import Dataset
 
+from latentprep.columns import tensor_names
 from latentprep.errors import DataError, LatentprepError, Missing, PassingFault
 from latentprep.store.backend import THREADS
 from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer, RangedFile
+from latentprep.tensors import from_columns
 from latentprep.training.catalog import Catalog
 
 log = logging.getLogger("latentprep")
@@ -68,12 +70,16 @@ class _Reader:
 
     def _read(self, file: int, index: int) -> dict[str, Any]:
         try:
-            return self._open(file).row(index)
+            row = self._open(file).row(index)
+            for name in tensor_names(row):  # the collator would raise too, but cannot name the shard
+                from_columns(name, row)
+            return row
         except DataError as error:
             where = self._store.url_of(self._files[file].key)
             raise DataError(f"{where}: row {self._name(file, index)} is damaged: {error}") from error
         except Missing as error:
-            raise Missing(f"{error} If a clean-up took it, `latentprep pin` prevents that next time.") from error
+            advice = "Pin a version against clean-ups, and pull a newer one into a new folder."
+            raise Missing(f"{error} {advice}") from error
 
     def _name(self, file: int, index: int) -> str:
         """The id has a page of its own, which damage to a tensor leaves alone."""

@@ -1,7 +1,8 @@
 """Which rows a training job will read: a published version, a pulled folder, or a folder of FastVideo parquet."""
 
 import logging
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ import torch
 from latentprep.columns import tensor_names
 from latentprep.errors import DataError, SettingsError
 from latentprep.hashing import digest
-from latentprep.pull import EMPTY_CAPTION, MARKER
+from latentprep.pull import EMPTY_CAPTION, FOOTERS, MARKER
 from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.ranges import Footer, RangedFile
-from latentprep.store.versions import Version, Versions, as_named
+from latentprep.store.shards import FOOTER_KEY
+from latentprep.store.versions import Version, Versions
 from latentprep.training.collator import MASKS
 from latentprep.training.schedule import Numbers
 
@@ -48,28 +50,26 @@ class Catalog:
                 f"{self.location} has no embedding of the empty caption, since latentprep did not run its text "
                 "encoder. Leave out empty_caption, and dropped rows get zeros."
             )
-        key = EMPTY_CAPTION if self.pulled else named
-        return safetensors.torch.load(as_named(named, store.read(key), store.url_of(key)))
+        return safetensors.torch.load(Versions(store).read_file(named, EMPTY_CAPTION if self.pulled else None))
 
 
 def open_catalog(store: Backend, number: int | None) -> Catalog:
-    versions = Versions(store)
-    if versions.numbers():
-        version = versions.get(number)
-        footers = versions.footers(version)
-        files = [File(shard.key, shard.bytes, shard.rows, footers.get(shard.key)) for shard in version.shards]
-        return _of_version(store, version, files, pulled=False)
+    if Versions(store).numbers():
+        return _of_version(store, Versions(store).get(number), pulled=False)
     if store.stat(MARKER):
         version = Version.load(store, MARKER)
         if number not in (None, version.number):
             raise SettingsError(f"{store.url} holds version {version.number}, not {number}. Pull that one.")
-        files = [File(shard.name, shard.bytes, shard.rows, None) for shard in version.shards]
-        return _of_version(store, version, files, pulled=True)
+        return _of_version(store, version, pulled=True)
     entries = sorted(entry for entry in store.list() if _is_parquet(entry.key))
+    if not entries:
+        raise SettingsError(
+            f"{store.url} is not a folder with a published version or *.parquet files in it. "
+            "Give a dataset file's `output`, a pulled folder, or a folder of FastVideo parquet."
+        )
     # A first run that has not published yet leaves parquet that is no dataset.
-    if number is not None or not entries or any(entry.key.startswith("runs/") for entry in entries):
-        also = "" if entries else ", and no *.parquet file"
-        raise SettingsError(f"{store.url} holds no published version{also}. Give a dataset file's `output`.")
+    if number is not None or any(re.fullmatch(r"runs/[^/]+/scan/samples\.parquet", entry.key) for entry in entries):
+        raise SettingsError(f"{store.url} holds no published version.")
     return _of_files(store, entries)
 
 
@@ -77,7 +77,9 @@ def _is_parquet(key: str) -> bool:
     return key.endswith(".parquet") and not any(part.startswith(".") for part in key.split("/"))
 
 
-def _of_version(store: Backend, version: Version, files: list[File], pulled: bool) -> Catalog:
+def _of_version(store: Backend, version: Version, pulled: bool) -> Catalog:
+    footers = Versions(store).footers(version, FOOTERS if pulled else None)
+    files = [File(s.name if pulled else s.key, s.bytes, s.rows, footers.get(s.key)) for s in version.shards]
     parts, first = defaultdict(list), 0
     for shard in version.shards:
         parts[shard.bucket].append(np.arange(first, first + shard.rows))
@@ -87,24 +89,47 @@ def _of_version(store: Backend, version: Version, files: list[File], pulled: boo
     return Catalog(store.url, version, identity, files, buckets, pulled)
 
 
+class _Survey(NamedTuple):
+    file: File
+    tensors: frozenset[str]
+    buckets: list[str]  # of each row
+    our_ids: list[str]  # if latentprep wrote the file. Others may repeat an id
+    largest_group: int
+
+
 def _of_files(store: Backend, entries: Sequence[Entry]) -> Catalog:
     with ThreadPoolExecutor(THREADS) as pool:
         surveys = list(pool.map(lambda entry: _survey(store, entry), entries))
+    _require_one_dataset(store, surveys)
     numbers = defaultdict(list)
-    for number, bucket in enumerate(bucket for _, buckets, _ in surveys for bucket in buckets):
+    for number, bucket in enumerate(bucket for survey in surveys for bucket in survey.buckets):
         numbers[bucket].append(number)
-    if (largest := max(group for _, _, group in surveys)) > 1:
+    if (largest := max(survey.largest_group for survey in surveys)) > 1:
         log.warning(
             f"{store.url} has row groups of up to {largest:,} rows, and reading a sample reads its group. "
             "`latentprep backfill` imports such a folder into shards that are much faster to read."
         )
-    files = [file for file, _, _ in surveys]
+    files = [survey.file for survey in surveys]
     identity = digest([(file.key, file.size, file.rows) for file in files])
     return Catalog(store.url, None, identity, files, {bucket: np.array(rows) for bucket, rows in numbers.items()})
 
 
-def _survey(store: Backend, entry: Entry) -> tuple[File, list[str], int]:
-    """Also each row's bucket, and the largest row group. Only shapes are believed: some writers get the sizes wrong."""
+def _require_one_dataset(store: Backend, surveys: list[_Survey]) -> None:
+    ours = Counter(name for survey in surveys for name in survey.our_ids)
+    if ours and (len(ours) < ours.total() or re.search(r"/shards(/\d+x\d+x\d+)?$", store.url)):
+        raise SettingsError(
+            f"{store.url} can hold the rows of several versions. Give the dataset's `output`, or one pulled folder."
+        )
+    first = surveys[0]
+    if other := next((survey for survey in surveys if survey.tensors != first.tensors), None):
+        raise DataError(
+            f"{store.url}: only one of {first.file.key} and {other.file.key} has {min(first.tensors ^ other.tensors)}. "
+            "`latentprep backfill` imports such a folder into one schema."
+        )
+
+
+def _survey(store: Backend, entry: Entry) -> _Survey:
+    """Only shapes are believed, since some writers get the sizes wrong."""
     try:
         footer = Footer.fetch(store, entry.key, entry.size)
         metadata = footer.parse()
@@ -113,9 +138,14 @@ def _survey(store: Backend, entry: Entry) -> tuple[File, list[str], int]:
             raise DataError("it is not FastVideo parquet: it has no vae_latent_shape column.")
         if MASKS["text_embedding"] in tensor_names(names):
             raise DataError("its text embeddings are padded and masked. Only unpadded ones can be read.")
-        rows = RangedFile(store, entry.key, entry.size, metadata).values(["vae_latent_shape"])
-        buckets = [f"latent shape {row['vae_latent_shape']}" for row in rows]
+        is_ours = FOOTER_KEY in (metadata.metadata or {})
+        rows = list(RangedFile(store, entry.key, entry.size, metadata).values(["vae_latent_shape"] + ["id"] * is_ours))
     except DataError as error:
         raise DataError(f"{store.url_of(entry.key)}: {error}") from error
-    largest = max((metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)), default=0)
-    return File(entry.key, entry.size, metadata.num_rows, footer), buckets, largest
+    return _Survey(
+        File(entry.key, entry.size, metadata.num_rows, footer),
+        frozenset(tensor_names(names)),
+        [f"latent shape {row['vae_latent_shape']}" for row in rows],
+        [row["id"] for row in rows if is_ours],
+        max((metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)), default=0),
+    )

@@ -35,10 +35,7 @@ def collate(
     """
     if not rows:
         raise SettingsError("collate needs at least one row.")
-    if not 0 <= cfg_rate <= 1:
-        raise SettingsError(f"cfg_rate must be between 0 and 1, not {cfg_rate}.")
-    if text_length is not None and text_length < 1:
-        raise SettingsError(f"text_length must be at least 1, not {text_length}.")
+    check_options(cfg_rate, text_length)
 
     dropped = torch.tensor([_draw(seed, epoch, row.get("id")) < cfg_rate for row in rows])
     names = dict.fromkeys([*_REQUIRED, *(name for row in rows for name in tensor_names(row))])
@@ -57,6 +54,13 @@ def collate(
     batch["info_list"] = [_info(row) for row in rows]
     batch["caption_text"] = [info["prompt"] for info in batch["info_list"]]
     return batch
+
+
+def check_options(cfg_rate: float, text_length: int | None) -> None:
+    if not 0 <= cfg_rate <= 1:
+        raise SettingsError(f"cfg_rate must be between 0 and 1, not {cfg_rate}.")
+    if text_length is not None and text_length < 1:
+        raise SettingsError(f"text_length must be at least 1, not {text_length}.")
 
 
 def _draw(seed: int, epoch: int, sample_id: object) -> float:

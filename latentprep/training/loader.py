@@ -18,6 +18,7 @@ from latentprep.recipes import DEFAULT_RECIPE, get_recipe
 from latentprep.store.locations import open_backend
 from latentprep.training.batches import Batches, Order
 from latentprep.training.catalog import Catalog, open_catalog
+from latentprep.training.collator import check_options
 from latentprep.training.schedule import Leftovers, Schedule
 
 log = logging.getLogger("latentprep")
@@ -49,7 +50,7 @@ def dataloader(
     if leftovers not in get_args(Leftovers):
         raise SettingsError(f"leftovers must be 'drop' or 'pad', not {leftovers!r}.")
     store = open_backend(os.fspath(output))
-    catalog = open_catalog(store, version)
+    catalog = open_catalog(store, None if version is None else int(version))
     schedule = Schedule(catalog.buckets, int(batch_size), world_size, int(seed), leftovers)
     _require_a_step(catalog, schedule)
 
@@ -57,6 +58,7 @@ def dataloader(
     collate = resolve_name(get_recipe(catalog.version.columns.recipe if catalog.version else DEFAULT_RECIPE).collator)
     if unknown := options.keys() - (inspect.signature(collate).parameters.keys() - {"rows"}):
         raise SettingsError(f"dataloader has no option {min(unknown)!r}.")
+    check_options(options.get("cfg_rate", 0), options.get("text_length"))
     if empty_caption:
         options["empty_caption"] = catalog.empty_caption(store)
     position = _Position(schedule, rank, options.pop("epoch", 0))
@@ -75,11 +77,12 @@ class _Position:
 
     def move_to(self, epoch: int, step: int) -> None:
         self.epoch, self.step = int(epoch), int(step)
+        self._first_step = self.step
         self.used = False  # whether a pass has taken a batch from here
+        self.owner: object = None  # the pass that may go on from here
 
     def set_epoch(self, epoch: int) -> None:
-        if epoch != self.epoch or self.used:  # a place that was just restored stays
-            self.move_to(epoch, 0)
+        self.move_to(epoch, self._first_step if epoch == self.epoch else 0)  # so a restored place stays
 
     def __len__(self) -> int:
         return self.schedule.steps
@@ -114,10 +117,16 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
         position = self._position
         if position.used:
             position.move_to(position.epoch + 1, 0)
+        position.owner = this_pass = object()
         try:
             for batch in super().__iter__():
                 position.step, position.used = position.step + 1, True
                 yield batch
+                if position.owner is not this_pass:
+                    raise SettingsError(
+                        "This pass cannot go on, because another pass, set_epoch or load_state_dict has moved the "
+                        "loader since. Begin a new pass, or use a second loader to look at other batches."
+                    )
         finally:
             if not self.persistent_workers:
                 self._iterator = None  # which ends the workers of a pass that was left early

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from latentprep.samples import Sample
 from latentprep.steps import empty_caption
 from latentprep.steps.run import new_run_id
-from latentprep.store import tables
+from latentprep.store import tables, thumbnails
 from latentprep.store.backend import Backend, Entry
 from latentprep.store.features import is_rejection, name_of
 from latentprep.store.leases import CleanupLease
@@ -22,6 +22,7 @@ _OURS = {
     "features/": r"([0-9a-f]{32}|imported)/[0-9a-f]{32}\.(safetensors|rejected\.json)",
     "shards/": r"\d+x\d+x\d+/[0-9a-f]{64}\.parquet",
     "tables/": r"[0-9a-f]{64}\.(parquet|safetensors)",
+    thumbnails.FOLDER: r"[0-9a-f]{32}\.jpg",
     "runs/": rf"{_RUN_ID}/.+\.(json|parquet)",
     "marks/leases/runs/": rf"{_RUN_ID}\.json",
     "tmp/": r"[0-9a-f]{32}",
@@ -84,13 +85,15 @@ def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> t
         keep_alive()
         samples = tables.parse(Sample, store.read(plan), store.url_of(plan))
         needed |= {plan, *(feature for sample in samples for feature in sample.features.values())}
+    pictured = {thumbnails.key_of(name) for name in needed}
 
     for folder, pattern in _OURS.items():
         for entry in store.list(folder):
             keep_alive()
             name = name_of(entry.key) if folder == "features/" else entry.key
             # A stored rejection saves work for as long as its encoder is in use.
-            in_use = name in needed or (is_rejection(entry.key) and name.partition("/")[0] in fingerprints)
+            in_use = name in (pictured if folder == thumbnails.FOLDER else needed)
+            in_use = in_use or (is_rejection(entry.key) and name.partition("/")[0] in fingerprints)
             if in_use or not re.fullmatch(pattern, entry.key.removeprefix(folder)):
                 continue
             if entry.modified > oldest_young:

@@ -9,15 +9,23 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from latentprep import dataset_file
 from latentprep.dataset_file import Dataset
-from latentprep.errors import LatentprepError, PassingFault, StartAgain
+from latentprep.errors import Held, LatentprepError, PassingFault, StartAgain
 from latentprep.progress import Progress, ProgressLines
 from latentprep.steps.run import Run
 from latentprep.store.locations import Opener
 from latentprep_operators.connections import opener_for
+from latentprep_operators.links import ReportLink
+
+# The XCom in which a task says why it stopped. The store cannot hold that: it may be what was wrong.
+STOPPED = "stopped"
+# Each mapped task's label. It holds only counts, so no file name can be taken for a template.
+LABEL = "{{ batch_label | default(ti.map_index + 1) }}"
 
 
 class DatasetOperator(BaseOperator):
     """Takes the dataset file's path and not its content, so nothing in it is serialized or rendered as a template."""
+
+    operator_extra_links = (ReportLink(),)
 
     def __init__(self, *, dataset_file: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -26,9 +34,12 @@ class DatasetOperator(BaseOperator):
     def execute(self, context: Context) -> Any:
         try:
             return self.work(context)
-        except PassingFault:
-            raise
         except LatentprepError as error:
+            context["ti"].xcom_push(key=STOPPED, value=str(error)[:4000])
+            if isinstance(error, PassingFault):
+                raise
+            if isinstance(error, Held):
+                raise AirflowSkipException(str(error)) from None
             raise AirflowFailException(str(error)) from None  # another try would fail in the same way
 
     def work(self, context: Context) -> Any:
@@ -56,6 +67,7 @@ class StepOperator(DatasetOperator):
         if (run_id := context["ti"].xcom_pull(task_ids="scan")) is None:
             return self.idle(None, context)
         run = Run.open(self.dataset.output, run_id, self.opener, self.progress)
+        self.label_task(run, context)
         with run.lease_released_on_error():
             if not run.abandoned() and (self.in_dry_run or not run.settings.request.dry_run):
                 try:
@@ -67,6 +79,9 @@ class StepOperator(DatasetOperator):
     def step(self, run: Run, context: Context) -> Any:
         raise NotImplementedError
 
+    def label_task(self, run: Run, context: Context) -> None:
+        pass
+
     def idle(self, run: Run | None, context: Context) -> Any:
         """Instead of the step, in a run that is held, dry or abandoned."""
         raise AirflowSkipException("This run has no use for this step.")
@@ -76,3 +91,13 @@ class BatchOperator(StepOperator):
     def __init__(self, *, batch: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.batch = batch
+
+    def batch_of(self) -> tuple[str, str]:
+        """The step whose batches these are, and what they hold."""
+        return "assemble", "row"
+
+    def label_task(self, run: Run, context: Context) -> None:
+        step, noun = self.batch_of()
+        sizes = run.batch_sizes(step)
+        label = f"{self.batch + 1} of {len(sizes)}: {sizes[self.batch]:,} {noun}{'s' * (sizes[self.batch] != 1)}"
+        context["batch_label"] = label  # type: ignore[typeddict-unknown-key]

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 _AWS_OWN_ENDPOINT = r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com(\.cn)?"
 
 
-def opener_for(dataset: Dataset) -> Opener:
-    return partial(open_backend, s3_client=partial(_s3_client, dataset))
+def opener_for(dataset: Dataset, patient: bool = True) -> Opener:
+    return partial(open_backend, s3_client=partial(_s3_client, dataset, patient))
 
 
 def plain_variables(dataset: Dataset) -> dict[str, str]:
@@ -98,11 +98,12 @@ def _hook(name: str) -> Any:
     return S3Hook(aws_conn_id=name)
 
 
-def _s3_client(dataset: Dataset) -> "S3Client":
-    from latentprep.store.s3 import CLIENT_CONFIG, default_client
+def _s3_client(dataset: Dataset, patient: bool = True) -> "S3Client":
+    from latentprep.store.s3 import CLIENT_CONFIG, IMPATIENT_CONFIG, default_client
 
+    config = CLIENT_CONFIG if patient else IMPATIENT_CONFIG
     if not dataset.aws_conn_id:
-        return default_client()
+        return default_client(config)
     hook = _hook(dataset.aws_conn_id)
-    client: S3Client = hook.get_client_type(hook.region_name, config=CLIENT_CONFIG.merge(hook.config))
+    client: S3Client = hook.get_client_type(hook.region_name, config=config.merge(hook.config))
     return client

@@ -8,7 +8,7 @@ from airflow.sdk import Context
 
 from latentprep.errors import SettingsError
 from latentprep.runners import Runner
-from latentprep.steps.encode import encode_batch
+from latentprep.steps.encode import encode_batch, step_name
 from latentprep.steps.run import Run
 from latentprep_operators.base import BatchOperator
 from latentprep_operators.connections import hub_token_set
@@ -31,6 +31,10 @@ class EncodeOperator(BatchOperator):
     def __init__(self, *, encoder: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.encoder = encoder
+
+    def batch_of(self) -> tuple[str, str]:
+        spec = self.dataset.spec.encoder(self.encoder)
+        return step_name(spec), "clip" if spec.reads_pixels else "text"
 
     def step(self, run: Run, context: Context) -> None:
         with hub_token_set(self.dataset):

@@ -11,7 +11,9 @@ from latentprep.upkeep.policy import Policy
 
 def build_params() -> dict[str, Param]:
     return {
-        "dry_run": Param(False, type="boolean", title="Dry run", description="Log the work to do, and stop there."),
+        "dry_run": Param(
+            False, type="boolean", title="Dry run", description="Encode nothing. The Report tab shows the work to do."
+        ),
         "force": Param(
             False,
             type="boolean",
@@ -26,7 +28,9 @@ def cleanup_params() -> dict[str, Param]:
         return Param(default, type="integer", minimum=least, title=title, description=description)
 
     return {
-        "delete": Param(False, type="boolean", title="Delete", description="Without this, the run only logs its plan."),
+        "delete": Param(
+            False, type="boolean", title="Delete", description="Without this, the run only reports its plan."
+        ),
         "keep": number(Policy.keep, 1, "Versions to keep", "The newest ones. Pinned versions are always kept."),
         "keep_days": number(
             Policy.keep_days, 0, "Days to keep", "Also keep versions that were replaced this recently."

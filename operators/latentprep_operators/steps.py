@@ -6,7 +6,7 @@ from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOpe
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from latentprep.errors import Held, RunFailed
+from latentprep.errors import RunFailed
 from latentprep.report import Report, report_of
 from latentprep.steps.assemble import assemble
 from latentprep.steps.caption_step import derive_texts
@@ -32,11 +32,8 @@ class ScanOperator(DatasetOperator):
 
     def work(self, context: Context) -> str:
         request = self._request(context)
-        try:
-            with hub_token_set(self.dataset):
-                run = scan(self.dataset, request, self.opener(self.dataset.output), self.opener, self.progress)
-        except Held as held:
-            raise AirflowSkipException(str(held)) from None
+        with hub_token_set(self.dataset):
+            run = scan(self.dataset, request, self.opener(self.dataset.output), self.opener, self.progress)
         self.log.info("The run's files are in %s", run.store.url_of(run.key("")))
         return run.id
 
@@ -75,6 +72,9 @@ class BatchesOperator(_ListOperator):
 
 class ProbeOperator(BatchOperator):
     in_dry_run = True
+
+    def batch_of(self) -> tuple[str, str]:
+        return "probe", "file"
 
     def step(self, run: Run, context: Context) -> None:
         probe(run, self.batch)

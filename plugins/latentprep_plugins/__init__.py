@@ -1,6 +1,10 @@
 """The Airflow plugin, registered by the `airflow.plugins` entry point."""
 
+from typing import Any
+
 from airflow.plugins_manager import AirflowPlugin
+
+from latentprep_operators.links import PAGES, REPORT_TAB, ui_path
 
 
 def newest_version(name: str) -> int:
@@ -19,3 +23,19 @@ def newest_version(name: str) -> int:
 class LatentprepPlugin(AirflowPlugin):
     name = "latentprep"
     macros = [newest_version]  # noqa: RUF012 (Airflow's own declaration)
+    external_views = [  # noqa: RUF012
+        {"name": "Datasets", "destination": "nav", "url_route": "datasets", "href": ui_path(f"{PAGES}/")},
+        {
+            "name": "Report",
+            "destination": "dag_run",
+            "url_route": REPORT_TAB,
+            "href": ui_path(f"{PAGES}/report?dag_id={{DAG_ID}}&run_id={{RUN_ID}}"),
+        },
+    ]
+
+    @property
+    def fastapi_apps(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        """Imported when it is asked for. Every task loads the plugin, and only the API server needs the pages."""
+        from latentprep_plugins.app import app
+
+        return [{"name": "latentprep", "app": app, "url_prefix": PAGES}]

@@ -33,6 +33,8 @@ def test_one_many_and_no_batches_all_work_and_only_a_new_version_updates_the_ass
     assert [len(first.tasks[task]) for task in ("encode_vae", "encode_qwen", "check_collator")] == [4, 1, 2]
     assert first.events == [(name, {"version": 1, "rows": 4, "output": output, "stand_in": True})]
     assert "mp4" not in str(first.xcoms)
+    assert sorted(first.labels["encode_vae"]) == [f"{n} of 4: 1 clip" for n in (1, 2, 3, 4)]
+    assert sorted(label.partition(": ")[2] for label in first.labels["assemble"]) == ["1 row", "3 rows"]
 
     project.caption("b", "Edited.")
     second = run_dag()

@@ -65,7 +65,7 @@ def test_a_run_that_stops_at_any_write_leaves_a_whole_version_and_no_work_to_red
         assert_same_rows(project.rows(), new)
         assert project.problems() == []
     assert seen == {1, 2}
-    assert set(stopped_at) == {"index", "marks", "runs", "features", "shards", "tables", "versions"}
+    assert set(stopped_at) == {"index", "marks", "runs", "features", "thumbnails", "shards", "tables", "versions"}
 
 
 def test_a_cleanup_that_stops_at_any_write_leaves_every_open_version_whole(project):
@@ -79,7 +79,7 @@ def test_a_cleanup_that_stops_at_any_write_leaves_every_open_version_whole(proje
         for number in {1, 2} - Marks(project.store, "expired").numbers():
             assert project.problems(number) == []
     assert stops > 5
-    assert len(features_in(project)) == 5
+    assert len(features_in(project)) == 6  # five of the two samples, and the empty caption
 
 
 def test_kill_9_during_encoding_loses_no_finished_feature(project, calls):

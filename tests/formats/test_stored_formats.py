@@ -40,6 +40,9 @@ def test_each_version_opens_whole(project, number):
     }
     assert (hashed, project.problems(number)) == (ROWS[str(number)], [])
     assert [latentprep.collate([row])["caption_text"] for row in rows] == [[row["caption"]] for row in rows]
+    for place, chosen in [(project.store.url, number), (project.folder / "pulled", None)]:
+        loaded = [batch["info_list"][0]["id"] for batch in latentprep.dataloader(place, version=chosen)]
+        assert sorted(loaded) == sorted(hashed)
     assert [(r.file_name, r.reason) for r in project.versions.rejections(version)] == [("short.mp4", "too_short")]
 
 

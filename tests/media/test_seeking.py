@@ -7,6 +7,7 @@ import pytest
 import latentprep
 from latentprep.errors import Rejected
 from latentprep.media.decode import Reader
+from latentprep.media.measure import measure
 from latentprep.media.player import Player
 from latentprep.media.timing import Window
 from tests.support.clips import noise
@@ -54,10 +55,17 @@ def decoded(monkeypatch):
 )
 def test_a_window_is_the_same_whether_it_was_sought_or_played_to(tmp_path, suffix, codec, options):
     path = write(tmp_path / f"a.{suffix}", codec, **options)
-    whole = latentprep.read_clip(path, width=64, height=64, num_frames=40 * FPS - 2, fps=FPS)
+    whole = latentprep.read_clip(path, width=64, height=64, num_frames=40 * FPS, fps=FPS)
     with closing(Reader(path)) as reader:
         for first in (903, 300, 302, 0, 599, 990, 361, 120):
             assert np.array_equal(read(reader, Window(first / FPS, 5, FPS, 64, 64)), whole[first : first + 5]), first
+
+
+def test_b_frames_in_avi_come_in_order_although_it_has_no_times_for_them(tmp_path):
+    paths = [write(tmp_path / f"a.{suffix}", "libx264", seconds=2) for suffix in ("avi", "mp4")]
+    avi, mp4 = (latentprep.read_clip(path, width=64, height=64, num_frames=2 * FPS, fps=FPS) for path in paths)
+    assert np.array_equal(avi, mp4)
+    assert measure(paths[0]).duration == pytest.approx(2)
 
 
 def test_consecutive_windows_decode_each_frame_once_and_a_late_one_skips_the_rest(tmp_path, decoded):

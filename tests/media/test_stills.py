@@ -69,12 +69,14 @@ def test_a_still_that_is_cut_off_animated_or_huge_is_rejected(tmp_path):
     first.save(tmp_path / "cut.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-200])
     first.save(tmp_path / "moving.webp", save_all=True, append_images=[second])
+    first.convert("F").save(tmp_path / "float.tif")
     for side in (9000, 60_000):
         first.save(path := tmp_path / f"{side}.bmp")
         path.write_bytes(path.read_bytes()[:18] + struct.pack("<ii", side, side) + path.read_bytes()[26:])
     for name, why in {
         "cut.jpg": "damaged",
         "moving.webp": "animated",
+        "float.tif": "floating point",
         "9000.bmp": "pixels",
         "60000.bmp": "pixels",
     }.items():

@@ -100,6 +100,7 @@ def test_a_json_caption_is_kept_exactly(read):
         ({"m.csv": "path,cap\nvideos/a.mp4,Café".encode("cp1252")}, "m.csv: line 2 is not UTF-8"),
         ({"m.csv": CSV.encode("utf-16-le")}, "m.csv: .*not UTF-8"),
         ({"m.csv": 'path,cap\nvideos/a.mp4,"One\nvideos/b.mp4,"Two"'}, "line 2 has a stray quote"),
+        ({"m.csv": 'path,cap\nvideos/a.mp4,"One\nvideos/b.mp4,27"'}, "runs on over the line of videos/b.mp4"),
         ({"m.json": json.dumps(ROWS, indent=1)[:-3]}, "m.json: it is not valid JSON"),
         ({"metadata.parquet": "text"}, "cannot be read as parquet"),
         (BY_LINE | {"prompt.txt": f"{A}\nwrapped\n{B}"}, "3 captions on 3 lines do not pair up with the 2 paths"),

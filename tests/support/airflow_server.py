@@ -16,7 +16,7 @@ class Api:
     token = None
 
     def log_in_at(self, url, user, password):
-        self.url = url
+        self.url, self.user, self.password = url, user, password
         self.token = self.call("/auth/token", {"username": user, "password": password})["access_token"]
         return self
 

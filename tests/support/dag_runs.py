@@ -21,11 +21,12 @@ class DagResult:
         for task in dag.tasks:
             task.retry_delay = timedelta(0)
         run = dag.test(run_conf=conf)
-        self.state = run.state
+        self.state, self.dag_id, self.run_id, self.labels = run.state, run.dag_id, run.run_id, defaultdict(list)
         self.tasks, self.tries = defaultdict(list), {}
         with create_session(scoped=False) as session:
             for task in run.get_task_instances(session=session):
                 self.tasks[task.task_id].append(task.state)
+                self.labels[task.task_id].append(task.rendered_map_index)
                 self.tries[task.task_id] = task.try_number
             events = select(AssetEvent).filter_by(source_dag_id=run.dag_id, source_run_id=run.run_id)
             self.events = [(event.asset.name, event.extra) for event in session.scalars(events)]

@@ -147,6 +147,7 @@ def test_a_newer_or_foreign_state_is_refused(output):
         ({"world_size": 2}, "Give rank"),
         ({"leftovers": "keep"}, "'drop' or 'pad'"),
         ({"shuffle": False}, "no option 'shuffle'"),
+        ({"cfg_rate": 10}, "between 0 and 1"),
         ({"version": 9}, "no version 9"),
     ],
 )
@@ -159,3 +160,17 @@ def test_a_job_that_forgot_to_start_its_process_group_is_stopped(output, monkeyp
     monkeypatch.setenv("WORLD_SIZE", "8")
     with pytest.raises(SettingsError, match="init_process_group"):
         dataloader(output)
+
+
+def test_a_pass_that_was_overtaken_raises_and_a_peek_does_not_lose_a_restored_place(output):
+    loader, whole = dataloader(output), ids(dataloader(output))
+    running = iter(loader)
+    list(islice(running, 5))
+    state = loader.state_dict()
+    loader.load_state_dict(state)
+    with pytest.raises(SettingsError, match="cannot go on"):
+        next(running)
+    assert loader.state_dict() == state
+    next(iter(loader))
+    loader.set_epoch(0)
+    assert ids(loader) == whole[5:]

@@ -94,7 +94,7 @@ def test_fastvideos_own_files_are_read_with_mixed_shapes_and_wrong_sizes(tmp_pat
 
 
 def test_what_is_no_dataset_is_refused_by_name(published, tmp_path):
-    with pytest.raises(SettingsError, match=r"no published version, and no \*.parquet"):
+    with pytest.raises(SettingsError, match=r"not a folder with a published version"):
         dataloader(tmp_path / "typo")
     unpublished = shutil.copytree(published.store.url, tmp_path / "first", ignore=shutil.ignore_patterns("versions"))
     with pytest.raises(SettingsError, match="no published version"):
@@ -129,7 +129,7 @@ def test_a_cut_or_deleted_shard_raises_with_its_name(shard):
     with pytest.raises(DataError, match=f"{shard.name}: row .* is damaged"):
         list(dataloader(shard.parents[2]))
     shard.unlink()
-    with pytest.raises(Missing, match=f"{shard.name} does not exist.*pin"):
+    with pytest.raises(Missing, match=f"{shard.name} does not exist.*Pin"):
         list(dataloader(shard.parents[2]))
 
 
@@ -138,3 +138,24 @@ def test_the_manuals_query_runs_in_duckdb(published, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     query = (Path(__file__).parents[2] / "docs/training.md").read_text().partition("```sql")[2].partition("```")[0]
     assert duckdb.sql(query).fetchall() == [(48, 32, 5, 15, 5), (32, 48, 5, 6, 2), (48, 32, 9, 3, 1)]
+
+
+def test_folders_that_mix_versions_or_schemas_are_refused(published, tmp_path):
+    for name in ("v1", "v2"):
+        pull(published.store, tmp_path / "pulls" / name, None, Progress())
+    for place in (tmp_path / "pulls", f"{published.store.url}/shards", f"{published.store.url}/shards/48x32x5"):
+        with pytest.raises(SettingsError, match="several versions"):
+            dataloader(place)
+    assert len(dataloader(tmp_path / "pulls/v1/48x32x5")) == 15
+    (tmp_path / "mixed").mkdir()
+    for name, glyphs in {"a": None, "b": (1, 4)}.items():
+        pq.write_table(pa.Table.from_pylist([make_row(name, glyphs=glyphs)]), tmp_path / f"mixed/{name}.parquet")
+    with pytest.raises(DataError, match="has text_embedding_2"):
+        dataloader(tmp_path / "mixed")
+
+
+def test_a_pulled_shards_own_footer_is_not_relied_on(published, tmp_path):
+    pull(published.store, tmp_path / "data", None, Progress())
+    for path in tmp_path.glob("data/*/*.parquet"):
+        path.write_bytes(path.read_bytes()[:-500] + bytes(500))
+    assert_same(dataloader(tmp_path / "data"), dataloader(published.store.url))

@@ -2,7 +2,7 @@
 
 from latentprep.columns import DUAL_TEXT, LatentShape, TokenShape
 from latentprep.recipes.hunyuan_video_15.buckets import aspect_buckets
-from latentprep.recipes.hunyuan_video_15.extract_quotes import BYT5_MAX_TOKENS, glyph_text, quote_warnings
+from latentprep.recipes.hunyuan_video_15.extract_quotes import BYT5_MAX_TOKENS, glyph_text, quote_spans, quote_warnings
 from latentprep.recipes.spec import CaptionStep, EncoderSpec, Recipe, Reference
 
 QWEN_MAX_TOKENS = 1000
@@ -49,7 +49,7 @@ RECIPE = Recipe(
             shape=lambda config: TokenShape(width=config["d_model"], max_tokens=BYT5_MAX_TOKENS),
             loader=f"{__name__}.byt5:ByT5Encoder",
             reference=Reference(f"{_REFERENCE}:byt5", f"{_REFERENCE}:trial_glyph_texts"),
-            caption_step=CaptionStep("extract_quotes", glyph_text, quote_warnings),
+            caption_step=CaptionStep("extract_quotes", glyph_text, quote_warnings, quote_spans),
         ),
     ),
     layout=DUAL_TEXT,

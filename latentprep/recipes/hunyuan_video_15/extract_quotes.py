@@ -19,6 +19,10 @@ def glyph_text(caption: str) -> str | None:
     return "".join(f'Text "{text}". ' for text in quoted) or None
 
 
+def quote_spans(caption: str) -> list[tuple[int, int]]:
+    return [match.span() for match in _QUOTED.finditer(caption)]
+
+
 def quote_warnings(caption: str) -> Iterator[tuple[str, str]]:
     unquoted = _QUOTED.sub(" ", caption)
     if _QUOTED.fullmatch(caption.strip()):

@@ -1,0 +1,71 @@
+"""One page of a bucket's samples. It opens neither a video nor a shard."""
+
+import math
+from base64 import b64encode
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any, NamedTuple
+
+from fastapi import HTTPException
+
+from latentprep.columns import TokenShape
+from latentprep.recipes import get_recipe
+from latentprep.recipes.spec import Recipe
+from latentprep.samples import Sample
+from latentprep.store import thumbnails
+from latentprep.store.backend import THREADS, Backend
+from latentprep.store.features import Features
+from latentprep.store.versions import Version, Versions
+
+PER_PAGE = 24
+_CAPTION_SHOWN = 5000  # characters
+
+
+class Card(NamedTuple):
+    sample: Sample
+    picture: str | None  # a data URL, so that no route has to serve pictures
+    caption: list[tuple[str, bool]]  # each piece, and whether it is quoted
+    shapes: dict[str, list[int] | None]
+
+
+def facts(store: Backend, version: Version, bucket: str | None, number: int) -> dict[str, Any]:
+    buckets = version.buckets
+    bucket = bucket or next(iter(buckets))
+    if bucket not in buckets:
+        raise HTTPException(404, f"Version {version.number} has no such bucket.")
+    if number > (pages := math.ceil(buckets[bucket] / PER_PAGE)):
+        raise HTTPException(404, f"That bucket ends at page {pages:,}.")
+    rows = list(islice(_rows_of(version, bucket), (number - 1) * PER_PAGE, number * PER_PAGE))
+    with ThreadPoolExecutor(THREADS) as pool:
+        cards = pool.map(lambda sample: _card(store, version, sample), Versions(store).samples_at(version, rows))
+        return {"buckets": buckets, "bucket": bucket, "number": number, "pages": pages, "cards": list(cards)}
+
+
+def _rows_of(version: Version, bucket: str) -> Iterator[int]:
+    first = 0
+    for shard in version.shards:
+        if shard.bucket == bucket:
+            yield from range(first, first + shard.rows)
+        first += shard.rows
+
+
+def _card(store: Backend, version: Version, sample: Sample) -> Card:
+    recipe, shapes = get_recipe(version.columns.recipe), dict[str, list[int] | None]()
+    for name, used in version.made_with.encoders.items():
+        rule = version.columns.shapes[used.column]
+        if name not in sample.features and isinstance(rule, TokenShape):
+            shapes[used.column] = [0, rule.width]
+        else:
+            shapes[used.column] = Features(store).shape(sample.features[name])
+    jpeg = thumbnails.read(store, sample.features[next(spec.name for spec in recipe.encoders if spec.reads_pixels)])
+    picture = f"data:image/jpeg;base64,{b64encode(jpeg).decode()}" if jpeg else None
+    return Card(sample, picture, list(_pieces(recipe, sample.caption)), shapes)
+
+
+def _pieces(recipe: Recipe, caption: str) -> Iterator[tuple[str, bool]]:
+    shown, done = caption[:_CAPTION_SHOWN], 0
+    for start, end in sorted(span for step in recipe.caption_steps for span in step.spans(shown)):
+        yield from [(shown[done:start], False), (shown[start:end], True)]
+        done = end
+    yield shown[done:] + " …" * (len(caption) > len(shown)), False

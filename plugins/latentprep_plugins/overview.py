@@ -1,0 +1,84 @@
+"""The facts on a dataset's page. They come from a version's file and tables, and never from a shard."""
+
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from latentprep.recipes import get_recipe
+from latentprep.store.backend import THREADS, Backend
+from latentprep.store.marks import Marks
+from latentprep.store.versions import Version, Versions
+from latentprep.upkeep.diff import changed_settings, diff, new_shards
+from latentprep_plugins.notices import by_reason
+
+_VERSIONS_SHOWN = 9
+_LENGTHS = (0, 1, 50, 100, 200, 400, 800, 1600, 3200)  # where each bar begins, in characters
+
+
+class Step(NamedTuple):
+    """A version beside its parent."""
+
+    version: Version
+    marks: list[str]
+    more_rows: int
+    new_shards: int
+    settings: list[str]
+
+
+class Captions(NamedTuple):
+    median: int
+    longest: int
+    bars: list[tuple[str, int]]
+    quoted: int | None  # None if the model has no use for quotes
+
+
+def facts(store: Backend, version: Version, newest: Version) -> dict[str, Any]:
+    versions = Versions(store)
+    marks = {"pinned": Marks(store, "pinned").numbers(), "expired": Marks(store, "expired").numbers()}
+    top = min(newest.number, max(version.number + _VERSIONS_SHOWN // 2, _VERSIONS_SHOWN))
+    shown = range(top, max(top - _VERSIONS_SHOWN, 0), -1)
+    with ThreadPoolExecutor(THREADS) as pool:
+        captions = pool.submit(_captions, versions, version)
+        rejections, warnings = pool.submit(versions.rejections, version), pool.submit(versions.warnings, version)
+        numbers = [number for number in (*shown, shown[-1] - 1) if number]
+        read = dict(zip(numbers, pool.map(versions.read, numbers), strict=True))
+        comparable = version.parent is not None and version.parent not in marks["expired"]
+        changes = diff(versions, read[version.number - 1], version) if comparable else None
+    return {
+        "version": version,
+        "newest": newest.number,
+        "history": [_step(read[number], read.get(number - 1), marks) for number in shown],
+        "changes": changes,
+        "captions": captions.result(),
+        "rejections": by_reason(rejections.result()),
+        "warnings": by_reason(warnings.result()),
+        "python": f"loader = latentprep.dataloader({store.url!r}, version={version.number})",
+        "shell": [
+            shlex.join(["latentprep", "pin", store.url, str(version.number)]),
+            shlex.join(["latentprep", "pull", store.url, f"data/{version.dataset}", "--version", str(version.number)]),
+        ],
+    }
+
+
+def _step(version: Version, parent: Version | None, marks: dict[str, set[int]]) -> Step:
+    marked = [mark for mark, numbers in marks.items() if version.number in numbers]
+    if parent is None:
+        return Step(version, marked, version.rows, len(version.shards), [])
+    settings = list(changed_settings(parent, version))
+    return Step(version, marked, version.rows - parent.rows, len(new_shards(parent, version)), settings)
+
+
+def _captions(versions: Versions, version: Version) -> Captions:
+    table = versions.sample_columns(version, ["caption", "features"])
+    lengths = pc.utf8_length(table["caption"]).to_numpy()
+    counts = np.bincount(np.digitize(lengths, _LENGTHS) - 1, minlength=len(_LENGTHS)).tolist()
+    labels = ["empty", *(f"{low:,} to {high - 1:,}" for low, high in pairwise(_LENGTHS[1:])), f"{_LENGTHS[-1]:,} up"]
+    used = np.flatnonzero(counts)
+    quoting = next((spec.name for spec in get_recipe(version.columns.recipe).encoders if spec.caption_step), None)
+    quoted = pc.count(pc.map_lookup(table["features"], quoting, "first")).as_py() if quoting else None
+    bars = list(zip(labels, counts, strict=True))[used[0] : used[-1] + 1]
+    return Captions(round(np.median(lengths)), lengths.max(), bars, quoted)

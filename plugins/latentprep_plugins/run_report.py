@@ -1,0 +1,46 @@
+"""The facts in a DAG run's report, from that run's folder in the store."""
+
+from typing import Any, NamedTuple
+
+from latentprep.dataset_file import Dataset
+from latentprep.errors import Missing
+from latentprep.progress import Progress
+from latentprep.report import report_of
+from latentprep.steps import check_collator, layout, validate_schema
+from latentprep.steps.plan import Plan
+from latentprep.steps.run import Run
+from latentprep_plugins.access import DagRunFacts, store_of
+from latentprep_plugins.notices import by_reason
+
+
+class Check(NamedTuple):
+    name: str
+    passed: int
+    batches: int | None  # None until the shards have been laid out
+
+
+def facts(dataset: Dataset, dag_run: DagRunFacts) -> dict[str, Any]:
+    """Without a `report` if scan has not finished, or if the run's folder is no more."""
+    if not isinstance(run_id := dag_run.returned.get("scan"), str):
+        return {}
+    store = store_of(dataset)
+    try:
+        run = Run.open(dataset.output, run_id, lambda _: store, Progress())
+        report = report_of(run, list_accepted=False)
+    except Missing:
+        return {"gone": True}
+    plan = run.find("plan", Plan)
+    batches = len(run.batches(layout.STEP)) if run.find("layout", layout.Layout) else None
+    return {
+        "report": report,
+        "dry": run.settings.request.dry_run,
+        "abandoned": run.abandoned(),
+        "planned": plan.to_encode if plan else None,
+        "checks": [Check(name, _passed(run, name), batches) for name in (validate_schema.STEP, check_collator.STEP)],
+        "rejections": by_reason(report.rejected),
+        "warnings": by_reason(report.warnings),
+    }
+
+
+def _passed(run: Run, check: str) -> int:
+    return sum(entry.key.endswith(".passed.json") for entry in run.store.list(run.key(f"{check}/")))
