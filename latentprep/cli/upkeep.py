@@ -85,7 +85,7 @@ def diff(
     say(f"  rows    {len(found.added):,} added, {len(found.removed):,} removed, {len(found.changed):,} changed")
     say(f"  shards  {found.shards_reused:,} reused, {found.shards_written:,} new ({size(found.bytes_written)})")
     say_some(found.settings, None)
-    changed = [f"~ {line}" for line in found.changed_lines]
+    changed = [f"~ {line}" for line in found.changed_lines()]
     for lines in ([f"+ {name}" for name in found.added], [f"- {name}" for name in found.removed], changed):
         say_some(lines, None if everything else 10, indent="")
 

@@ -1,7 +1,7 @@
 """What differs between two versions."""
 
 from dataclasses import dataclass
-from itertools import compress
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -25,9 +25,8 @@ class Diff:
     shards_written: int
     bytes_written: int
 
-    @property
-    def changed_lines(self) -> list[str]:
-        return [f"{name}: {', '.join(parts)}" for name, parts in self.changed.items()]
+    def changed_lines(self, limit: int | None = None) -> list[str]:
+        return [f"{name}: {', '.join(parts)}" for name, parts in islice(self.changed.items(), limit)]
 
 
 def diff(versions: Versions, old: Version, new: Version) -> Diff:
@@ -69,7 +68,12 @@ def _changed(before: pa.Table, after: pa.Table, encoders: list[str]) -> dict[str
     if not len(after):
         return {}
     names = [*_COMPARED, *encoders]
-    differs = np.stack([pc.not_equal(column(before, name), column(after, name)).to_numpy() for name in names], axis=1)
-    rows = np.flatnonzero(differs.any(axis=1))
-    changed = zip(after["id"].take(rows).to_pylist(), differs[rows].tolist(), strict=True)
-    return {sample: list(compress(names, flags)) for sample, flags in sorted(changed)}
+    # A bit for each name. Rows that differ in the same way then share one list.
+    ways = sum(
+        pc.not_equal(column(before, name), column(after, name)).to_numpy().astype(np.int64) << bit
+        for bit, name in enumerate(names)
+    )
+    changed = pa.table({"id": after["id"], "way": ways}).filter(pc.field("way") != 0).sort_by("id")
+    found = changed["way"].to_numpy().tolist()
+    words = {way: [name for bit, name in enumerate(names) if way >> bit & 1] for way in set(found)}
+    return dict(zip(changed["id"].to_numpy().tolist(), map(words.__getitem__, found), strict=True))
