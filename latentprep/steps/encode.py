@@ -85,5 +85,7 @@ def _encode_batch(run: Run, spec: EncoderSpec, batch: int, encoder: Callable[[],
             loaded = encoder()
         with watch("elapsed"):
             feeder.feed(loaded, work)
-    done = Encoded(count=len(feeder.stored), changed=tuple(feeder.changed), timing=watch.timing())
+    earlier = result(run, spec, batch) or Encoded(count=0, changed=())  # if a finished task was cleared
+    timing = Timing.total([earlier.timing, watch.timing()])
+    done = Encoded(count=earlier.count + len(feeder.stored), changed=tuple(feeder.changed), timing=timing)
     run.save(f"{step}/{batch}.done", done)

@@ -76,6 +76,7 @@ def has_same_record(run: Run, rejections: list[Notice]) -> bool:
     try:
         if parent.empty_caption:
             run.versions.read_file(parent.empty_caption)
+        run.versions.read_file(parent.warnings)
         return run.versions.rejections(parent) == rejections
     except (DataError, Missing):
         return False

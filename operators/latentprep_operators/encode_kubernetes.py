@@ -45,7 +45,7 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
                 self.pod_template_dict = self._pod(run, runner, [*secrets, *runner.secrets])
                 KubernetesPodOperator.execute(self, context)
         except AirflowSkipException:
-            raise SettingsError("The pod refused the work. Its last lines, above, say why.") from None
+            raise SettingsError("The pod refused the work. The end of the task's log says why.") from None
         except ApiException as error:
             # A full quota is a 403 too, and passes.
             if error.status in (400, 403, 404, 422) and self.pod is None and "exceeded quota" not in str(error.body):

@@ -61,7 +61,9 @@ def dataset_notices(viewer: LoggedIn, name: str, version: int | None = None) -> 
 @app.get("/report")
 def report_page(viewer: LoggedIn, dag_id: str, run_id: str) -> Response:
     if (found := viewer.run(dag_id, run_id)) is None:
-        return page("message", title="No report", message="Only the DAGs of latentprep's datasets have reports.")
+        advice = "If this is one, its dataset file is broken or gone, or you may not read its refresh DAG."
+        message = "Only the DAGs of latentprep's datasets have reports."
+        return page("message", title="No report", message=message, advice=advice)
     return page("report", dataset=found[0], dag_run=found[1], **run_report.facts(*found))
 
 
@@ -107,5 +109,5 @@ def _unreadable(_: Request, error: LatentprepError) -> Response:
     if isinstance(error, PassingFault):
         advice = "Airflow's API server reads the store itself. Check that it can reach it, and reload."
         return page("message", 503, title="The store cannot be reached", message=str(error), advice=advice)
-    advice = "A refresh writes missing files again." if isinstance(error, Missing) else ""
+    advice = "A refresh mends the newest version." if isinstance(error, Missing) else ""
     return page("message", 502, title="The store cannot be read", message=str(error), advice=advice)

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from latentprep.errors import DataError, Missing
 from latentprep.recipes import get_recipe
 from latentprep.store.backend import THREADS, Backend
 from latentprep.store.marks import Marks
 from latentprep.store.versions import Version, Versions
-from latentprep.upkeep.diff import changed_settings, diff, new_shards
+from latentprep.upkeep.diff import Diff, changed_settings, diff, new_shards
 from latentprep_plugins.notices import by_reason
 
 _VERSIONS_SHOWN = 9
@@ -40,14 +41,13 @@ def facts(store: Backend, version: Version, newest: Version) -> dict[str, Any]:
     versions = Versions(store)
     marks = {"pinned": Marks(store, "pinned").numbers(), "expired": Marks(store, "expired").numbers()}
     top = min(newest.number, max(version.number + _VERSIONS_SHOWN // 2, _VERSIONS_SHOWN))
-    shown = range(top, max(top - _VERSIONS_SHOWN, 0), -1)
+    shown = sorted({*range(top, max(top - _VERSIONS_SHOWN, 0), -1), *marks["pinned"]}, reverse=True)
     with ThreadPoolExecutor(THREADS) as pool:
         captions = pool.submit(_captions, versions, version)
         rejections, warnings = pool.submit(versions.rejections, version), pool.submit(versions.warnings, version)
-        numbers = [number for number in (*shown, shown[-1] - 1) if number]
+        numbers = list({*shown, *(number - 1 for number in shown)} - {0})
         read = dict(zip(numbers, pool.map(versions.read, numbers), strict=True))
-        comparable = version.parent is not None and version.parent not in marks["expired"]
-        changes = diff(versions, read[version.number - 1], version) if comparable else None
+        changes = _changes(versions, read.get(version.number - 1), version, marks["expired"])
     return {
         "version": version,
         "newest": newest.number,
@@ -62,6 +62,18 @@ def facts(store: Backend, version: Version, newest: Version) -> dict[str, Any]:
             shlex.join(["latentprep", "pull", store.url, f"data/{version.dataset}", "--version", str(version.number)]),
         ],
     }
+
+
+def _changes(versions: Versions, parent: Version | None, version: Version, expired: set[int]) -> Diff | str:
+    """Or why there are none to show."""
+    if parent is None:
+        return "It is the first version."
+    if parent.number in expired:
+        return "The version before it has expired."
+    try:
+        return diff(versions, parent, version)
+    except (DataError, Missing) as error:
+        return f"It cannot be compared with version {parent.number}: {error}"
 
 
 def _step(version: Version, parent: Version | None, marks: dict[str, set[int]]) -> Step:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from latentprep.dataset_file import Dataset
-from latentprep.errors import Missing
+from latentprep.errors import LatentprepError, Missing
 from latentprep.progress import Progress
 from latentprep.report import report_of
 from latentprep.steps import check_collator, layout, validate_schema
@@ -20,15 +20,20 @@ class Check(NamedTuple):
 
 
 def facts(dataset: Dataset, dag_run: DagRunFacts) -> dict[str, Any]:
-    """Without a `report` if scan has not finished, or if the run's folder is no more."""
+    """Without a `report` if scan has not finished, or if the run's folder cannot be read."""
     if not isinstance(run_id := dag_run.returned.get("scan"), str):
         return {}
-    store = store_of(dataset)
     try:
-        run = Run.open(dataset.output, run_id, lambda _: store, Progress())
-        report = report_of(run, list_accepted=False)
+        store = store_of(dataset)
+        return _from_store(Run.open(dataset.output, run_id, lambda _: store, Progress()))
     except Missing:
-        return {"gone": True}
+        return {"unread": "A clean-up has deleted them, or the output has moved or is not mounted in the API server."}
+    except LatentprepError as error:  # what Airflow knows of the run is still shown
+        return {"unread": str(error)}
+
+
+def _from_store(run: Run) -> dict[str, Any]:
+    report = report_of(run, list_accepted=False)
     plan = run.find("plan", Plan)
     batches = len(run.batches(layout.STEP)) if run.find("layout", layout.Layout) else None
     return {

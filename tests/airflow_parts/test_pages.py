@@ -18,6 +18,7 @@ from latentprep.store.local import LocalBackend
 from latentprep.training import collator
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.policy import Policy
+from latentprep.upkeep.restore import pin
 from latentprep_plugins import gallery
 from latentprep_plugins.app import app
 from tests.support.clips import write_clip
@@ -181,5 +182,28 @@ def test_reports_tell_what_a_dry_a_failed_and_a_published_run_did(project, run_d
     assert "no param 'dryrun'" in text_of(report(client, run_dag(dryrun=True)))
     cleaned = run_dag("cleanup", delete=True, keep=1, keep_days=0, orphan_days=0)
     assert "Cleaned up Versions kept: 2. Expired: 1." in text_of(report(client, cleaned))
-    assert "no longer in the store" in text_of(report(client, published))
+    assert "files cannot be read A clean-up" in text_of(report(client, published))
     assert "Only the DAGs of latentprep" in text_of(client.get("report?dag_id=other&run_id=1"))
+
+
+def test_a_report_says_why_a_run_failed_even_if_the_store_is_away(project, run_dag, client):
+    project.add_three().add("short", frames=2)
+    failed = run_dag()
+    project.set(output="s3://bucket/away")
+    assert re.search("plan 1 of 4 inputs were rejected.*cannot be read s3://", text_of(report(client, failed)))
+
+
+def test_damaged_tables_are_mended_or_passed_over_and_old_pins_stay_listed(project, client, here, monkeypatch):
+    monkeypatch.setattr("latentprep_plugins.overview._VERSIONS_SHOWN", 1)
+    project.add_three().run()
+    pin(project.store, 1)
+    project.remove("b")
+    project.run()
+    project.store.delete([project.versions.get().samples])
+    project.remove("c")
+    project.run()
+    project.store.delete([project.versions.get().warnings])
+    assert "A refresh mends" in text_of(client.get(here), 502)
+    project.run()
+    assert "1 pinned" in text_of(client.get(here))
+    assert "cannot be compared with version 2" in text_of(client.get(f"{here}?version=3"))
