@@ -11,8 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.measuring import DEVICE, ON_GPU, in_turns, matmul_rate, measure, print_table
 from latentprep.checks.encoders import outputs, relative_error
 from latentprep.recipes.hunyuan_video_15 import reference
-from latentprep.recipes.hunyuan_video_15.reference import trial_clip
 from latentprep.recipes.hunyuan_video_15.vae import StreamingVae
+from latentprep.recipes.trials import trial_clip
 
 DTYPE = torch.float16 if ON_GPU else torch.bfloat16  # CPUs have no fast float16
 SHAPES = [(848, 480, 121), (1280, 720, 121)] if ON_GPU else [(464, 272, 17)]

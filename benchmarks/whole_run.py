@@ -10,8 +10,8 @@ from benchmarks.measuring import DEVICE, ON_GPU, in_turns
 from benchmarks.vae import DTYPE
 from latentprep import flow
 from latentprep.checks.encoders import outputs
-from latentprep.recipes.hunyuan_video_15.reference import trial_clip
 from latentprep.recipes.hunyuan_video_15.vae import StreamingVae
+from latentprep.recipes.trials import trial_clip
 from latentprep.steps.run import Request
 from latentprep.tensors import dtype_name
 

@@ -11,13 +11,15 @@ from latentprep.errors import LatentprepError
 
 if TYPE_CHECKING:
     from latentprep.media.decode import read_clip
+    from latentprep.recipes.hunyuan_image_3.batch import Batch
     from latentprep.recipes.hunyuan_video_15.extract_quotes import glyph_text
     from latentprep.training.collator import collate
     from latentprep.training.loader import dataloader
 
-__all__ = ["LatentprepError", "collate", "dataloader", "glyph_text", "read_clip"]
+__all__ = ["Batch", "LatentprepError", "collate", "dataloader", "glyph_text", "read_clip"]
 
 _MODULES = {
+    "Batch": "latentprep.recipes.hunyuan_image_3.batch",
     "collate": "latentprep.training.collator",
     "dataloader": "latentprep.training.loader",
     "glyph_text": "latentprep.recipes.hunyuan_video_15.extract_quotes",

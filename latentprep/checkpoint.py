@@ -1,24 +1,21 @@
-"""What a checkpoint is, by content: each encoder's fingerprint and shapes, found without loading a weight."""
+"""What a checkpoint is, by content: each encoder's files and fingerprint, found without loading a weight."""
 
-import json
-import re
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from latentprep.columns import Dtype, Shape
+from latentprep.columns import Dtype
 from latentprep.errors import Missing, SettingsError
 from latentprep.hashing import digest, file_sha256
-from latentprep.recipes.spec import STAND_IN_MARK, Config, EncoderSpec, Recipe
+from latentprep.recipes.files import STAND_IN_MARK, Fetch, Lacks, Part
+from latentprep.recipes.spec import EncoderSpec, Recipe
 from latentprep.store.backend import THREADS, Backend
 from latentprep.store.features import FEATURE_FORMAT
 from latentprep.store.index import Index, Stamped
 from latentprep.store.local import LocalBackend
-
-# What the loaders read. Notes, pickles and variants such as model.fp16.safetensors are left out.
-_MODEL_FILE = re.compile(r"[\w-]+\.(json|safetensors|safetensors\.index\.json|txt|model|jinja)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,28 +26,22 @@ class _FileHash(Stamped):
 class Checkpoint(BaseModel, frozen=True):
     location: str  # an absolute path, or a hub id
     commit: str | None  # None for a folder
-    files: dict[str, str]  # "vae/config.json" -> SHA-256
+    parts: dict[str, Part]  # by encoder
+    hashes: dict[str, str]  # "vae/model.safetensors" -> SHA-256
     stamps: dict[str, str]  # of a folder's files, when they were hashed
-    configs: dict[str, Config]  # by encoder
 
     @property
     def stand_in(self) -> bool:
-        return any(Path(name).name == STAND_IN_MARK for name in self.files)
+        return any(Path(name).name == STAND_IN_MARK for name in self.hashes)
 
-    def files_of(self, spec: EncoderSpec) -> dict[str, str]:
-        return {name: sha256 for name, sha256 in self.files.items() if name.partition("/")[0] in spec.folders}
+    def files_of(self, spec: EncoderSpec) -> tuple[str, ...]:
+        return self.parts[spec.name].config_files + self.parts[spec.name].hashed
 
-    def fingerprint(self, spec: EncoderSpec, precision: Dtype) -> str:
+    def fingerprint(self, spec: EncoderSpec, precision: Dtype | None) -> str:
         """Covers neither the checkpoint's location, nor the device, nor the other encoders."""
-        return digest(FEATURE_FORMAT, spec.name, spec.revision, precision, self.files_of(spec))
-
-    def shape(self, spec: EncoderSpec) -> Shape:
-        try:
-            return spec.shape(self.configs[spec.name])
-        except KeyError as error:
-            raise SettingsError(
-                f"{self.location}/{_config_name(spec)} has no {error}. Is this the recipe's model?"
-            ) from None
+        part = self.parts[spec.name]
+        hashes = {name: self.hashes[name] for name in part.hashed}
+        return digest(FEATURE_FORMAT, spec.name, spec.revision, precision, hashes, part.config)
 
     def fetch(self, spec: EncoderSpec, weights: bool = True) -> Path:
         """A local folder that holds this encoder's files. Nothing else is downloaded."""
@@ -65,57 +56,59 @@ class Checkpoint(BaseModel, frozen=True):
         """Whether the encoder's files are no longer those that were fingerprinted. A hub commit cannot change."""
         if self.commit is not None:
             return False
-        stamps, files = _stamps(Path(self.location), spec.folders), self.files_of(spec)
-        return stamps.keys() != files.keys() or any(
-            stamp != self.stamps[name] and file_sha256(Path(self.location, name)) != files[name]
-            for name, stamp in stamps.items()
-        )
+        root, part = Path(self.location), self.parts[spec.name]
+        stamps = _stamps(root, [spec])
+        try:
+            if spec.files.select(list(stamps), root.joinpath) != part:
+                return True
+        except (SettingsError, OSError):
+            return True
+        return any(stamps[n] != self.stamps[n] and file_sha256(root / n) != self.hashes[n] for n in part.hashed)
 
 
 def identify(location: str, recipe: Recipe, store: Backend) -> Checkpoint:
-    folders = tuple(folder for spec in recipe.encoders for folder in spec.folders)
-    commit, stamps = None, {}
-    if Path(location).is_absolute():
-        root = Path(location)
-        if not root.is_dir():
-            raise SettingsError(f"checkpoint: the folder {location} does not exist.")
-        stamps = _stamps(root, folders)
-        _require_parts(location, recipe, list(stamps))
-        files = _hash_folder(root, stamps, store)
-    else:
-        from latentprep import hub
-
-        commit, listed = hub.list_files(location)
-        listed = {name: sha256 for name, sha256 in listed.items() if _is_model_file(name, folders)}
-        _require_parts(location, recipe, list(listed))
-        root = hub.download(location, commit, [name for name, sha256 in listed.items() if not sha256])
-        files = {name: sha256 or file_sha256(root / name) for name, sha256 in listed.items()}
-    configs = {spec.name: _read_config(root / _config_name(spec)) for spec in recipe.encoders}
-    return Checkpoint(location=location, commit=commit, files=files, stamps=stamps, configs=configs)
+    if not Path(location).is_absolute():
+        return _on_the_hub(location, recipe)
+    root = Path(location)
+    if not root.is_dir():
+        raise SettingsError(f"checkpoint: the folder {location} does not exist.")
+    stamps = _stamps(root, recipe.encoders)
+    parts = _select(location, recipe, list(stamps), root.joinpath)
+    stamps = {name: stamps[name] for part in parts.values() for name in part.hashed}
+    return Checkpoint(location=location, commit=None, parts=parts, hashes=_hash(root, stamps, store), stamps=stamps)
 
 
-def _config_name(spec: EncoderSpec) -> str:
-    return f"{spec.folders[0]}/config.json"
+def _on_the_hub(repo: str, recipe: Recipe) -> Checkpoint:
+    from latentprep import hub
+
+    commit, listed = hub.list_files(repo)
+
+    def fetch(name: str) -> Path:
+        return hub.download(repo, commit, [name]) / name
+
+    parts = _select(repo, recipe, list(listed), fetch)
+    hashes = {name: listed[name] or file_sha256(fetch(name)) for part in parts.values() for name in part.hashed}
+    return Checkpoint(location=repo, commit=commit, parts=parts, hashes=hashes, stamps={})
 
 
-def _read_config(path: Path) -> Config:
+def _select(location: str, recipe: Recipe, names: Sequence[str], fetch: Fetch) -> dict[str, Part]:
     try:
-        return dict(json.loads(path.read_bytes()))
-    except ValueError as error:
-        raise SettingsError(f"{path} is not valid JSON: {error}.") from None
+        return {spec.name: spec.files.select(names, fetch) for spec in recipe.encoders}
+    except Lacks as lacking:
+        raise SettingsError(
+            f"checkpoint: {location} has no {lacking}. "
+            f"{recipe.name} needs the layout of {recipe.checkpoint}, with safetensors weights."
+        ) from None
+    except OSError as error:
+        raise SettingsError(f"checkpoint: {error.filename}: {error.strerror}.") from error
 
 
-def _is_model_file(name: str, folders: tuple[str, ...]) -> bool:
-    folder, _, file = name.partition("/")
-    return folder in folders and _MODEL_FILE.fullmatch(file) is not None
+def _stamps(root: Path, encoders: Iterable[EncoderSpec]) -> dict[str, str]:
+    folders = {f"{folder}/" if folder else "" for spec in encoders for folder in spec.files.folders}
+    return {entry.key: entry.stamp for folder in sorted(folders) for entry in LocalBackend(root).list(folder)}
 
 
-def _stamps(root: Path, folders: tuple[str, ...]) -> dict[str, str]:
-    entries = (entry for folder in folders for entry in LocalBackend(root).list(f"{folder}/"))
-    return {entry.key: entry.stamp for entry in entries if _is_model_file(entry.key, folders)}
-
-
-def _hash_folder(root: Path, stamps: dict[str, str], store: Backend) -> dict[str, str]:
+def _hash(root: Path, stamps: dict[str, str], store: Backend) -> dict[str, str]:
     index = Index(store, "checkpoint", _FileHash)
 
     def find(name: str) -> _FileHash:
@@ -131,14 +124,3 @@ def _hash_folder(root: Path, stamps: dict[str, str], store: Backend) -> dict[str
         hashes = list(pool.map(find, stamps))
     index.replace(hashes)
     return {found.file_name: found.sha256 for found in hashes}
-
-
-def _require_parts(location: str, recipe: Recipe, names: list[str]) -> None:
-    for spec in recipe.encoders:
-        patterns = [_config_name(spec), f"{spec.folders[0]}/*.safetensors", *(f"{f}/*" for f in spec.folders[1:])]
-        for pattern in patterns:
-            if not any(Path(name).match(pattern) for name in names):
-                raise SettingsError(
-                    f"checkpoint: {location} has no {pattern}. "
-                    f"{recipe.name} needs diffusers' layout with safetensors weights, as in {recipe.checkpoint}."
-                )

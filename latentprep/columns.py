@@ -1,4 +1,4 @@
-"""FastVideo's parquet schema, and the shapes that a checkpoint allows in its tensor columns."""
+"""A shard's columns, and the shapes that a checkpoint allows in those that hold tensors."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -25,16 +25,19 @@ METADATA_TYPES = {
 _METADATA = tuple(name for name in METADATA_TYPES if name != "id")
 T2V = ("id", "vae_latent", "text_embedding", *_METADATA)
 DUAL_TEXT = (*T2V, "text_embedding_2")
+FIRST_FRAME = "first_frame_latent"
+RECIPE_COLUMN = "latentprep_recipe"  # in rows that are not FastVideo's
 
 
-def arrow_schema(layout: Iterable[str]) -> "pa.Schema":
+def arrow_schema(layout: Iterable[str], types: Mapping[str, str] = METADATA_TYPES) -> "pa.Schema":
     """The schema for a layout such as T2V. A tensor X is three columns: X_bytes, X_shape and X_dtype."""
     import pyarrow as pa
 
     fields = []
     for name in layout:
-        if name in METADATA_TYPES:
-            fields.append((name, pa.type_for_alias(METADATA_TYPES[name])))
+        if name in types:
+            item = pa.type_for_alias(types[name].removesuffix("[]"))
+            fields.append((name, pa.list_(item) if types[name].endswith("[]") else item))
         else:
             fields += [
                 (f"{name}_bytes", pa.binary()),
@@ -84,7 +87,37 @@ class TokenShape(BaseModel, frozen=True):
         return None
 
 
-Shape = Annotated[LatentShape | TokenShape, Field(discriminator="kind")]
+class FixedShape(BaseModel, frozen=True):
+    kind: Literal["fixed"] = "fixed"
+    sizes: tuple[int, ...]
+
+    def mismatch(self, shape: list[int], row: Mapping[str, Any]) -> str | None:
+        return None if tuple(shape) == self.sizes else f"has shape {shape}, but the checkpoint makes {list(self.sizes)}"
+
+
+Shape = Annotated[LatentShape | TokenShape | FixedShape, Field(discriminator="kind")]
+
+
+class Latents(BaseModel, frozen=True):
+    """What a trainer must know about the stored latents."""
+
+    posterior: Literal["mean", "sample", "mean and log-variance"]
+    scaled: bool
+    scaling_factor: float
+    # By channel, for a model that standardises its latents.
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+    @property
+    def factor_for_batches(self) -> float:
+        """A collator that draws from the posterior also scales what it draws."""
+        return 1.0 if self.scaled or self.posterior == "mean and log-variance" else self.scaling_factor
+
+    def __str__(self) -> str:
+        if self.mean:
+            return f"the posterior's {self.posterior}, unscaled: subtract latents_mean, and divide by latents_std"
+        scaled = "scaled by" if self.scaled else "unscaled: multiply by"
+        return f"the posterior's {self.posterior}, {scaled} {self.scaling_factor:g}"
 
 
 class Columns(BaseModel, frozen=True):
@@ -95,6 +128,8 @@ class Columns(BaseModel, frozen=True):
     dtype: Dtype
     shapes: dict[str, Shape]
     imported: tuple[str, ...] = ()  # columns taken from other people's parquet
+    types: dict[str, str] = METADATA_TYPES  # of the columns that are not tensors. "int64[]" is a list
+    constants: dict[str, int | float | str] = {}  # what else the recipe must know of the checkpoint
 
     def stored_dtype(self, column: str, dtype: str) -> str:
         """An imported tensor is never widened, so that it stays the same byte for byte."""

@@ -14,7 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from latentprep.columns import Dtype
 from latentprep.errors import SettingsError
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
-from latentprep.recipes.spec import EncoderSpec, Recipe, Size
+from latentprep.recipes.spec import EncoderSpec, Recipe, Size, VideoRules
 from latentprep.runners import Kubernetes, Local, Runner
 from latentprep.sections import Section, Text
 from latentprep.store.locations import absolute
@@ -69,6 +69,7 @@ class Dataset(Section, frozen=True):
     precision: Literal["auto"] | Dtype | dict[str, Dtype] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     video: Video = Video()
+    options: dict[str, Any] = Field(default_factory=dict)
     decode_timeout: float = Field(300, gt=0, le=86_400)
     storage_dtype: Literal["float32", "bfloat16"] = "float32"
     shard_size: ByteSize = Field(ByteSize(512_000_000), gt=0)
@@ -115,7 +116,24 @@ class Dataset(Section, frozen=True):
 
     def _recipe_problems(self) -> Iterator[str]:
         recipe = self.spec
-        side, step = recipe.side_multiple, recipe.frame_multiple
+        if recipe.video:
+            yield from self._video_problems(recipe.video)
+        elif self.video != Video():
+            yield f"video: {recipe.name} has no such settings. Remove them."
+        if recipe.options:
+            try:
+                recipe.options.model_validate(self.options)
+            except ValidationError as error:
+                yield from (_describe(problem, "options") for problem in error.errors())
+        elif self.options:
+            yield f"options: {recipe.name} has none. Remove them."
+        names = [spec.name for spec in recipe.encoders if spec.precision]
+        for name in self.precision if isinstance(self.precision, dict) else ():
+            if name not in names:
+                yield f"precision: there is no encoder {name!r} with weights. Choose from: {', '.join(names)}."
+
+    def _video_problems(self, rules: VideoRules) -> Iterator[str]:
+        side, step = rules.side_multiple, rules.frame_multiple
         for width, height in self.sizes:
             if width % side or height % side or max(width, height) > MAX_SIDE:
                 yield f"video.sizes: the sides of {width}x{height} must be multiples of {side}, up to {MAX_SIDE}."
@@ -123,10 +141,6 @@ class Dataset(Section, frozen=True):
             if count < 1 or (count - 1) % step:
                 below = max(1, count - (count - 1) % step)
                 yield f"video.frames: {count} is not {step}k+1, as the VAE needs. Use {below} or {below + step}."
-        names = [spec.name for spec in recipe.encoders]
-        for name in self.precision if isinstance(self.precision, dict) else ():
-            if name not in names:
-                yield f"precision: there is no encoder {name!r}. The encoders are: {', '.join(names)}."
 
     @property
     def spec(self) -> Recipe:
@@ -140,12 +154,17 @@ class Dataset(Section, frozen=True):
         return "cuda" if self.device == "auto" and not isinstance(self.runner, Local) else self.device
 
     @property
+    def _rules(self) -> VideoRules:
+        assert self.spec.video, "only a recipe for video asks for sizes, frames and fps"
+        return self.spec.video
+
+    @property
     def size_names(self) -> tuple[str, ...]:
-        return self.video.sizes or tuple(self.spec.size_presets)[:1]
+        return self.video.sizes or tuple(self._rules.size_presets)[:1]
 
     @property
     def sizes(self) -> tuple[Size, ...]:
-        presets = self.spec.size_presets
+        presets = self._rules.size_presets
         sizes: list[Size] = []
         for given in self.size_names:
             if given in presets:
@@ -158,13 +177,15 @@ class Dataset(Section, frozen=True):
 
     @property
     def frames(self) -> tuple[int, ...]:
-        return self.video.frames or self.spec.frames
+        return self.video.frames or self._rules.frames
 
     @property
     def fps(self) -> float:
-        return self.video.fps or self.spec.fps
+        return self.video.fps or self._rules.fps
 
-    def precision_of(self, encoder: EncoderSpec) -> Dtype:
+    def precision_of(self, encoder: EncoderSpec) -> Dtype | None:
+        if encoder.precision is None:
+            return None
         if isinstance(self.precision, dict):
             return self.precision.get(encoder.name, encoder.precision)
         return encoder.precision if self.precision == "auto" else self.precision
@@ -225,8 +246,8 @@ def _read_yaml(path: Path) -> Any:
         raise SettingsError("it is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
 
 
-def _describe(problem: Any) -> str:
-    key = ".".join(str(part) for part in problem["loc"] if isinstance(part, str))
+def _describe(problem: Any, *within: str) -> str:
+    key = ".".join(str(part) for part in (*within, *problem["loc"]) if isinstance(part, str))
     message = "this key is required" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
     return f"{key}: {message}" if key else message
 

@@ -28,7 +28,8 @@ def build(file: Path, request: Request, progress: Progress | None = None, opener
         try:
             run = scan(dataset, request, store, opener, progress or Progress())
         except RunFailed as refusal:
-            return Report(dataset=dataset.name, output=dataset.output, state="failed", error=str(refusal))
+            named = {"dataset": dataset.name, "output": dataset.output, "recipe": dataset.recipe}
+            return Report.model_validate(named | {"state": "failed", "error": str(refusal)})
         error = None
         try:
             with run.lease:

@@ -26,6 +26,7 @@ class Report(BaseModel):
 
     dataset: str
     output: str
+    recipe: str
     run: str | None = None
     state: Literal["planned", "published", "unchanged", "superseded", "failed"]
     error: str | None = None
@@ -49,6 +50,7 @@ def report_of(run: Run, error: Exception | None = None, list_accepted: bool = Tr
     report = Report(
         dataset=run.dataset.name,
         output=run.dataset.output,
+        recipe=run.dataset.recipe,
         run=run.id,
         state="failed" if error else "planned",
         error=str(error) if error else None,

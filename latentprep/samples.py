@@ -1,9 +1,19 @@
 """The two things that an input can become: a sample, or a notice of why it is not one."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from latentprep.media.timing import Window
+from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
+
+NO_FILE = "text"  # the media type of a sample that is named after its manifest
+
+
+class Attachment(TypedDict):
+    """A file that a sample reads besides its own. probe fills in all but the name."""
+
+    name: str
+    sha256: str
+    width: int
+    height: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +35,11 @@ class Sample:
     file_duration: float = field(default=0.0, compare=False)
     file_fps: float = field(default=0.0, compare=False)
 
+    # For a recipe with manifest keys of its own: their values as JSON, the files among them, and where they stood.
+    details: str = ""
+    attachments: list[Attachment] = field(default_factory=list, compare=False)
+    line: str = field(default="", compare=False)
+
     # The pixels that are encoded.
     media_type: str = "video"
     start: float = 0.0
@@ -32,8 +47,9 @@ class Sample:
     height: int = 0
     num_frames: int = 0
     fps: float = 0.0
+    group: str = ""  # the bucket, where the size alone does not decide it
 
-    # Encoder name -> "<fingerprint>/<input key>". An encoder that has no input for this sample is left out.
+    # Slot -> "<fingerprint>/<input key>". An encoder that has no input for this sample is left out.
     features: dict[str, str] = field(default_factory=dict)
 
     shard: str = field(default="", compare=False)
@@ -42,28 +58,10 @@ class Sample:
     @property
     def bucket(self) -> str:
         # No colon or comma: FastVideo gives both a meaning in paths.
-        return f"{self.width}x{self.height}x{self.num_frames}"
-
-    @property
-    def window(self) -> Window:
-        return Window(self.start, self.num_frames, self.fps, self.width, self.height)
-
-    def metadata(self) -> dict[str, Any]:
-        """The row's columns that are not tensors."""
-        return {
-            "id": self.id,
-            "file_name": self.file_name,
-            "caption": self.caption,
-            "media_type": self.media_type,
-            "width": self.width,
-            "height": self.height,
-            "num_frames": self.num_frames,
-            "duration_sec": self.num_frames / self.fps if self.fps else 0.0,
-            "fps": self.fps,
-        }
+        return self.group or f"{self.width}x{self.height}x{self.num_frames}"
 
     def notice(self, reason: str, detail: str) -> "Notice":
-        return Notice(self.id, self.file_name, reason, detail)
+        return Notice(self.id, self.file_name, reason, f"{detail} ({self.line})" if self.line else detail)
 
 
 @dataclass(frozen=True, slots=True, order=True)

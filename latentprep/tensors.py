@@ -14,6 +14,7 @@ DTYPES = {
     "bfloat16": torch.bfloat16,
     "float64": torch.float64,
     "uint8": torch.uint8,
+    "int32": torch.int32,
     "int64": torch.int64,
 }
 

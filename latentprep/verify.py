@@ -35,18 +35,19 @@ def verify(dataset: Dataset, progress: Progress) -> Iterator[Comparison]:
     store = Overlay(open_backend(dataset.output))  # for the hashes that it remembers
     checkpoint = identify(dataset.checkpoint or dataset.spec.checkpoint, dataset.spec, store)
     for spec in dataset.spec.encoders:
-        with ExitStack() as claims, load_errors(checkpoint, spec):
-            comparison = _compare(dataset, checkpoint, spec, claims, progress)
-        yield comparison
+        if precision := dataset.precision_of(spec):
+            with ExitStack() as claims, load_errors(checkpoint, spec):
+                comparison = _compare(dataset, checkpoint, spec, precision, claims, progress)
+            yield comparison
 
 
 def _compare(
-    dataset: Dataset, checkpoint: Checkpoint, spec: EncoderSpec, claims: ExitStack, progress: Progress
+    dataset: Dataset, checkpoint: Checkpoint, spec: EncoderSpec, precision: Dtype, claims: ExitStack, progress: Progress
 ) -> Comparison:
     from latentprep.checks.encoders import Trial, device_name
     from latentprep.tensors import DTYPES
 
-    folder, precision = checkpoint.fetch(spec), dataset.precision_of(spec)
+    folder = checkpoint.fetch(spec)
     device = claim_device(dataset, claims, progress)
     progress.tell(f"Comparing {spec.name} on {device_name(device)}")
     trial = Trial(spec, folder, precision, device, long=True)

@@ -58,7 +58,8 @@ def encode_on_this_host(run: Run, spec: EncoderSpec) -> None:
         return
     run.progress.expect(step, run.items(step))
     # The VAE is slow and loads quickly, so even a few clips are worth sharing out. Text is the other way round.
-    count = min(usable_gpus(run.dataset), run.items(step) if spec.reads_pixels else len(run.batches(step)))
+    gpus = usable_gpus(run.dataset) if spec.precision else 0
+    count = min(gpus, run.items(step) if spec.reads_pixels else len(run.batches(step)))
     if count < 2:
         encode.encode(run, spec, run.batches(step))
         return

@@ -2,7 +2,9 @@ import os
 import shutil
 import tempfile
 import uuid
+from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from hypothesis import settings
@@ -37,12 +39,22 @@ def pytest_unconfigure():
 
 
 @pytest.fixture(scope="session")
-def checkpoint(tmp_path_factory):
-    from latentprep.recipes.hunyuan_video_15 import tiny
+def tiny_checkpoints(tmp_path_factory):
+    """Call with a recipe's name."""
+    from latentprep.recipes import get_recipe
 
-    folder = tmp_path_factory.mktemp("checkpoint")
-    tiny.write(folder, 0)
-    return folder
+    @cache
+    def write(recipe):
+        folder = tmp_path_factory.mktemp("checkpoint")
+        resolve_name(get_recipe(recipe).tiny_checkpoint)(folder, 0)
+        return folder
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tiny_checkpoints):
+    return tiny_checkpoints("hunyuan-video-1.5")
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 from latentprep.checks import encoders
 from latentprep.cli import app
 from latentprep.recipes import fusing
-from latentprep.recipes.hunyuan_video_15 import qwen, reference, vae, vae_conv
+from latentprep.recipes.hunyuan_video_15 import qwen, vae, vae_conv
+from latentprep.recipes.trials import trial_clip
 
 pytestmark = pytest.mark.automatic_check
 
@@ -73,7 +74,7 @@ def test_a_compiled_path_that_is_wrong_gives_way_to_the_portable_one_in_later_ru
 
 
 def test_the_command_gives_errors_and_speeds_and_fails_on_a_mismatch(overflowing, monkeypatch):
-    monkeypatch.setattr(reference, "trial_clips", lambda *_: [reference.trial_clip(32, 32, 9)])  # float16 is slow
+    monkeypatch.setattr("latentprep.recipes.trials.trial_clips", lambda *_: [trial_clip(32, 32, 9)])  # float16 is slow
     result = CliRunner().invoke(app, ["verify", str(overflowing.file), "--json"])
     found = {each["encoder"]: each for each in json.loads(result.stdout)["encoders"]}
     assert (result.exit_code, found["vae"]["error"], "vae in float16" in result.stderr) == (1, None, True)

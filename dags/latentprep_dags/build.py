@@ -7,6 +7,7 @@ from typing import Any, Literal
 from airflow.sdk import DAG, Asset, TriggerRule, chain
 
 from latentprep.dataset_file import Dataset
+from latentprep.runners import Local
 from latentprep.steps.encode import step_name
 from latentprep_operators import steps
 from latentprep_operators.base import LABEL
@@ -66,7 +67,8 @@ def build_dag(kind: Literal["refresh", "backfill"], dataset: Dataset, path: Path
         layout = steps.LayoutOperator(task_id="layout", **file)
         for spec in recipe.encoders:
             to_encode = steps.BatchesOperator(task_id=f"batch_{spec.name}", of=step_name(spec), **file)
-            encode = encode_task(dataset.runner, task_id=step_name(spec), encoder=spec.name, **mapped)
+            runner = dataset.runner if spec.precision else Local()  # with no weights, it needs no GPU worker
+            encode = encode_task(runner, task_id=step_name(spec), encoder=spec.name, **mapped)
             chain(plan, to_encode, encode.expand(batch=to_encode.output), layout)
 
         asset = Asset(name=dataset.name, uri=f"latentprep://datasets/{dataset.name}", group="dataset")

@@ -11,6 +11,8 @@ from latentprep.columns import Columns
 from latentprep.errors import DataError, Missing, SettingsError
 from latentprep.progress import Progress
 from latentprep.pull import pulled_version, unsound_shards
+from latentprep.recipes import rows_of
+from latentprep.recipes.spec import Rows
 from latentprep.samples import Sample
 from latentprep.store.backend import Backend
 from latentprep.store.locations import absolute, open_backend
@@ -51,7 +53,7 @@ def check_shard(store: Backend, shard: Shard, columns: Columns, samples: Sequenc
         with open_shard(store, shard) as file:
             findings = check_file(file, columns)
         errors = [*findings.errors, *_check_packing(file, findings), *repeated_ids(row["id"] for row in findings.rows)]
-        errors = errors or list(_compare(findings.rows, samples))
+        errors = errors or list(_compare(findings.rows, samples, rows_of(columns)))
     except (DataError, Missing) as error:
         errors = [str(error)]
     return [f"{shard.key}: {error}" for error in errors]
@@ -61,7 +63,7 @@ def _check_packing(file: RowFile, findings: Findings) -> Iterator[str]:
     """Asked of shards only: someone's filtered copy of one has our footer, and need not be packed as we pack."""
     if file.num_groups != file.num_rows:
         yield f"it has {file.num_rows} rows in {file.num_groups} row groups, not one in each."
-    if len({(row["width"], row["height"], row["num_frames"]) for row in findings.rows}) > 1:
+    if len({(row["width"], row["height"], row.get("num_frames")) for row in findings.rows}) > 1:
         yield "it mixes rows of different sizes."
 
 
@@ -69,7 +71,7 @@ def repeated_ids(ids: Iterable[str]) -> list[str]:
     return [f"the id {name!r} is used {count} times." for name, count in Counter(ids).items() if count > 1]
 
 
-def _compare(rows: list[dict[str, Any]], samples: Sequence[Sample]) -> Iterator[str]:
+def _compare(rows: list[dict[str, Any]], samples: Sequence[Sample], expected: Rows) -> Iterator[str]:
     found, planned = [row["id"] for row in rows], [sample.id for sample in samples]
     if found != planned:
         yield from (f"the sample {name!r} is neither a row nor a rejection." for name in sorted({*planned} - {*found}))
@@ -77,7 +79,7 @@ def _compare(rows: list[dict[str, Any]], samples: Sequence[Sample]) -> Iterator[
         yield "its rows are not the planned ones, in the planned order."
         return
     for row, sample in zip(rows, samples, strict=True):
-        for name, value in sample.metadata().items():
+        for name, value in expected.metadata(sample).items():
             if row[name] != value:
                 yield f"row {sample.id!r}: {name} is not the sample's."
 

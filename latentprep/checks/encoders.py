@@ -22,7 +22,8 @@ class Trial:
     """Inputs, and what the reference makes of them. Make it before loading ours: both may not fit on the device."""
 
     def __init__(self, spec: EncoderSpec, folder: Path, precision: Dtype, device: torch.device, long: bool) -> None:
-        self._spec, self._folder, self._device = spec, folder, device
+        assert spec.reference, "every encoder with weights has one"
+        self._loader, self._folder, self._device = spec.reference.loader, folder, device
         self.inputs: Sequence[Any] = resolve_name(spec.reference.inputs)(long, device)
         self.bound = BOUNDS[precision]
         self.exact_precision: Dtype = "float32" if spec.reference.in_float32 else precision
@@ -30,7 +31,7 @@ class Trial:
         gc.collect()
 
     def reference(self, precision: Dtype) -> Encoder:
-        encoder: Encoder = resolve_name(self._spec.reference.loader)(self._folder, DTYPES[precision], self._device)
+        encoder: Encoder = resolve_name(self._loader)(self._folder, DTYPES[precision], self._device)
         return encoder
 
     def error(self, encoder: Encoder) -> float:

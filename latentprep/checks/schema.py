@@ -1,6 +1,5 @@
 """Whether a file's columns and rows are what they claim to be."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +9,10 @@ import torch
 
 from latentprep.columns import METADATA_TYPES, T2V, Columns, arrow_schema, tensor_names
 from latentprep.errors import DataError
-from latentprep.recipes import get_recipe
+from latentprep.recipes import rows_of
+from latentprep.recipes.spec import Row
 from latentprep.store.shards import RowFile
-from latentprep.tensors import dtype_name, from_columns
-
-Row = Mapping[str, Any]
+from latentprep.tensors import from_columns
 
 
 @dataclass
@@ -30,7 +28,7 @@ def check_file(file: RowFile, columns: Columns | None) -> Findings:
     if findings.errors:
         return findings
     for row in file:
-        findings.rows.append({name: row[name] for name in METADATA_TYPES})
+        findings.rows.append({name: row[name] for name in (columns.types if columns else METADATA_TYPES)})
         try:
             tensors = {name: from_columns(name, row) for name in tensor_names(row)}
         except DataError as error:
@@ -44,7 +42,8 @@ def check_file(file: RowFile, columns: Columns | None) -> Findings:
 
 
 def check_columns(schema: pa.Schema, columns: Columns | None) -> Iterator[str]:
-    expected = arrow_schema(columns.layout if columns else dict.fromkeys([*T2V, *tensor_names(schema.names)]))
+    theirs = dict.fromkeys([*T2V, *tensor_names(schema.names)])
+    expected = arrow_schema(columns.layout, columns.types) if columns else arrow_schema(theirs)
     for column in expected:
         if column.name not in schema.names:
             yield f"the column {column.name} is missing."
@@ -69,22 +68,13 @@ def _check_values(tensors: Mapping[str, torch.Tensor | None]) -> Iterator[str]:
 
 
 def _check_ours(row: Row, tensors: Mapping[str, torch.Tensor | None], columns: Columns) -> Iterator[str]:
-    if nulls := [name for name in METADATA_TYPES if row[name] is None]:
+    present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+    if nulls := [name for name in columns.types if row[name] is None]:
         yield f"{', '.join(nulls)} must not be null."
-        return
-    if not math.isclose(row["duration_sec"] * row["fps"], row["num_frames"]):
-        yield f"duration_sec is {row['duration_sec']}, which is not {row['num_frames']} frames at {row['fps']} fps."
-    for spec in get_recipe(columns.recipe).encoders:
-        name, tensor = spec.column, tensors[spec.column]
-        if tensor is None:
-            yield f"{name} is null."
-        elif dtype_name(tensor.dtype) != columns.stored_dtype(name, dtype_name(tensor.dtype)):
-            yield f"{name} is {dtype_name(tensor.dtype)}, but the dataset stores {columns.dtype}."
-        elif mismatch := columns.shapes[name].mismatch(list(tensor.shape), row):
-            yield f"{name} {mismatch}."
-        elif spec.has_input(row["caption"]) != bool(tensor.numel()):
-            state, given = ("not empty", "nothing") if tensor.numel() else ("empty", "an input")
-            yield f"{name} is {state}, but the caption gives {spec.name} {given}."
+    elif len(present) < len(tensors):
+        yield from (f"{name} is null." for name in tensors if name not in present)
+    else:
+        yield from rows_of(columns).check(row, present)
 
 
 def _check_theirs(tensors: Mapping[str, torch.Tensor | None]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated
@@ -12,6 +13,7 @@ import typer
 from latentprep.cli.console import say
 from latentprep.errors import SettingsError
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
+from latentprep.recipes.spec import Recipe
 from latentprep.store.locations import absolute
 
 RecipeName = Annotated[str, typer.Option("--recipe", metavar="R", help="The model family.")]
@@ -19,19 +21,14 @@ RecipeName = Annotated[str, typer.Option("--recipe", metavar="R", help="The mode
 _TEMPLATE = """\
 # A latentprep dataset. Only name, source and output are required; commented keys show their defaults.
 name: {name}  # the DAGs are <name>_refresh, <name>_backfill and <name>_cleanup
-source: {source}  # clip.mp4 beside clip.txt, or a manifest
+source: {source}  # a folder with a .txt caption beside each file, or a manifest
 output: {output}
 recipe: {recipe.name}
 checkpoint: {checkpoint}  # a hub id or a folder
 
 # precision: auto  # the model's own; or float32, float16, bfloat16; or a map such as {{vae: float32}}
 # device: auto  # or cpu, cuda
-video:
-  sizes: {sizes}  # the model's aspect buckets, or a list of width x height such as [848x480, 480x848]
-  frames: {frames}  # each clip gets the longest that it fills
-  fps: {recipe.fps:g}
-  clips: first  # or all: consecutive windows of each video
-
+{settings}
 # Only for a manifest with unusual column names, or with paths outside its folder.
 # manifest: {{columns: {{path: clip, caption: description}}, allow: [/mnt/footage]}}
 
@@ -45,6 +42,13 @@ video:
 # aws_conn_id: aws_default
 # hub_conn_id: huggingface
 # runner: {{kind: docker, image: latentprep-encoder, gpus: 1}}  # or kubernetes
+"""
+_VIDEO = """\
+video:
+  sizes: {sizes}  # {presets}, or a list of width x height such as [848x480, 480x848]
+  frames: {frames}  # each clip gets the longest that it fills
+  fps: {fps:g}
+  clips: first  # or all: consecutive windows of each video
 """
 
 
@@ -64,13 +68,22 @@ def init(
     dataset_file.parse(given | {"recipe": recipe}, Path())
     # A JSON string is a YAML string, whatever characters it holds.
     quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in given.items()}
-    text = _TEMPLATE.format(**quoted, recipe=spec, sizes=next(iter(spec.size_presets)), frames=list(spec.frames))
+    text = _TEMPLATE.format(**quoted, recipe=spec, settings="".join(_settings_of(spec)))
     try:
         with Path(f"{name}.yaml").open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         raise SettingsError(f"{name}.yaml: {error.strerror}. Choose another with --name.") from error
     say(f"Wrote {name}.yaml. Next:\n  latentprep plan {name}.yaml\n  latentprep run {name}.yaml")
+
+
+def _settings_of(recipe: Recipe) -> Iterator[str]:
+    if video := recipe.video:
+        presets = list(video.size_presets)
+        yield _VIDEO.format(sizes=presets[0], presets=", ".join(presets), frames=list(video.frames), fps=video.fps)
+    if recipe.options:
+        yield "options:\n"
+        yield from (f"  # {name}:  # {field.description}\n" for name, field in recipe.options.model_fields.items())
 
 
 def tiny_checkpoint(

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from latentprep.cli.console import count, say, say_some, size
+from latentprep.recipes import get_recipe
 from latentprep.samples import Notice
 
 if TYPE_CHECKING:
@@ -27,19 +28,21 @@ def print_report(report: "Report", everything: bool = False) -> None:
         say(f"  {name:<8} {timing}")
     if report.rows and report.state != "failed":
         say(f"  size     {f'about {size(report.bytes)} before compression' if dry else size(report.bytes)}")
-        print_buckets(report.buckets, limit)
+        print_buckets(report.recipe, report.buckets, limit)
     if report.accepted:
         say("Accepted:")
-        say_some([f"{sample.bucket:<14} {sample.file_name}" for sample in report.accepted], limit)
+        width = max(14, *map(len, report.buckets))
+        say_some([f"{sample.bucket:<{width}} {sample.file_name}" for sample in report.accepted], limit)
     print_notices("Rejected", report.rejected, limit)
     print_notices("Warning", report.warnings, limit)
     if report.stand_in:
         say(STAND_IN)
 
 
-def print_buckets(buckets: dict[str, int], limit: int | None) -> None:
-    say("Buckets (width x height x frames):")
-    say_some([f"{bucket:<14} {count(rows, 'row')}" for bucket, rows in buckets.items()], limit)
+def print_buckets(recipe: str, buckets: dict[str, int], limit: int | None) -> None:
+    say(f"Buckets ({get_recipe(recipe).bucket_words}):")
+    width = max(14, *map(len, buckets))
+    say_some([f"{bucket:<{width}} {count(rows, 'row')}" for bucket, rows in buckets.items()], limit)
 
 
 def print_notices(title: str, notices: Sequence[Notice], limit: int | None) -> None:

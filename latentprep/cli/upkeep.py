@@ -55,7 +55,7 @@ def show(output: Output, number: Number = None, as_json: Json = False, everythin
     }
     say_some([f"{key:<14} {value}" for key, value in (facts | version.settings()).items()], None)
     limit = None if everything else 10
-    print_buckets(version.buckets, limit)
+    print_buckets(version.columns.recipe, version.buckets, limit)
     print_notices("Rejected", rejected, limit)
     print_notices("Warning", warnings, limit)
     if version.made_with.stand_in:

@@ -47,7 +47,7 @@ class Reader:
         if self._player is None and is_still(self._path):
             if window.num_frames > 1:
                 raise Rejected("too_short", f"It is a still image, not {window.num_frames} frames.")
-            yield read_still(self._path, window.width, window.height)
+            yield read_still(self._path, window.width, window.height, window.fit)
             return
         try:
             with ffmpeg_errors():

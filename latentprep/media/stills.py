@@ -12,6 +12,7 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from latentprep.errors import Rejected
 from latentprep.media.geometry import cover, margin
+from latentprep.media.timing import Fit
 
 MAX_PIXELS = 80_000_000
 
@@ -31,13 +32,20 @@ def still_size(path: Path) -> tuple[int, int]:
     return _load(path).size
 
 
-def read_still(path: Path, width: int, height: int) -> NDArray[np.uint8]:
-    """Upright, in sRGB, over white, scaled to cover and centre-cropped: [H, W, 3]."""
-    image = _load(path)
+def read_still(path: Path, width: int, height: int, fit: Fit = "") -> NDArray[np.uint8]:
+    """Upright, in sRGB and over white: [H, W, 3]. Scaled to cover and centre-cropped, unless it is stretched."""
+    image = _as_shown(_load(path))
+    if fit == "stretch":
+        return np.array(image.resize((width, height), Image.Resampling.BILINEAR))
     across, down = cover(image.width, image.height, width, height)
     left, top = margin(across, width), margin(down, height)
-    box = np.array([left, top, left + width, top + height]) * np.tile(image.size, 2) / np.tile((across, down), 2)
-    return np.array(_as_shown(image).resize((width, height), Image.Resampling.BICUBIC, tuple(box)))
+    kept = (left, top, left + width, top + height)
+    if fit == "lanczos":  # the whole is scaled first, since a box gives slightly other values
+        if across * down > MAX_PIXELS:
+            raise Rejected("too_large", f"It is so thin that it would be scaled to {across:,}x{down:,}. Crop it.")
+        return np.array(image.resize((across, down), Image.Resampling.LANCZOS).crop(kept))
+    box = np.array(kept) * np.tile(image.size, 2) / np.tile((across, down), 2)
+    return np.array(image.resize((width, height), Image.Resampling.BICUBIC, tuple(box)))
 
 
 def _load(path: Path) -> Image.Image:

@@ -1,12 +1,15 @@
 """Output frame k is the frame on screen k / fps seconds after the window's start."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from latentprep.errors import Rejected
 
 # Matroska and WebM round timestamps to milliseconds, so a frame may be stamped this much after it is due.
 _ROUNDING = 0.001
+
+# How a still image gets its size: as a video's frame does, by Lanczos and then a centre crop, or stretched bilinearly.
+Fit = Literal["", "lanczos", "stretch"]
 
 
 class Window(NamedTuple):
@@ -15,6 +18,7 @@ class Window(NamedTuple):
     fps: float
     width: int
     height: int
+    fit: Fit = ""
 
 
 def sample_time(index: int, fps: float) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from latentprep.errors import RunFailed, SettingsError
 from latentprep.preview.sheet import Strip
+from latentprep.recipes.spec import Pixels
 from latentprep.samples import Sample
 from latentprep.steps.loading import claim_device, load_errors
 from latentprep.steps.planned_file import PlannedFile
@@ -36,28 +37,31 @@ def strips(run: Run, samples: Sequence[Sample], decode: bool) -> Iterator[Strip]
     with ExitStack() as claims:
         decoded = _decoder(run, samples, claims) if decode else None
         for sample in samples:
-            yield Strip.of(
-                sample, ([] if imported else [_frames(run, sample)]) + ([decoded(sample)] if decoded else [])
-            )
+            inputs = {} if imported else run.planner.inputs(sample, {})
+            given = [inputs[slot] for slot in run.dataset.spec.pictured(inputs)]
+            clips = [_frames(run, pixels) for pixels in given if isinstance(pixels, Pixels)]
+            yield Strip.of(sample, clips + ([decoded(sample)] if decoded else []))
             run.progress.advance("preview")
 
 
-def _frames(run: Run, sample: Sample) -> Any:
+def _frames(run: Run, pixels: Pixels) -> Any:
     """Or why there are none."""
-    with closing(PlannedFile(run, sample.file_name, sample.file_sha256, Stopwatch())) as file:
-        outcome = file.read(sample.window)
+    with closing(PlannedFile(run, pixels.file_name, pixels.file_sha256, Stopwatch())) as file:
+        outcome = file.read(pixels.window)
     return str(outcome) or "The file has just changed." if isinstance(outcome, Exception) else outcome
 
 
 def _decoder(run: Run, samples: Sequence[Sample], claims: ExitStack) -> Callable[[Sample], Any]:
     from latentprep.tensors import DTYPES
 
-    spec, checkpoint = next(spec for spec in run.dataset.spec.encoders if spec.decoder), run.settings.checkpoint
+    spec, checkpoint = run.dataset.spec.encoders[0], run.settings.checkpoint
+    if spec.decoder is None:
+        raise SettingsError(f"--decode: latentprep has no decoder for {run.dataset.recipe}.")
     stored = {sample.id for sample in samples if run.features.has(sample.features[spec.name])}
     if not stored:
         raise RunFailed("None of these samples has a stored latent yet. Use `latentprep run` first.")
     folder, device = checkpoint.fetch(spec), claim_device(run.dataset, claims, run.progress)
-    dtype = DTYPES[run.dataset.precision_of(spec) if device.type == "cuda" else "float32"]  # a CPU's float16 is slow
+    precision = run.dataset.precision_of(spec) if device.type == "cuda" else None  # a CPU's float16 is slow
     with load_errors(checkpoint, spec):
-        decode = resolve_name(str(spec.decoder))(folder, dtype, device)
+        decode = resolve_name(spec.decoder)(folder, DTYPES[precision or "float32"], device)
     return lambda s: decode(run.features.read(s.features[spec.name])) if s.id in stored else "Not encoded yet."

@@ -20,12 +20,13 @@ class Strip(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample, clips: Sequence[NDArray[np.uint8] | str]) -> Self:
-        shown = np.linspace(0, sample.num_frames - 1, min(_FRAMES, sample.num_frames)).round().astype(int)
+        frames = max(sample.num_frames, 1)
+        shown = np.linspace(0, frames - 1, min(_FRAMES, frames)).round().astype(int)
         lines = [
             clip if isinstance(clip, str) else [ImageOps.contain(Image.fromarray(clip[i]), _CELL) for i in shown]
             for clip in clips
         ]
-        when = f"from {sample.start:.2f} s, frames {', '.join(map(str, shown))}" if len(shown) > 1 else "one frame"
+        when = f"from {sample.start:.2f} s, frames {', '.join(map(str, shown))}" if len(shown) > 1 else ""
         return cls(f"{sample.file_name}    {sample.bucket}    {when}", " ".join(sample.caption.split()), lines)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import _dynamo
 
+WORTH_COMPILING = 128  # channels; a narrower model is a toy
 _VARIANTS = 64  # of one function, past which PyTorch quietly stops compiling it
 
 

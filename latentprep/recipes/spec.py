@@ -1,26 +1,49 @@
 """What a recipe tells the core. Code that needs torch is named as "module:attribute" and imported when it is used."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from latentprep.columns import Dtype, Shape
+from latentprep.columns import Columns, Dtype, Latents
+from latentprep.media.timing import Window
+from latentprep.recipes.files import Files
+from latentprep.samples import Sample
+from latentprep.sections import Section
 
 if TYPE_CHECKING:
     import torch
 
-Size = tuple[int, int]  # width, height
-Config = Mapping[str, Any]  # a checkpoint folder's config.json
+    from latentprep.checkpoint import Checkpoint
+    from latentprep.dataset_file import Dataset
 
-# A file of this name in a model's folder marks its weights as random.
-STAND_IN_MARK = "RANDOM_WEIGHTS.txt"
+Size = tuple[int, int]  # width, height
+Row = Mapping[str, Any]  # as it is read from parquet
+Tensors = Mapping[str, "torch.Tensor"]
+
+TRIAL_CLIPS, TRIAL_CAPTIONS = "latentprep.recipes.trials:trial_clips", "latentprep.recipes.trials:trial_captions"
+
+
+class Pixels(NamedTuple):
+    """An input that the encoder gets as uint8 [T, H, W, 3]."""
+
+    file_name: str
+    file_sha256: str
+    window: Window
+
+
+# By slot: the encoder's name or, where it has several inputs, such as "vae.0" and "vae.1".
+Inputs = dict[str, Pixels | str]
+
+
+def encoder_of(slot: str) -> str:
+    return slot.partition(".")[0]
 
 
 class Encoder(Protocol):
-    def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, "torch.Tensor"]]:
-        """Yield each input's position and its output on the CPU, in any order, as soon as it is done.
+    def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        """Yield each input's position and its output on the CPU, or a Rejected, in any order, as soon as it is done.
 
         An encoder that compiles parts of itself does so through a Fuser, in the attribute `fuse`.
         """
@@ -45,21 +68,20 @@ class Reference:
     in_float32: bool = True  # if it would not fit on a GPU so, it runs in the encoder's own precision
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EncoderSpec:
     name: str
     column: str
-    folders: tuple[str, ...]  # in the checkpoint; the first holds config.json and the weights
-    precision: Dtype  # the reference's, used for `precision: auto`
+    files: Files
     revision: int  # part of the fingerprint: raise it whenever our code changes the output
-    shape: Callable[[Config], Shape]
     loader: str  # called with (checkpoint folder, dtype, device)
-    reference: Reference
-    reads_pixels: bool = False  # uint8 [T, H, W, 3]; otherwise it reads text
-    # Called with (checkpoint folder, dtype, device). Gives a function from an output back to uint8 [T, H, W, 3].
+    # The reference's, used for `precision: auto`. None if there are no weights, and so no use for a GPU.
+    precision: Dtype | None = None
+    reference: Reference | None = None
+    reads_pixels: bool = False  # otherwise it reads text
+    # Called like the loader. Gives a function from an output back to uint8 [T, H, W, 3].
     decoder: str | None = None
     caption_step: CaptionStep | None = None
-    bytes_per_token: float = 1.0  # only to estimate a dataset's size
     # Called with (checkpoint folder, captions). Gives how many tokens each takes, before any are cut off.
     token_counter: str | None = None
 
@@ -67,23 +89,81 @@ class EncoderSpec:
         encoder: Encoder = resolve_name(self.loader)(checkpoint, dtype, device)
         return encoder
 
-    def has_input(self, caption: str) -> bool:
-        return self.caption_step is None or self.caption_step.derive(caption) is not None
+
+class Planner(Protocol):
+    """Inputs -> samples -> the encoders' inputs. It loads no model."""
+
+    @property
+    def columns(self) -> Columns: ...
+
+    @property
+    def latents(self) -> Latents: ...
+
+    def fit(self, given: Sample) -> list[Sample]:
+        """A measured input's samples, each in its bucket. Raises Rejected."""
+
+    def inputs(self, sample: Sample, derived: Mapping[str, str]) -> Inputs:
+        """`derived` has what the caption steps made of its caption, by encoder."""
+
+    def expected_bytes(self, sample: Sample, inputs: Inputs) -> int:
+        """Of its row, before compression."""
+
+    def derived_bytes(self, sample: Sample) -> int:
+        """Of the tensors in its row that are no encoder's output."""
+
+
+class Rows(Protocol):
+    """Features -> rows, and the checks on them. It is made from a version's Columns, and needs no checkpoint."""
+
+    def metadata(self, sample: Sample) -> dict[str, Any]:
+        """The columns that follow from the sample alone."""
+
+    def build(self, sample: Sample, features: Tensors) -> dict[str, Any]:
+        """`features` are by slot."""
+
+    def check(self, row: Row, tensors: Tensors) -> Iterator[str]:
+        """What is wrong with a row that has no nulls. `tensors` are its own, by column."""
+
+    def check_collator(self, rows: Sequence[Row], features: Sequence[Tensors]) -> Iterator[tuple[int, str]]:
+        """Collates rows of one bucket. Gives the position of each that comes out unlike its features, and how."""
 
 
 @dataclass(frozen=True)
-class Recipe:
-    name: str
-    checkpoint: str
-    encoders: tuple[EncoderSpec, ...]
-    layout: tuple[str, ...]  # the shards' columns
+class VideoRules:
+    """The defaults and limits of a dataset file's `video`."""
+
     size_presets: Mapping[str, tuple[Size, ...]]  # the first is the default
     frames: tuple[int, ...]
     fps: float
     side_multiple: int
     frame_multiple: int  # a clip has frame_multiple * k + 1 frames
-    collator: str
+
+
+@dataclass(frozen=True)
+class ManifestKeys:
+    """What a manifest's record may hold, besides a path and a caption."""
+
+    details: tuple[str, ...] = ()  # copied to Sample.details, beside "path" if the record has one
+    attachments: str | None = None  # the one of them that lists more files
+    needs_path: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    name: str
+    checkpoint: str
+    encoders: tuple[EncoderSpec, ...]  # the gallery shows what the first is given
+    layout: tuple[str, ...]  # the shards' columns
+    planner: "Callable[[Dataset, Checkpoint], Planner]"
+    rows: str  # called with a version's Columns
+    collator: str  # a module with collate(rows, *, seed, epoch, ...) and check_options(...)
     tiny_checkpoint: str  # called with (folder, seed)
+    bucket_words: str  # what its buckets' names say
+    video: VideoRules | None = None
+    options: type[Section] | None = None
+    manifest_keys: ManifestKeys = field(default_factory=ManifestKeys)
+    importable: tuple[str, ...] = ()  # the columns that can be taken from other people's parquet
+    rows_per_shard: int | None = None  # for small rows, since a reader holds a shard's whole footer
 
     @property
     def caption_steps(self) -> list[CaptionStep]:
@@ -91,3 +171,6 @@ class Recipe:
 
     def encoder(self, name: str) -> EncoderSpec:
         return next(spec for spec in self.encoders if spec.name == name)
+
+    def pictured(self, slots: Iterable[str]) -> list[str]:
+        return [slot for slot in slots if encoder_of(slot) == self.encoders[0].name]

@@ -17,7 +17,7 @@ class Source:
     """One listing of a source."""
 
     def __init__(self, dataset: Dataset, store: Backend, opener: Opener) -> None:
-        self._location, self._settings, self._store = dataset.source, dataset.manifest, store
+        self._location, self._dataset, self._store = dataset.source, dataset, store
         folder, _, name = dataset.source.rpartition("/")
         # Spark calls its folders x.parquet.
         is_file = is_manifest_name(name) and folder != "s3:/" and opener(folder or "/").stat(name) is not None
@@ -46,11 +46,11 @@ class Source:
 
     def pair_with_captions(self) -> Listing:
         if self._manifest:
-            return read_manifest(self.files, self._manifest, self._settings.columns)
+            return read_manifest(self.files, self._manifest, self._dataset)
         if not self.files.inside:
             self._require_a_folder()
         notices = Listing()
-        found = None if self._settings.ignore else find_manifest(self.files, self._settings.columns, notices)
+        found = None if self._dataset.manifest.ignore else find_manifest(self.files, self._dataset, notices)
         listing = found or read_folder(self.files.root, self.files.inside, self._store)
         listing.warnings += notices.warnings
         return listing

@@ -2,7 +2,7 @@
 
 from posixpath import basename, dirname
 
-from latentprep.dataset_file import ColumnNames
+from latentprep.dataset_file import Dataset
 from latentprep.errors import SettingsError
 from latentprep.sources import fastvideo
 from latentprep.sources.fields import NoManifest
@@ -24,8 +24,8 @@ def is_well_known(name: str) -> bool:
     return basename(name).lower() in _WELL_KNOWN
 
 
-def read_manifest(files: SourceFiles, name: str, columns: ColumnNames) -> Listing:
-    reader = ManifestReader(files, columns)
+def read_manifest(files: SourceFiles, name: str, dataset: Dataset) -> Listing:
+    reader = ManifestReader(files, dataset.manifest.columns, dataset.spec.manifest_keys)
     if read := fastvideo.READERS.get(basename(name).lower()):
         read(reader, name)
     else:
@@ -38,14 +38,14 @@ def read_manifest(files: SourceFiles, name: str, columns: ColumnNames) -> Listin
     return listing
 
 
-def find_manifest(files: SourceFiles, columns: ColumnNames, notices: Listing) -> Listing | None:
+def find_manifest(files: SourceFiles, dataset: Dataset, notices: Listing) -> Listing | None:
     """None if there is none. Files that look like one and are not used are reported in `notices`."""
     stems = {stem_of(name) for name in files.inside if is_video(name) or is_image(name)}
     sidecar = next((name for name in files.inside if suffix_of(name) == ".txt" and stem_of(name) in stems), None)
     found: dict[str, Listing | SettingsError] = {}
     for name in _candidates(files, stems):
         try:
-            found[name] = read_manifest(files, name, columns)
+            found[name] = read_manifest(files, name, dataset)
         except SettingsError as error:
             found[name] = error
     _drop_bystanders(found, sidecar is not None, notices)

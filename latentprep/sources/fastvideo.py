@@ -4,6 +4,7 @@ from posixpath import basename, dirname, join
 
 from latentprep.dataset_file import ColumnNames
 from latentprep.errors import Rejected, SettingsError
+from latentprep.recipes.spec import ManifestKeys
 from latentprep.sources.fields import Fields
 from latentprep.sources.manifest import ManifestReader
 from latentprep.sources.names import Names
@@ -55,7 +56,7 @@ def read_line_by_line(reader: ManifestReader, name: str) -> None:
     with reader.about(found[0]):
         pairs = _pair(paths, _lines(reader, found[0]), basename(name))
     records = (Record(f"Line {n}", ("path", "caption"), (path, caption or None)) for n, path, caption in pairs)
-    reader.add(name, records, [dirname(name)], Fields(ColumnNames()))
+    reader.add(name, records, [dirname(name)], Fields(ColumnNames(), ManifestKeys()))
 
 
 def _pair(paths: list[str], captions: list[str], other: str) -> list[tuple[int, str, str]]:

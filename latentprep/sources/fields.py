@@ -6,6 +6,7 @@ from typing import Any
 
 from latentprep.dataset_file import ColumnNames
 from latentprep.errors import Rejected, SettingsError
+from latentprep.recipes.spec import ManifestKeys
 
 USUAL = {
     "path": ("path", "file_name", "filename", "file_path", "file", "video", "video_path", "image", "image_path"),
@@ -23,9 +24,11 @@ class NoManifest(SettingsError):
 class Fields:
     """Follows one manifest's records, whose keys may differ from one to the next."""
 
-    def __init__(self, named: ColumnNames) -> None:
+    def __init__(self, named: ColumnNames, keys: ManifestKeys) -> None:
+        self._required = ("path", "caption") if keys.needs_path else ("caption",)
         self._named = {role: name for role, name in named if name}
         self._roles = {_plain(name): role for role, names in USUAL.items() if role not in self._named for name in names}
+        self._roles |= {_plain(key): key for key in keys.details}
         self._roles |= {_plain(name): role for role, name in self._named.items()}
         self._chosen: dict[str, str] = {}
         self._positions: dict[tuple[str, ...], dict[str, int]] = {}
@@ -47,14 +50,15 @@ class Fields:
                 continue
             earlier = self._chosen.setdefault(role, key)
             if role in positions or _plain(earlier) != _plain(key):
-                advice = "Remove one" if earlier == key else f"Choose with `manifest: {{columns: {{{role}: {key}}}}}`"
+                choose = f"Choose with `manifest: {{columns: {{{role}: {key}}}}}`"
+                advice = choose if earlier != key and role in USUAL else "Remove one"
                 raise SettingsError(f"both {earlier!r} and {key!r} could be the {role} column. {advice}.")
             positions[role] = position
         return positions
 
     def require_all(self) -> None:
         """After the last record."""
-        if not (lacking := [role for role in ("path", "caption", *self._named) if role not in self._chosen]):
+        if not (lacking := [role for role in (*self._required, *self._named) if role not in self._chosen]):
             return
         role, seen = lacking[0], list(dict.fromkeys(key for keys in self._positions for key in keys if key))
         found = f"It has {', '.join(repr(key[:40]) for key in seen[:12])}"

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from latentprep.errors import Missing
+from latentprep.samples import Sample, sample_id
 from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing, decode_text
 from latentprep.sources.names import Names, is_hidden, is_image, is_video, legible, stem_of, suffix_of
 from latentprep.store.backend import THREADS, Backend, Entry
@@ -36,7 +37,7 @@ def read_folder(root: Backend, files: dict[str, Entry], store: Backend) -> Listi
         elif (caption := captions[stem_for[name]]).fault:
             listing.reject(name, "bad_caption", caption.fault)
         else:
-            listing.add(name, files[name].stamp, caption.text)
+            listing.add(Sample(sample_id(name), name, caption.text), {name: files[name].stamp})
     return listing
 
 

@@ -1,5 +1,6 @@
 """What a source holds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import webencodings
@@ -18,14 +19,10 @@ class Listing:
     warnings: list[Notice] = field(default_factory=list)
     stamps: dict[str, str] = field(default_factory=dict)  # of the files that the samples name
 
-    def add(
-        self, file_name: str, stamp: str, caption: str, caption_index: int = 0, span: tuple[float, float] = (0.0, 0.0)
-    ) -> None:
-        start, end = span
-        sample = Sample(sample_id(file_name, caption_index, start), file_name, caption, span_start=start, span_end=end)
+    def add(self, sample: Sample, stamps: Mapping[str, str]) -> None:
         self.samples.append(sample)
-        self.stamps[file_name] = stamp
-        if not caption.strip():
+        self.stamps.update(stamps)
+        if not sample.caption.strip():
             self.warnings.append(sample.notice("empty_caption", "Its caption is empty, so it trains unconditioned."))
 
     def reject(self, file_name: str, reason: str, detail: str, caption_index: int = 0) -> None:

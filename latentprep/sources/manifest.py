@@ -1,28 +1,34 @@
 """A manifest's records -> inputs."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from latentprep.dataset_file import ColumnNames
 from latentprep.errors import Rejected, SettingsError
+from latentprep.recipes.spec import ManifestKeys
+from latentprep.samples import NO_FILE, Attachment, Sample, sample_id
 from latentprep.sources.fields import Fields, span_of
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing
 from latentprep.sources.records import Record, read_records
 
+MAX_ATTACHMENTS = 16
+
 
 class ManifestReader:
     """Adds one or more manifests to `listing`."""
 
-    def __init__(self, files: SourceFiles, columns: ColumnNames) -> None:
-        self.files, self._columns, self.listing = files, columns, Listing()
+    def __init__(self, files: SourceFiles, columns: ColumnNames, keys: ManifestKeys) -> None:
+        self.files, self._columns, self._keys, self.listing = files, columns, keys, Listing()
         self._inputs: Counter[str] = Counter()  # by file
 
     def read(self, manifest: str, folders: Sequence[str]) -> None:
         """A path starts at the first of `folders` that holds it."""
-        fields = Fields(self._columns)
+        fields = Fields(self._columns, self._keys)
         with self.about(manifest):
             self.add(manifest, read_records(self.files, manifest, fields.is_wanted), folders, fields)
             fields.require_all()
@@ -37,21 +43,48 @@ class ManifestReader:
     def add(self, manifest: str, records: Iterable[Record], folders: Sequence[str], fields: Fields) -> None:
         for record in records:
             row = fields.pick(record.keys, record.values)
-            path, caption = row.get("path"), row.get("caption")
-            if not isinstance(path, str) or not path.strip():
-                detail = f"{record.where}: {record.fault or 'it has no path'}. Mend or remove it."
-                self.listing.reject(manifest, "bad_line", detail, self._next_index(manifest))
+            try:
+                path, attached = self._paths(record, row)
+            except Rejected as why:
+                detail = f"{record.where}: {why.detail}. Mend or remove it."
+                self.listing.reject(manifest, why.reason, detail, self._next_index(manifest))
                 continue
-            name, rejected = self._locate(path, folders)
+            located = [self._locate(each, folders) for each in filter(None, [path, *attached])]
+            names = [name for name, _ in located]
+            name, caption, line = names[0] if names else manifest, row.get("caption"), f"{record.where} of {manifest}"
             for text in caption if isinstance(caption, list) and caption else [caption]:
                 index = self._next_index(name)
                 try:
-                    if rejected:
-                        raise rejected
-                    span = span_of(row.get("start"), row.get("end"))
-                    self.listing.add(name, self.files.entries[name].stamp, _checked(text), index, span)
+                    _require_found(located)
+                    start, end = span_of(row.get("start"), row.get("end"))
+                    sample = Sample(sample_id(name, index, start), name, _checked(text), start, end)
+                    if self._keys.details:
+                        sample = self._with_details(sample, row, names, bool(path), line)
+                    self.listing.add(sample, {each: self.files.entries[each].stamp for each in names})
                 except Rejected as why:
-                    self.listing.reject(name, why.reason, f"{why.detail} ({record.where} of {manifest})", index)
+                    self.listing.reject(name, why.reason, f"{why.detail} ({line})", index)
+
+    def _paths(self, record: Record, row: dict[str, Any]) -> tuple[str | None, list[str]]:
+        """Its own, and those of its attachments."""
+        key, path = self._keys.attachments or "", row.get("path")
+        if record.fault or (not _is_path(path) and (self._keys.needs_path or path not in (None, ""))):
+            raise Rejected("bad_line", record.fault or "it has no path")
+        attached = [given] if isinstance(given := row.get(key) or [], str) else given
+        if not isinstance(attached, list) or len(attached) > MAX_ATTACHMENTS or not all(map(_is_path, attached)):
+            raise Rejected("bad_line", f"{key} is not a list of up to {MAX_ATTACHMENTS} paths")
+        return path, attached
+
+    def _with_details(self, sample: Sample, row: dict[str, Any], names: list[str], has_path: bool, line: str) -> Sample:
+        attached = names[has_path:]
+        details = {key: row.get(key) for key in self._keys.details} | {"path": names[0] if has_path else None}
+        if self._keys.attachments:
+            details[self._keys.attachments] = attached
+        text = json.dumps({key: value for key, value in details.items() if value is not None}, default=str)
+        if len(text) > MAX_CAPTION_BYTES:
+            raise Rejected("bad_line", f"Its other fields take over {MAX_CAPTION_BYTES:,} bytes. Shorten them.")
+        attachments = [Attachment(name=name, sha256="", width=0, height=0) for name in attached]
+        kind = sample.media_type if names else NO_FILE
+        return replace(sample, details=text, attachments=attachments, line=line, media_type=kind)
 
     def _locate(self, path: str, folders: Sequence[str]) -> tuple[str, Rejected | None]:
         for folder in folders:
@@ -65,6 +98,17 @@ class ManifestReader:
     def _next_index(self, name: str) -> int:
         self._inputs[name] += 1
         return self._inputs[name] - 1
+
+
+def _is_path(given: Any) -> bool:
+    return isinstance(given, str) and bool(given.strip())
+
+
+def _require_found(located: Sequence[tuple[str, Rejected | None]]) -> None:
+    """A rejection is listed under the first file's name, so any other is named in it."""
+    for position, (name, why) in enumerate(located):
+        if why:
+            raise Rejected(why.reason, f"{name}: {why.detail}") if position else why
 
 
 def _checked(caption: Any) -> str:

@@ -5,18 +5,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from latentprep.columns import TokenShape
 from latentprep.errors import RunFailed, StartAgain
+from latentprep.recipes import rows_of
+from latentprep.recipes.spec import Tensors
 from latentprep.samples import Sample
 from latentprep.steps.layout import STEP
 from latentprep.steps.run import Run
 from latentprep.store.records import Record
 from latentprep.store.shards import Shard, store_shard
-
-if TYPE_CHECKING:
-    import torch
 
 _READ_AHEAD = 8  # rows
 
@@ -67,21 +65,8 @@ def conclude_check(run: Run, check: str, batch: int, receipt: Receipt, errors: S
     run.save(f"{check}/{batch}.passed", receipt)
 
 
-def encoder_outputs(run: Run, sample: Sample) -> "dict[str, torch.Tensor]":
-    """By column, in the stored dtype."""
-    import torch
-
-    from latentprep.tensors import DTYPES, dtype_name
-
-    columns, outputs = run.settings.columns, {}
-    for name, used in run.settings.made_with.encoders.items():
-        shape = columns.shapes[used.column]
-        if name not in sample.features and isinstance(shape, TokenShape):
-            tensor = torch.empty(0, shape.width)
-        else:
-            tensor = run.features.read(sample.features[name])
-        outputs[used.column] = tensor.to(DTYPES[columns.stored_dtype(used.column, dtype_name(tensor.dtype))])
-    return outputs
+def features_of(run: Run, sample: Sample) -> Tensors:
+    return {slot: run.features.read(name) for slot, name in sample.features.items()}
 
 
 def _rows(run: Run, samples: Sequence[Sample]) -> Iterator[dict[str, Any]]:
@@ -95,10 +80,6 @@ def _rows(run: Run, samples: Sequence[Sample]) -> Iterator[dict[str, Any]]:
 
 
 def _row(run: Run, sample: Sample) -> dict[str, Any]:
-    from latentprep.tensors import to_columns
-
-    row = sample.metadata()
-    for column, tensor in encoder_outputs(run, sample).items():
-        row |= to_columns(column, tensor)
+    row = rows_of(run.settings.columns).build(sample, features_of(run, sample))
     run.advance(STEP)
     return row

@@ -1,6 +1,6 @@
 """What the text encoders make of "". Inference conditions on it for guidance, so each version keeps it for trainers."""
 
-from latentprep.columns import Columns
+from latentprep.columns import Columns, TokenShape
 from latentprep.recipes import get_recipe
 from latentprep.steps.run import Run
 from latentprep.store.features import IMPORTED, text_feature
@@ -10,7 +10,8 @@ from latentprep.store.versions import Provenance
 
 def features(made_with: Provenance, columns: Columns) -> dict[str, str]:
     """By encoder. Nothing says which weights made an imported column, so it has none."""
-    reading = {s.name for s in get_recipe(columns.recipe).encoders if not s.reads_pixels and not s.caption_step}
+    encoders = get_recipe(columns.recipe).encoders
+    reading = {s.name for s in encoders if isinstance(columns.shapes.get(s.column), TokenShape) and not s.caption_step}
     return {
         name: text_feature(used.fingerprint, "")
         for name, used in made_with.encoders.items()

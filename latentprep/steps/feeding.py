@@ -9,12 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from latentprep.errors import Rejected
-from latentprep.media.timing import Window
-from latentprep.recipes.spec import Encoder, EncoderSpec
-from latentprep.samples import Sample
+from latentprep.media.timing import Fit, Window
+from latentprep.recipes.spec import Encoder, EncoderSpec, Pixels
 from latentprep.steps.planned_file import FileChanged, PlannedFile
 from latentprep.steps.run import Run
 from latentprep.store import thumbnails
@@ -43,18 +42,18 @@ class Work:
     num_frames: int = 0
     fps: float = 0.0
     start: float = 0.0
+    fit: str = ""
     counted: bool = True  # False if no sample needs it
 
     @classmethod
-    def of(cls, feature: str, sample: Sample, text: str | None) -> Self:
-        if text is not None:
-            return cls(feature, text)
-        s = sample
-        return cls(feature, "", s.file_name, s.file_sha256, s.width, s.height, s.num_frames, s.fps, s.start)
+    def of(cls, feature: str, given: Pixels | str) -> Self:
+        if isinstance(given, str):
+            return cls(feature, given)
+        return cls(feature, "", given.file_name, given.file_sha256, **given.window._asdict())
 
     @property
     def window(self) -> Window:
-        return Window(self.start, self.num_frames, self.fps, self.width, self.height)
+        return Window(self.start, self.num_frames, self.fps, self.width, self.height, cast(Fit, self.fit))
 
     def cost(self) -> int:
         """Pixels, or characters with an allowance for the prompt round them."""
@@ -64,6 +63,7 @@ class Work:
 class Feeder:
     def __init__(self, run: Run, spec: EncoderSpec, step: str, watch: Stopwatch) -> None:
         self._run, self._spec, self._step, self._watch = run, spec, step, watch
+        self._pictured = bool(run.dataset.spec.pictured([spec.name]))
         self.stored: list[str] = []
         self.changed: list[str] = []  # features whose file was no longer the planned one
         self._reporting = threading.Lock()
@@ -115,7 +115,7 @@ class Feeder:
                     with self._watch("fetch"):
                         is_done = self._run.features.has(item.feature)
                     outcome = None if is_done else file.read(item.window)
-                    if outcome is not None and not isinstance(outcome, Exception):
+                    if self._pictured and outcome is not None and not isinstance(outcome, Exception):
                         with self._watch("upload"):  # before the feature, so that no kill leaves one without it
                             thumbnails.write(self._run.store, item.feature, outcome)
                     yield item, outcome

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from latentprep.errors import Held, RunFailed
+from latentprep.dataset_file import Dataset
+from latentprep.errors import Held, RunFailed, SettingsError
+from latentprep.recipes import get_recipe
 from latentprep.samples import Notice, Sample
 from latentprep.steps.run import Request, Run, Settings
 from latentprep.store.versions import Version, Versions
@@ -19,6 +21,16 @@ def guard_hold(request: Request, parent: Version | None, versions: Versions) -> 
         raise Held(f"Version {rollback.number} is a rollback. Scheduled runs wait until someone refreshes by hand.")
     if request.attempt > 1 and request.asked_at < rollback.published_at:
         raise Held(f"Version {rollback.number} is a rollback, made while this run was under way. So the run has ended.")
+
+
+def guard_recipe(dataset: Dataset, parent: Version) -> None:
+    """A backfill has only the parent's samples to go on."""
+    before, now = get_recipe(parent.columns.recipe), dataset.spec
+    imported = {name for name, used in parent.made_with.encoders.items() if used.column in parent.columns.imported}
+    if before.manifest_keys != now.manifest_keys or not imported <= {spec.name for spec in now.encoders}:
+        raise SettingsError(
+            f"recipe: the samples of {before.name} cannot be backfilled to {now.name}. Refresh instead."
+        )
 
 
 def guard_unattended(settings: Settings, parent: Version | None) -> None:
@@ -50,7 +62,7 @@ def guard_removals(run: Run, samples: Sequence[Sample], rejections: Sequence[Not
 
 
 def _content(sample: Sample) -> str:
-    """An imported sample has no file."""
+    """Not every sample has a file."""
     return sample.file_sha256 or " ".join(sorted(sample.features.values()))
 
 

@@ -1,11 +1,14 @@
 """A run's inputs, wherever they came from: clips and captions, imported parquet, or the version being backfilled."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
-from latentprep.samples import Notice, Sample
+from latentprep.errors import Rejected
+from latentprep.samples import NO_FILE, Attachment, Notice, Sample
 from latentprep.sources.listing import Listing
-from latentprep.steps.probe import all_probes
+from latentprep.steps.guards import no_pixels
+from latentprep.steps.probe import Probe, all_probes
 from latentprep.steps.run import Run
 
 
@@ -23,21 +26,46 @@ def measured(run: Run) -> Listing:
         return inputs
     probes, samples = all_probes(run), []
     for sample in inputs.samples:
-        found = probes[sample.file_name]
-        if found.reason:
-            inputs.rejections.append(sample.notice(found.reason, found.detail))
-            continue
-        samples.append(
-            replace(
-                sample,
-                file_sha256=found.sha256,
-                file_width=found.width,
-                file_height=found.height,
-                file_duration=found.duration,
-                file_fps=found.fps,
-            )
-        )
+        try:
+            samples.append(sample if sample.media_type == NO_FILE else _measured(sample, probes))
+        except Rejected as rejected:
+            inputs.rejections.append(sample.notice(rejected.reason, rejected.detail))
     return Listing(samples, inputs.rejections)
+
+
+def _measured(sample: Sample, probes: Mapping[str, Probe]) -> Sample:
+    own, attached = probes[sample.file_name], [probes[each["name"]] for each in sample.attachments]
+    if own.reason:
+        raise Rejected(own.reason, own.detail)
+    for found in attached:
+        if found.reason or found.duration:
+            detail = found.detail or "It is a video. Give a still image."
+            raise Rejected(found.reason or "not_an_image", f"{found.file_name}: {detail}")
+    return replace(
+        sample,
+        file_sha256=own.sha256,
+        file_width=own.width,
+        file_height=own.height,
+        file_duration=own.duration,
+        file_fps=own.fps,
+        attachments=[Attachment(name=p.file_name, sha256=p.sha256, width=p.width, height=p.height) for p in attached],
+    )
+
+
+def fitted(run: Run) -> tuple[dict[str, list[Sample]], list[Notice]]:
+    """Each input's samples, by its id, and the inputs that give none."""
+    inputs, parent = measured(run), run.parent
+    if run.settings.columns.imported:
+        if parent and parent.columns.imported and parent.made_with.video != run.settings.made_with.video:
+            raise no_pixels(inputs.samples, "they were imported without their videos. Put `video` back as it was")
+        return {sample.id: [sample] for sample in inputs.samples}, inputs.rejections
+    samples = {}
+    for given in inputs.samples:
+        try:
+            samples[given.id] = run.planner.fit(given)
+        except Rejected as rejected:
+            inputs.rejections.append(given.notice(rejected.reason, rejected.detail))
+    return samples, inputs.rejections
 
 
 def warnings_of(run: Run) -> list[Notice]:

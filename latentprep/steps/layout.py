@@ -6,6 +6,7 @@ from functools import cache
 
 from latentprep.columns import ITEM_SIZE
 from latentprep.errors import DataError, Missing, StartAgain
+from latentprep.recipes.spec import encoder_of
 from latentprep.samples import Notice, Sample
 from latentprep.steps import encode
 from latentprep.steps.guards import guard_rejections, no_pixels
@@ -18,7 +19,7 @@ from latentprep.store.shards import Shard
 STEP = "assemble"  # the step whose batches are cut here
 _BYTES_PER_BATCH = 8_000_000_000
 # Generous allowances for parquet's own bookkeeping, so that the cap holds even if nothing compresses.
-_ROW_OVERHEAD, _FILE_OVERHEAD = 4096, 8192
+_COLUMN_OVERHEAD, _FILE_OVERHEAD = 360, 8192
 
 
 class Layout(Record, frozen=True):
@@ -37,10 +38,13 @@ def layout(run: Run) -> None:
         run.save_table("layout/rejections", Notice, rejections)
         guard_rejections(run, len(samples), rejections)
 
-        def size(sample: Sample) -> int:
-            return _row_bytes(run, sample, inventory)
+        cap, most_rows = run.dataset.shard_size - _FILE_OVERHEAD, run.dataset.spec.rows_per_shard
+        least = cap // most_rows if most_rows else 0
 
-        kept, to_write = pack(samples, run.reusable, size, run.dataset.shard_size - _FILE_OVERHEAD)
+        def size(sample: Sample) -> int:
+            return max(_row_bytes(run, sample, inventory), least)
+
+        kept, to_write = pack(samples, run.reusable, size, cap)
         batches = cut(to_write, lambda rows: sum(map(size, rows)), _BYTES_PER_BATCH)
 
     if not batches and run.parent and len(kept) == len(run.parent.shards) and has_same_record(run, rejections):
@@ -115,8 +119,9 @@ def _row_bytes(run: Run, sample: Sample, inventory: Inventory) -> int:
     """An upper bound, from the sizes of the features' files."""
     encoders, stored = run.settings.made_with.encoders, run.settings.columns.dtype
     tensors = sum(
-        # An imported tensor has no precision of ours, and never grows.
-        inventory.sizes[feature] * ITEM_SIZE[stored] // ITEM_SIZE[encoders[name].precision or stored]
-        for name, feature in sample.features.items()
+        # A tensor that has no precision of ours never grows.
+        inventory.sizes[feature] * ITEM_SIZE[stored] // ITEM_SIZE[encoders[encoder_of(slot)].precision or stored]
+        for slot, feature in sample.features.items()
     )
-    return tensors + len(f"{sample.id}{sample.file_name}{sample.caption}".encode()) + _ROW_OVERHEAD
+    texts = len(f"{sample.id}{sample.file_name}{sample.caption}{sample.details}".encode())
+    return tensors + run.planner.derived_bytes(sample) + texts + _COLUMN_OVERHEAD * len(run.settings.columns.layout)

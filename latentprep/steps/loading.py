@@ -23,24 +23,29 @@ SAME_RELEASE = "Use an image, or install a latentprep, of the same release as th
 
 def load_encoder(run: Run, spec: EncoderSpec, claims: ExitStack) -> Encoder:
     """Its GPU stays claimed until `claims` is closed."""
+    import torch
+
     from latentprep.tensors import DTYPES
 
     checkpoint, made_with = run.settings.checkpoint, run.settings.made_with
     precision, fingerprint = made_with.encoders[spec.name].precision, made_with.encoders[spec.name].fingerprint
-    if precision is None or checkpoint.fingerprint(spec, precision) != fingerprint:
+    if checkpoint.fingerprint(spec, precision) != fingerprint:
         raise SettingsError(f"This worker's {spec.name} does not have the planned fingerprint. {SAME_RELEASE}")
     if spec.reads_pixels and made_with.decoder_revision != DECODER_REVISION:
         raise SettingsError(f"This worker's video decoder is not the planned one. {SAME_RELEASE}")
-    usable_gpus(run.dataset)  # fails before any download
+    if precision:
+        usable_gpus(run.dataset)  # fails before any download
     folder = checkpoint.fetch(spec)  # before the claim, so that no GPU waits for a download
-    device = claim_device(run.dataset, claims, run.progress, run.lease.hold)
+    device = claim_device(run.dataset, claims, run.progress, run.lease.hold) if precision else torch.device("cpu")
 
     def load() -> Encoder:
-        encoder = spec.load(folder, DTYPES[precision], device)
+        encoder = spec.load(folder, DTYPES[precision or "float32"], device)
         _require_unchanged(checkpoint, spec)  # after loading, which also catches files that were replaced meanwhile
         return encoder
 
     with load_errors(checkpoint, spec):
+        if precision is None:
+            return load()
         encoder = verified(run, spec, folder, precision, device, load)
     run.progress.tell(f"Loaded {spec.name} on {device}, in {precision}.")
     return encoder

@@ -35,7 +35,7 @@ def plan_warnings(run: Run, by_input: Mapping[str, Sequence[Sample]]) -> list[No
 
 def _enlarged(samples: Sequence[Sample]) -> Iterator[Notice]:
     for s in samples:
-        if (factor := max(s.width / s.file_width, s.height / s.file_height)) > MAX_ENLARGEMENT:
+        if s.num_frames and (factor := max(s.width / s.file_width, s.height / s.file_height)) > MAX_ENLARGEMENT:
             sizes = f"{s.file_width}x{s.file_height} is enlarged {factor:.1f} times to fill {s.width}x{s.height}"
             yield s.notice("enlarged", f"{sizes}, and will look soft. Use a larger original, or remove it.")
 
@@ -44,8 +44,10 @@ def _duplicates(samples: Sequence[Sample]) -> Iterator[Notice]:
     first_name: dict[str, str] = {}
     seen = set()
     for sample in sorted(samples, key=lambda sample: sample.file_name):
-        row = sample.file_name, sample.start, sample.caption
-        if (original := first_name.setdefault(sample.file_sha256, sample.file_name)) != sample.file_name:
+        row = sample.file_name, sample.start, sample.caption, sample.details
+        if (
+            original := first_name.setdefault(sample.file_sha256 or sample.file_name, sample.file_name)
+        ) != sample.file_name:
             yield sample.notice("duplicate", f"It is a copy of {original}, so training sees it twice. Remove one.")
         elif row in seen:
             yield sample.notice("duplicate", "It is listed again with the same caption. Remove one.")
@@ -53,7 +55,7 @@ def _duplicates(samples: Sequence[Sample]) -> Iterator[Notice]:
 
 
 def _truncated(run: Run, spec: EncoderSpec, samples: Sequence[Sample]) -> Iterator[Notice]:
-    shape = run.settings.columns.shapes[spec.column]
+    shape = run.settings.columns.shapes.get(spec.column)
     if spec.token_counter is None or not isinstance(shape, TokenShape):
         return
     # No token is less than a byte, so most datasets need no tokenizer.

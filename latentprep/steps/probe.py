@@ -106,7 +106,7 @@ def _import_file(run: Run, file: Stamped) -> Probe:
     from latentprep.sources.parquet import Importer
 
     settings = run.settings
-    encoders = {used.column: name for name, used in settings.made_with.encoders.items() if used.precision is None}
+    encoders = {used.column: name for name, used in settings.made_with.encoders.items() if used.fingerprint == IMPORTED}
     keep = (lambda *_: None) if settings.request.dry_run else run.features.write
     try:
         with run.source.local_file(file.file_name) as path:

@@ -16,6 +16,7 @@ from latentprep.columns import Columns
 from latentprep.dataset_file import Dataset
 from latentprep.errors import DataError, Missing, StartAgain
 from latentprep.progress import Progress
+from latentprep.recipes.spec import Planner
 from latentprep.samples import Sample
 from latentprep.sources.files import SourceFiles
 from latentprep.store import tables
@@ -100,6 +101,10 @@ class Run:
     @property
     def versions(self) -> Versions:
         return Versions(self.store)
+
+    @cached_property
+    def planner(self) -> Planner:
+        return self.dataset.spec.planner(self.dataset, self.settings.checkpoint)
 
     @cached_property
     def source(self) -> SourceFiles:

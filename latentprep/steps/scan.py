@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from latentprep.checkpoint import Checkpoint, identify
-from latentprep.columns import T2V, Columns
+from latentprep.columns import Columns, Latents
 from latentprep.dataset_file import Dataset
 from latentprep.errors import RunFailed, SettingsError
 from latentprep.media import DECODER_REVISION
@@ -12,14 +12,14 @@ from latentprep.progress import Progress
 from latentprep.samples import Notice, Sample, input_of, sample_id
 from latentprep.sources import Source
 from latentprep.sources.listing import Listing
-from latentprep.steps.guards import guard_hold, guard_unattended
+from latentprep.steps.guards import guard_hold, guard_recipe, guard_unattended
 from latentprep.steps.plan_warnings import FOUND_BY_PLAN
 from latentprep.steps.probe import queue_probes
 from latentprep.steps.run import Request, Run, Settings, new_run_id
 from latentprep.store.backend import Backend
 from latentprep.store.features import IMPORTED
 from latentprep.store.locations import Opener
-from latentprep.store.versions import EncoderUsed, Latents, Provenance, Version, Versions, VideoUsed
+from latentprep.store.versions import EncoderUsed, Provenance, Version, Versions, VideoUsed
 
 
 def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, progress: Progress) -> Run:
@@ -33,6 +33,7 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
     elif request.kind == "backfill":
         if parent is None:
             raise SettingsError(f"{store.url} has no version to backfill, and the source holds no parquet to import.")
+        guard_recipe(dataset, parent)
         listing, scanned_at = _listing_of(parent, Versions(store)), parent.scanned_at
         imported = bool(parent.columns.imported)
     else:
@@ -41,7 +42,9 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
             raise RunFailed(f"{dataset.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
 
     checkpoint = identify(dataset.checkpoint or dataset.spec.checkpoint, dataset.spec, store)
-    columns = _columns(dataset, checkpoint, imported)
+    planner = dataset.spec.planner(dataset, checkpoint)
+    taken = tuple(spec.column for spec in dataset.spec.encoders if imported and spec.column in dataset.spec.importable)
+    columns = planner.columns.model_copy(update={"imported": taken})
     settings = Settings(
         request=request,
         dataset=dataset,
@@ -50,7 +53,7 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         parent=parent.number if parent else None,
         reads_parquet=bool(parquet),
         checkpoint=checkpoint,
-        made_with=_provenance(dataset, checkpoint, columns),
+        made_with=_provenance(dataset, checkpoint, columns, planner.latents),
         columns=columns,
     )
     guard_unattended(settings, parent)
@@ -66,6 +69,8 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
 
 def _may_import(source: Source, dataset: Dataset, request: Request, parent: Version | None) -> bool:
     """A dataset stays what it is, despite a stray clip among its parquet or a metadata.parquet among its clips."""
+    if not dataset.spec.importable:
+        return False
     if parent and parent.source == dataset.source:
         return bool(parent.columns.imported)
     return not source.has_clips() or (parent is None and request.kind == "backfill")
@@ -83,31 +88,22 @@ def _listing_of(version: Version, versions: Versions) -> Listing:
     return Listing(samples, [each for each in rejections if input_of(each) not in inputs], warnings)
 
 
-def _columns(dataset: Dataset, checkpoint: Checkpoint, imported: bool) -> Columns:
-    recipe = dataset.spec
-    return Columns(
-        recipe=recipe.name,
-        layout=recipe.layout,
-        dtype=dataset.storage_dtype,
-        shapes={spec.column: checkpoint.shape(spec) for spec in recipe.encoders},
-        imported=tuple(spec.column for spec in recipe.encoders if imported and spec.column in T2V),
-    )
-
-
-def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns) -> Provenance:
-    encoders = {}
+def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, latents: Latents) -> Provenance:
+    encoders, video = {}, None
     for spec in dataset.spec.encoders:
-        precision = None if spec.column in columns.imported else dataset.precision_of(spec)
-        fingerprint = checkpoint.fingerprint(spec, precision) if precision else IMPORTED
+        imported = spec.column in columns.imported
+        precision = None if imported else dataset.precision_of(spec)
+        fingerprint = IMPORTED if imported else checkpoint.fingerprint(spec, precision)
         encoders[spec.name] = EncoderUsed(column=spec.column, fingerprint=fingerprint, precision=precision)
-    vae = next(spec for spec in dataset.spec.encoders if spec.column == "vae_latent")
-    scaling_factor = checkpoint.configs[vae.name].get("scaling_factor", 1.0)
+    if dataset.spec.video:
+        video = VideoUsed(sizes=dataset.size_names, frames=dataset.frames, fps=dataset.fps, clips=dataset.video.clips)
     return Provenance(
         checkpoint=checkpoint.location,
         checkpoint_commit=checkpoint.commit,
         stand_in=checkpoint.stand_in,
         encoders=encoders,
         decoder_revision=DECODER_REVISION,
-        video=VideoUsed(sizes=dataset.size_names, frames=dataset.frames, fps=dataset.fps, clips=dataset.video.clips),
-        latents=None if columns.imported else Latents(posterior="mean", scaled=False, scaling_factor=scaling_factor),
+        video=video,
+        options=dataset.options,
+        latents=None if columns.imported else latents,
     )

@@ -19,11 +19,12 @@ from latentprep.store.records import Record
 
 FOLDER = "shards/"
 FOOTER_KEY = b"latentprep"
+BUCKET_PATTERN = r"[a-z0-9][a-z0-9-]*"
 
 
 class Shard(BaseModel, frozen=True):
     # The patterns keep a version file from naming a path outside the store, or outside a pulled folder.
-    bucket: str = Field(pattern=r"^\d+x\d+x\d+$")
+    bucket: str = Field(pattern=f"^{BUCKET_PATTERN}$")
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
     rows: int
     bytes: int
@@ -43,7 +44,7 @@ class _Footer(Record, frozen=True):
 
 def write_rows(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]]) -> int:
     """Holds one row in memory at a time. Columns that a row lacks are written as nulls. Returns the row count."""
-    schema = arrow_schema(columns.layout).with_metadata({FOOTER_KEY: _Footer(columns=columns).dump()})
+    schema = arrow_schema(columns.layout, columns.types).with_metadata({FOOTER_KEY: _Footer(columns=columns).dump()})
     count = 0
     # Dictionaries and statistics would copy each tensor's bytes and gain nothing.
     with pq.ParquetWriter(

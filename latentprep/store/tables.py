@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from latentprep.errors import DataError
+from latentprep.samples import Attachment
 from latentprep.store.records import FORMAT, require_known_format
 
 if TYPE_CHECKING:
@@ -24,6 +25,9 @@ _TYPES: dict[Any, pa.DataType] = {
     int: pa.int64(),
     float: pa.float64(),
     dict[str, str]: pa.map_(pa.string(), pa.string()),
+    list[Attachment]: pa.list_(
+        pa.struct({"name": pa.string(), "sha256": pa.string(), "width": pa.int64(), "height": pa.int64()})
+    ),
 }
 # Converted this many at a time, which bounds memory and stays below Arrow's 2 GiB for one array.
 _ROWS_PER_GROUP = 10_000

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 from pydantic import BaseModel
 
-from latentprep.columns import Columns, Dtype
+from latentprep.columns import Columns, Dtype, Latents
 from latentprep.errors import DataError, Missing, SettingsError
 from latentprep.samples import Notice, Sample
 from latentprep.store import tables
@@ -27,7 +27,7 @@ TABLES = "tables/"
 class EncoderUsed(BaseModel, frozen=True):
     column: str
     fingerprint: str
-    precision: Dtype | None  # None where the tensors were imported
+    precision: Dtype | None  # None where the tensors were imported, or the encoder has no weights
 
 
 class VideoUsed(BaseModel, frozen=True):
@@ -35,14 +35,6 @@ class VideoUsed(BaseModel, frozen=True):
     frames: tuple[int, ...]
     fps: float
     clips: str = "first"
-
-
-class Latents(BaseModel, frozen=True):
-    """What a trainer must know about `vae_latent`."""
-
-    posterior: Literal["mean", "sample"]
-    scaled: bool
-    scaling_factor: float
 
 
 class Provenance(BaseModel, frozen=True):
@@ -53,7 +45,8 @@ class Provenance(BaseModel, frozen=True):
     stand_in: bool  # random weights: fit for trials, not for training
     encoders: dict[str, EncoderUsed]
     decoder_revision: int
-    video: VideoUsed
+    video: VideoUsed | None
+    options: dict[str, Any] = {}
     latents: Latents | None  # None where they were imported: a file does not say
 
 
@@ -110,11 +103,12 @@ class Version(Record, frozen=True):
             "checkpoint": " at ".join(filter(None, [made.checkpoint, made.checkpoint_commit])),
             "storage_dtype": self.columns.dtype,
         }
-        if latents := made.latents:
+        if video and made.latents:
             words["video"] = f"{', '.join(video.sizes)}; frames {list(video.frames)}; {video.fps:g} fps"
             words["clips"] = video.clips
-            scaled = "scaled by" if latents.scaled else "unscaled: multiply by"
-            words["latents"] = f"the posterior's {latents.posterior}, {scaled} {latents.scaling_factor:g}"
+        if made.latents:
+            words["latents"] = str(made.latents)
+        words |= {f"options.{name}": str(value) for name, value in made.options.items()}
         return words | {name: " ".join(filter(None, [e.fingerprint, e.precision])) for name, e in made.encoders.items()}
 
     def rows_by_shard(self, samples: Sequence[Sample]) -> Iterator[tuple[Shard, list[Sample]]]:

@@ -16,11 +16,11 @@ from latentprep.columns import tensor_names
 from latentprep.errors import DataError, SettingsError
 from latentprep.hashing import digest
 from latentprep.pull import EMPTY_CAPTION, FOOTERS, MARKER
+from latentprep.recipes.fastvideo.collator import MASKS
 from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.ranges import Footer, RangedFile
-from latentprep.store.shards import FOOTER_KEY
+from latentprep.store.shards import BUCKET_PATTERN, FOOTER_KEY
 from latentprep.store.versions import Version, Versions
-from latentprep.training.collator import MASKS
 from latentprep.training.schedule import Numbers
 
 log = logging.getLogger("latentprep")
@@ -116,7 +116,7 @@ def _of_files(store: Backend, entries: Sequence[Entry]) -> Catalog:
 
 def _require_one_dataset(store: Backend, surveys: list[_Survey]) -> None:
     ours = Counter(name for survey in surveys for name in survey.our_ids)
-    if ours and (len(ours) < ours.total() or re.search(r"/shards(/\d+x\d+x\d+)?$", store.url)):
+    if ours and (len(ours) < ours.total() or re.search(rf"/shards(/{BUCKET_PATTERN})?$", store.url)):
         raise SettingsError(
             f"{store.url} can hold the rows of several versions. Give the dataset's `output`, or one pulled folder."
         )

@@ -1,12 +1,9 @@
 """`latentprep.dataloader`: one version's rows as shuffled, resumable batches."""
 
-import inspect
 import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from functools import partial
-from pkgutil import resolve_name
 from typing import Any, get_args
 
 import torch
@@ -14,11 +11,11 @@ import torch.distributed as dist
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from latentprep.errors import NewerFormat, SettingsError
-from latentprep.recipes import DEFAULT_RECIPE, get_recipe
+from latentprep.recipes import DEFAULT_RECIPE
 from latentprep.store.locations import open_backend
 from latentprep.training.batches import Batches, Order
 from latentprep.training.catalog import Catalog, open_catalog
-from latentprep.training.collator import check_options
+from latentprep.training.collator import collator_of
 from latentprep.training.schedule import Leftovers, Schedule
 
 log = logging.getLogger("latentprep")
@@ -55,16 +52,13 @@ def dataloader(
     _require_a_step(catalog, schedule)
 
     torch_options = {name: options.pop(name) for name in _TORCH_OPTIONS if name in options}
-    collate = resolve_name(get_recipe(catalog.version.columns.recipe if catalog.version else DEFAULT_RECIPE).collator)
-    if unknown := options.keys() - (inspect.signature(collate).parameters.keys() - {"rows"}):
-        raise SettingsError(f"dataloader has no option {min(unknown)!r}.")
-    check_options(options.get("cfg_rate", 0), options.get("text_length"))
+    position = _Position(schedule, rank, options.pop("epoch", 0))
     if empty_caption:
         options["empty_caption"] = catalog.empty_caption(store)
-    position = _Position(schedule, rank, options.pop("epoch", 0))
+    recipe = catalog.version.columns.recipe if catalog.version else DEFAULT_RECIPE
+    batches = Batches(catalog, collator_of(recipe, options | {"seed": seed}))
     if rank == 0:
         _announce(catalog, schedule)
-    batches = Batches(catalog, partial(collate, seed=seed, **options))
     return Loader(catalog, batches, position, num_workers=num_workers, **torch_options)
 
 
@@ -103,7 +97,8 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
         self._position, self._catalog = position, catalog
         latents = catalog.version.made_with.latents if catalog.version else None
         self.version = catalog.version.number if catalog.version else None
-        self.scaling_factor = latents.scaling_factor if latents else None
+        self.scaling_factor = latents.factor_for_batches if latents else None
+        self.latents_mean, self.latents_std = (latents.mean, latents.std) if latents else (None, None)
         self.dropped, self.padded = max(-position.schedule.surplus, 0), max(position.schedule.surplus, 0)
 
     @property

@@ -13,6 +13,7 @@ from latentprep.store.backend import Backend, Entry
 from latentprep.store.features import is_rejection, name_of
 from latentprep.store.leases import CleanupLease
 from latentprep.store.marks import Marks
+from latentprep.store.shards import BUCKET_PATTERN
 from latentprep.store.versions import Version, Versions
 from latentprep.upkeep.policy import Policy
 
@@ -20,7 +21,7 @@ _RUN_ID = r"\d{8}T\d{6}Z-[0-9a-f]{12}"
 # Only what we could have written is ever deleted, whatever else someone keeps under the output.
 _OURS = {
     "features/": r"([0-9a-f]{32}|imported)/[0-9a-f]{32}\.(safetensors|rejected\.json)",
-    "shards/": r"\d+x\d+x\d+/[0-9a-f]{64}\.parquet",
+    "shards/": rf"{BUCKET_PATTERN}/[0-9a-f]{{64}}\.parquet",
     "tables/": r"[0-9a-f]{64}\.(parquet|safetensors)",
     thumbnails.FOLDER: r"[0-9a-f]{32}\.jpg",
     "runs/": rf"{_RUN_ID}/.+\.(json|parquet)",

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from latentprep.store.shards import Shard
 from latentprep.store.versions import Version, Versions
 
-_COMPARED = ("file_name", "caption", "media_type", "width", "height", "num_frames", "fps")
+_COMPARED = ("file_name", "caption", "media_type", "width", "height", "num_frames", "fps", "details")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ def diff(versions: Versions, old: Version, new: Version) -> Diff:
     """Column by column, since a page waits for it."""
     before, after = (versions.sample_columns(version, ["id", *_COMPARED, "features"]) for version in (old, new))
     places = pc.index_in(after["id"], before["id"].combine_chunks())
-    encoders = list(old.made_with.encoders | new.made_with.encoders)
+    chunks = [*before["features"].chunks, *after["features"].chunks]
+    slots = list(dict.fromkeys(slot for chunk in chunks for slot in chunk.keys.unique().to_pylist()))
     written = new_shards(old, new)
     return Diff(
         old=old.number,
@@ -43,7 +44,7 @@ def diff(versions: Versions, old: Version, new: Version) -> Diff:
         removed=sorted(
             before["id"].filter(pc.invert(pc.is_in(before["id"], after["id"].combine_chunks()))).to_pylist()
         ),
-        changed=_changed(before.take(places.drop_null()), after.filter(places.is_valid()), encoders),
+        changed=_changed(before.take(places.drop_null()), after.filter(places.is_valid()), slots),
         shards_reused=len(new.shards) - len(written),
         shards_written=len(written),
         bytes_written=sum(shard.bytes for shard in written),
@@ -59,7 +60,7 @@ def changed_settings(old: Version, new: Version) -> dict[str, tuple[str | None, 
     return {key: (was.get(key), now.get(key)) for key in was | now if was.get(key) != now.get(key)}
 
 
-def _changed(before: pa.Table, after: pa.Table, encoders: list[str]) -> dict[str, list[str]]:
+def _changed(before: pa.Table, after: pa.Table, slots: list[str]) -> dict[str, list[str]]:
     """Of two tables with the same ids in the same order."""
 
     def column(table: pa.Table, name: str) -> pa.ChunkedArray:
@@ -67,7 +68,7 @@ def _changed(before: pa.Table, after: pa.Table, encoders: list[str]) -> dict[str
 
     if not len(after):
         return {}
-    names = [*_COMPARED, *encoders]
+    names = [*(name for name in _COMPARED if name in before.column_names and name in after.column_names), *slots]
     # A bit for each name. Rows that differ in the same way then share one list.
     ways = sum(
         pc.not_equal(column(before, name), column(after, name)).to_numpy().astype(np.int64) << bit

@@ -34,7 +34,7 @@ class EncodeOperator(BatchOperator):
 
     def batch_of(self) -> tuple[str, str]:
         spec = self.dataset.spec.encoder(self.encoder)
-        return step_name(spec), "clip" if spec.reads_pixels else "text"
+        return step_name(spec), "text" if not spec.reads_pixels else "clip" if self.dataset.spec.video else "image"
 
     def step(self, run: Run, context: Context) -> None:
         with hub_token_set(self.dataset):

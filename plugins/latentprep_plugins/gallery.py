@@ -1,5 +1,6 @@
 """One page of a bucket's samples. It opens neither a video nor a shard."""
 
+import json
 import math
 from base64 import b64encode
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from fastapi import HTTPException
 
 from latentprep.columns import TokenShape
 from latentprep.recipes import get_recipe
-from latentprep.recipes.spec import Recipe
+from latentprep.recipes.spec import Recipe, encoder_of
 from latentprep.samples import Sample
 from latentprep.store import thumbnails
 from latentprep.store.backend import THREADS, Backend
@@ -24,8 +25,9 @@ _CAPTION_SHOWN = 5000  # characters
 
 class Card(NamedTuple):
     sample: Sample
-    picture: str | None  # a data URL, so that no route has to serve pictures
+    pictures: list[str | None]  # data URLs, so that no route has to serve pictures
     caption: list[tuple[str, bool]]  # each piece, and whether it is quoted
+    details: dict[str, str]
     shapes: dict[str, list[int] | None]
 
 
@@ -53,14 +55,20 @@ def _rows_of(version: Version, bucket: str) -> Iterator[int]:
 def _card(store: Backend, version: Version, sample: Sample) -> Card:
     recipe, shapes = get_recipe(version.columns.recipe), dict[str, list[int] | None]()
     for name, used in version.made_with.encoders.items():
-        rule = version.columns.shapes[used.column]
-        if name not in sample.features and isinstance(rule, TokenShape):
-            shapes[used.column] = [0, rule.width]
-        else:
-            shapes[used.column] = Features(store).shape(sample.features[name])
-    jpeg = thumbnails.read(store, sample.features[next(spec.name for spec in recipe.encoders if spec.reads_pixels)])
-    picture = f"data:image/jpeg;base64,{b64encode(jpeg).decode()}" if jpeg else None
-    return Card(sample, picture, list(_pieces(recipe, sample.caption)), shapes)
+        if isinstance(rule := version.columns.shapes.get(used.column), TokenShape):
+            shapes[used.column] = [0, rule.width]  # unless it had an input
+        for slot, feature in sample.features.items():
+            if encoder_of(slot) == name:
+                shapes[used.column + slot.removeprefix(name)] = Features(store).shape(feature)
+    jpegs = (thumbnails.read(store, sample.features[slot]) for slot in recipe.pictured(sample.features))
+    pictures = [f"data:image/jpeg;base64,{b64encode(jpeg).decode()}" if jpeg else None for jpeg in jpegs]
+    details = {key: _in_words(value) for key, value in json.loads(sample.details or "{}").items() if value}
+    details.pop("path", None)  # the card's title
+    return Card(sample, pictures, list(_pieces(recipe, sample.caption)), details, shapes)
+
+
+def _in_words(value: object) -> str:
+    return (", ".join(value) if isinstance(value, list) else str(value))[:_CAPTION_SHOWN]
 
 
 def _pieces(recipe: Recipe, caption: str) -> Iterator[tuple[str, bool]]:

@@ -8,6 +8,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
 
+from latentprep.recipes import get_recipe
 from latentprep_operators.links import PAGES, ui_path
 
 _HEADERS = {
@@ -42,7 +43,7 @@ def counted(number: int, noun: str) -> str:
 _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals["link"] = link
+_templates.globals |= {"link": link, "get_recipe": get_recipe}
 _templates.filters |= {"age": age, "duration": duration, "counted": counted, "size": decimal, "number": "{:,}".format}
 _templates.tests["error"] = lambda value: isinstance(value, Exception)
 

@@ -1,5 +1,7 @@
 """The trigger form's params, retries, and the backfill and clean-up DAGs."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from latentprep.errors import PassingFault
@@ -37,7 +39,7 @@ def test_a_passing_fault_is_left_to_airflow_to_retry(project, monkeypatch):
     scan = build_dags()[f"{project.settings['name']}_refresh"].get_task("scan")
     monkeypatch.setattr(steps.ScanOperator, "work", outage)
     with pytest.raises(PassingFault):  # and not AirflowFailException, which forbids another try
-        scan.execute({})
+        scan.execute({"ti": Mock()})
     assert scan.retries == 2
 
 

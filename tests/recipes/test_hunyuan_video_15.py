@@ -61,7 +61,7 @@ def test_system_prompt_is_the_models():
 
 @pytest.mark.parametrize(("preset", "base"), [("480p", 640), ("720p", 960)])
 def test_buckets_are_the_models(preset, base):
-    assert list(RECIPE.size_presets[preset]) == generate_crop_size_list(base)
+    assert list(RECIPE.video.size_presets[preset]) == generate_crop_size_list(base)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_buckets_are_the_models(preset, base):
     ],
 )
 def test_a_clip_gets_the_nearest_aspect(source, bucket):
-    assert nearest_size(RECIPE.size_presets["480p"], *source) == bucket
+    assert nearest_size(RECIPE.video.size_presets["480p"], *source) == bucket
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -134,7 +134,7 @@ def test_qwen_leaves_out_its_last_two_blocks(checkpoint):
 )
 def test_a_missing_weight_is_refused_and_not_made_up(checkpoint, tmp_path, name, weight):
     spec, copy = RECIPE.encoder(name), shutil.copytree(checkpoint, tmp_path / "copy")
-    (file,) = (copy / spec.folders[0]).glob("*.safetensors")
+    (file,) = (copy / spec.files.folders[0]).glob("*.safetensors")
     save_file({key: value.clone() for key, value in load_file(file).items() if weight not in key}, file)
     with pytest.raises(SettingsError, match=weight):
         spec.load(copy, torch.float32, CPU)

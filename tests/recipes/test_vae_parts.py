@@ -1,13 +1,12 @@
 import pytest
 import torch
-from safetensors.torch import save_file
 from torch.nn import functional as F
 
 from latentprep.errors import PassingFault
 from latentprep.recipes import fusing
 from latentprep.recipes.hunyuan_video_15 import vae
 from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv
-from latentprep.recipes.hunyuan_video_15.vae_weights import Weights
+from latentprep.recipes.weights import Weights
 from tests.support import reference
 from tests.support.clips import noise
 
@@ -25,19 +24,16 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
         pytest.param("cuda", True, [1, 6, 2, 3], marks=needs_gpu),
     ],
 )
-def test_the_convolution_is_norm_silu_conv3d_and_residual(tmp_path, device, compiled, chunks):
+def test_the_convolution_is_norm_silu_conv3d_and_residual(device, compiled, chunks):
     torch.manual_seed(0)
     kernel, bias, gamma = torch.randn(7, 5, 3, 3, 3), torch.randn(7), torch.randn(5, 1, 1, 1)
-    save_file(
-        {"encoder.c.conv.weight": kernel, "encoder.c.conv.bias": bias, "encoder.n.gamma": gamma},
-        tmp_path / "w.safetensors",
-    )
+    weights = {"c.conv.weight": kernel, "c.conv.bias": bias, "n.gamma": gamma}
     x, residual = torch.randn(sum(chunks), 4, 6, 5), torch.randn(sum(chunks), 4, 6, 7)
     activated = F.silu(F.normalize(x.permute(3, 0, 1, 2), dim=0) * 5**0.5 * gamma)
     expected = F.conv3d(F.pad(activated, (1, 1, 1, 1, 2, 0), "replicate"), kernel, bias).permute(1, 2, 3, 0) + residual
 
     fuse, past = fusing.Fuser(compiled), {}
-    conv = CausalConv(Weights(tmp_path, torch.float32, torch.device(device)), fuse, "c", norm="n")
+    conv = CausalConv(Weights(weights, "", torch.float32, torch.device(device)), fuse, "c", norm="n")
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         found = [
             conv(a, past, b) for a, b in zip(x.to(device).split(chunks), residual.to(device).split(chunks), strict=True)

@@ -18,7 +18,7 @@ def load(name, repo, folder):
     snapshot = snapshot_download(
         repo, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.model"], ignore_patterns="*/*"
     )
-    for part in spec.folders:
+    for part in spec.files.folders:
         (folder / part).symlink_to(snapshot)
     return spec.load(folder, torch.float32, torch.device("cpu"))
 

@@ -1,21 +1,23 @@
 """HunyuanVideo 1.5, text to video: a causal VAE, Qwen2.5-VL on the caption, and ByT5 on its quoted text."""
 
 from latentprep.columns import DUAL_TEXT, LatentShape, TokenShape
+from latentprep.recipes.fastvideo import ColumnEncoder, video_recipe
+from latentprep.recipes.files import Subfolders
 from latentprep.recipes.hunyuan_video_15.buckets import aspect_buckets
 from latentprep.recipes.hunyuan_video_15.extract_quotes import BYT5_MAX_TOKENS, glyph_text, quote_spans, quote_warnings
-from latentprep.recipes.spec import CaptionStep, EncoderSpec, Recipe, Reference
+from latentprep.recipes.spec import TRIAL_CAPTIONS, TRIAL_CLIPS, CaptionStep, Reference, VideoRules
 
 QWEN_MAX_TOKENS = 1000
 _REFERENCE = f"{__name__}.reference"
 
-RECIPE = Recipe(
-    name="hunyuan-video-1.5",
+RECIPE = video_recipe(
+    "hunyuan-video-1.5",
     checkpoint="hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_t2v",
     encoders=(
-        EncoderSpec(
+        ColumnEncoder(
             name="vae",
             column="vae_latent",
-            folders=("vae",),
+            files=Subfolders(("vae",)),
             precision="float16",
             revision=1,
             shape=lambda config: LatentShape(
@@ -24,26 +26,26 @@ RECIPE = Recipe(
                 space=config["spatial_compression_ratio"],
             ),
             loader=f"{__name__}.vae:StreamingVae",
-            reference=Reference(f"{_REFERENCE}:Vae", f"{_REFERENCE}:trial_clips"),
+            reference=Reference(f"{_REFERENCE}:Vae", TRIAL_CLIPS),
             reads_pixels=True,
             decoder=f"{_REFERENCE}:decoder",
         ),
-        EncoderSpec(
+        ColumnEncoder(
             name="qwen",
             column="text_embedding",
-            folders=("text_encoder", "tokenizer"),
+            files=Subfolders(("text_encoder", "tokenizer")),
             precision="bfloat16",
             revision=1,
             shape=lambda config: TokenShape(width=config["hidden_size"], max_tokens=QWEN_MAX_TOKENS),
             loader=f"{__name__}.qwen:QwenEncoder",
-            reference=Reference(f"{_REFERENCE}:qwen", f"{_REFERENCE}:trial_captions", in_float32=False),
+            reference=Reference(f"{_REFERENCE}:qwen", TRIAL_CAPTIONS, in_float32=False),
             bytes_per_token=4.0,
             token_counter=f"{__name__}.qwen:count_tokens",
         ),
-        EncoderSpec(
+        ColumnEncoder(
             name="byt5",
             column="text_embedding_2",
-            folders=("text_encoder_2", "tokenizer_2"),
+            files=Subfolders(("text_encoder_2", "tokenizer_2")),
             precision="float32",
             revision=1,
             shape=lambda config: TokenShape(width=config["d_model"], max_tokens=BYT5_MAX_TOKENS),
@@ -53,11 +55,12 @@ RECIPE = Recipe(
         ),
     ),
     layout=DUAL_TEXT,
-    size_presets={"480p": aspect_buckets(640), "720p": aspect_buckets(960)},
-    frames=(121, 81, 49),
-    fps=24.0,
-    side_multiple=16,
-    frame_multiple=4,
-    collator="latentprep.training.collator:collate",
+    video=VideoRules(
+        size_presets={"480p": aspect_buckets(640), "720p": aspect_buckets(960)},
+        frames=(121, 81, 49),
+        fps=24.0,
+        side_multiple=16,
+        frame_multiple=4,
+    ),
     tiny_checkpoint=f"{__name__}.tiny:write",
 )

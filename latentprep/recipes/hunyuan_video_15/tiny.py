@@ -17,8 +17,8 @@ from transformers import (
 )
 from transformers.utils import logging
 
+from latentprep.recipes.files import mark_as_stand_in
 from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
-from latentprep.recipes.spec import STAND_IN_MARK
 
 _CHATML = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
@@ -41,7 +41,7 @@ def write(folder: Path, seed: int) -> None:
         index[name] = [type(part).__module__.partition(".")[0], type(part).__name__]
     (folder / "model_index.json").write_text(json.dumps(index, indent=2))
     for name in models:
-        (folder / name / STAND_IN_MARK).write_text("Random weights from latentprep. Do not train on their output.\n")
+        mark_as_stand_in(folder / name)
 
 
 def randomise_vectors(model: Any) -> None:

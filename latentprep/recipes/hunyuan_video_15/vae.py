@@ -14,31 +14,31 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from latentprep.errors import PassingFault, SettingsError
-from latentprep.recipes.fusing import Fuser
+from latentprep.errors import PassingFault
+from latentprep.recipes.files import Config
+from latentprep.recipes.fusing import WORTH_COMPILING, Fuser
 from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv, Past
 from latentprep.recipes.hunyuan_video_15.vae_layers import Attention, Downsample, Head, Layer, Resnet
-from latentprep.recipes.hunyuan_video_15.vae_weights import Weights
-from latentprep.recipes.spec import Config
+from latentprep.recipes.weights import Weights, read_prefixed
 
 _CHUNKS = (16, 8, 4, 2)  # frames; the convolutions work on pairs
 # Longer chunks only spread the cost of a call, which is negligible past this many values in an activation.
 _VALUES_PER_CHUNK = {"cpu": 2**24, "cuda": 2**29}
 # Memory in frames of the first activation: for each frame of a chunk, and for what all layers remember.
 _PER_FRAME, _REMEMBERED = 10, 24
-_WORTH_COMPILING = 128  # channels; a narrower model is a toy
 
 
 class StreamingVae:
     def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
         config = json.loads((checkpoint / "vae" / "config.json").read_bytes())
         self.dtype, self.device, self.channels = dtype, device, config["block_out_channels"][0]
-        self.fuse = Fuser(enabled=self.channels >= _WORTH_COMPILING)
+        self.fuse = Fuser(enabled=self.channels >= WORTH_COMPILING)
         self.longest_chunk = _CHUNKS[0]
-        weights = Weights(checkpoint / "vae", dtype, device)
+        # Not a variant such as .fp16.safetensors.
+        files = sorted(path for path in (checkpoint / "vae").glob("*.safetensors") if len(path.suffixes) == 1)
+        weights = Weights(read_prefixed(files, "encoder."), "encoder.", dtype, device)
         self.stages = _stages(config, weights, self.fuse)
-        if weights.unused:
-            raise SettingsError(f"The checkpoint's vae has an unknown weight, encoder.{min(weights.unused)}.")
+        weights.require_all_taken()
 
     def __call__(self, clips: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
         return enumerate(map(self._encode_within_memory, clips))

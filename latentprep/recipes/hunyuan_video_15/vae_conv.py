@@ -16,10 +16,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentprep.recipes.fusing import Fuser
-from latentprep.recipes.hunyuan_video_15.vae_weights import Weights
+from latentprep.recipes.weights import Weights
 
 # What each layer needs from earlier chunks. It belongs to one clip: the layers themselves hold only weights.
 Past = dict[object, Any]
+
+
+def gain_of(weights: Weights, norm: str) -> Tensor:
+    """What a norm multiplies by, after scaling each position's channels to length 1."""
+    gamma = weights.take(f"{norm}.gamma").flatten()
+    gain: Tensor = gamma * len(gamma) ** 0.5
+    return gain
 
 
 class CausalConv:
@@ -33,7 +40,7 @@ class CausalConv:
         kernels = (g0, g0 + g1 + g2, g0 - g1 + g2, g2)
         self.kernels = [kernel.to(weights.dtype).contiguous(memory_format=torch.channels_last) for kernel in kernels]
         self.bias = weights.take(f"{name}.conv.bias")
-        self.gain = weights.gain(norm) if norm else None
+        self.gain = gain_of(weights, norm) if norm else None
         self.fuse = fuse
 
     def __call__(self, x: Tensor, past: Past, residual: Tensor | None = None) -> Tensor:

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentprep.recipes.fusing import Fuser
-from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv, Past, normalize
-from latentprep.recipes.hunyuan_video_15.vae_weights import Weights
+from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv, Past, gain_of, normalize
+from latentprep.recipes.weights import Weights
 
 Layer = Callable[[Tensor, Past], Tensor]
 
@@ -67,7 +67,7 @@ class Attention:
     """A frame attends to itself and to earlier frames. Only their keys exist yet, so no mask is needed."""
 
     def __init__(self, weights: Weights, name: str) -> None:
-        self.gain = weights.gain(f"{name}.norm")
+        self.gain = gain_of(weights, f"{name}.norm")
         self.query, self.key, self.value, self.out = (
             Pointwise(weights, f"{name}.{part}") for part in ("to_q", "to_k", "to_v", "proj_out")
         )
