@@ -8,6 +8,7 @@ from transformers import Qwen2_5_VLTextConfig, Qwen2_5_VLTextModel
 
 from benchmarks.measuring import DEVICE
 from latentprep.recipes.hunyuan_video_15 import tiny
+from latentprep.recipes.stand_ins import randomise_vectors
 
 
 def write(folder: Path, qwen_blocks: int, captions: list[str]) -> None:
@@ -16,7 +17,7 @@ def write(folder: Path, qwen_blocks: int, captions: list[str]) -> None:
     torch.manual_seed(0)
     with DEVICE:
         vae = AutoencoderKLHunyuanVideo15()
-        tiny.randomise_vectors(vae)
+        randomise_vectors(vae)
         vae.save_pretrained(folder / "vae")
         del vae
         tokenizer = tiny.qwen_tokenizer(captions)

@@ -1,6 +1,6 @@
 """The encoders beside their peers, with random weights of the real width, on a GPU if there is one.
 
-    python -m benchmarks.encoders [vae] [memory] [qwen] [run] [--captions FILE] [--rounds N]
+    python -m benchmarks.encoders [vae] [memory] [qwen] [run] [wan] [image] [--captions FILE] [--rounds N]
 
 It needs no network. Everything runs in one process, with the same precision and threads.
 """
@@ -19,7 +19,8 @@ from benchmarks import checkpoints
 from benchmarks.measuring import DEVICE, ON_GPU
 from latentprep.checks.encoders import device_name
 
-PARTS = {"vae": "vae:speed", "memory": "vae:memory", "qwen": "qwen:speed", "run": "whole_run:busy"}
+HUNYUAN_VIDEO = {"vae": "vae:speed", "memory": "vae:memory", "qwen": "qwen:speed", "run": "whole_run:busy"}
+PARTS = HUNYUAN_VIDEO | {"wan": "wan:speed", "image": "image_vae:speed"}
 
 
 def made_up_captions() -> list[str]:
@@ -41,14 +42,15 @@ def main() -> None:
 
     print(f"{device_name(DEVICE)}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}", flush=True)
     with TemporaryDirectory() as folder:
-        checkpoints.write(Path(folder), 28 if ON_GPU else 5, captions)
+        if HUNYUAN_VIDEO.keys() & given.parts:
+            checkpoints.write(Path(folder), 28 if ON_GPU else 5, captions)
         for part in given.parts:
             try:
                 benchmark = resolve_name(f"benchmarks.{PARTS[part]}")
             except ModuleNotFoundError as error:
                 print(f"{part} was not run: {error}")
                 continue
-            if part == "qwen":
+            if part in ("qwen", "wan"):
                 benchmark = partial(benchmark, captions=captions if ON_GPU else captions[:8])
             benchmark(Path(folder), given.rounds)
             gc.collect()

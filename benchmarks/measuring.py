@@ -4,11 +4,15 @@ import ctypes
 import gc
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
+
+from latentprep.checks.encoders import outputs, relative_error
+from latentprep.recipes.spec import Encoder
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
@@ -88,3 +92,11 @@ def print_table(results: Mapping[str, Result], flop: Mapping[str, float], rate: 
             f"  {name:<30} {result.seconds:7.2f} s {spread:<18} {ratio}  {result.peak / 1e9:6.2f} GB  {share}",
             flush=True,
         )
+
+
+def compare(title: str, encoders: Mapping[str, Encoder], inputs: Sequence, warm_up: Sequence, rounds: int) -> None:
+    """Ours and one peer."""
+    error = max(map(relative_error, *(outputs(encoder, warm_up) for encoder in encoders.values())))
+    results = in_turns({name: partial(outputs, encoder, inputs) for name, encoder in encoders.items()}, rounds)
+    print(f"{title}; they differ by {error:.1e}")
+    print_table(results, {}, 0)

@@ -22,17 +22,17 @@ _CONTEXT_BYTES = 1e9  # of a GPU's memory, for CUDA itself
 
 
 def speed(checkpoint: Path, rounds: int) -> None:
-    ours, untiled, tiled = (kind(checkpoint, DTYPE, DEVICE) for kind in (StreamingVae, reference.Vae, reference.Vae))
+    ours, untiled, tiled = (kind(checkpoint, DTYPE, DEVICE) for kind in (StreamingVae, reference.vae, reference.vae))
     tiled.model.enable_tiling()
     encoders = {"ours": ours, "diffusers, untiled": untiled, "diffusers, tiled": tiled}
     if ON_GPU:
-        encoders["diffusers, compiled"] = compiled = reference.Vae(checkpoint, DTYPE, DEVICE)
+        encoders["diffusers, compiled"] = compiled = reference.vae(checkpoint, DTYPE, DEVICE)
         # Block by block. As a whole, the compiler would unroll the attention mask's loop over every token.
         for block in [*compiled.model.encoder.down_blocks, *compiled.model.encoder.mid_block.resnets]:
             block.compile()
 
     small = [trial_clip(*SMALL)]
-    (exact,) = outputs(reference.Vae(checkpoint, torch.float32, DEVICE), small)
+    (exact,) = outputs(reference.vae(checkpoint, torch.float32, DEVICE), small)
     errors = [relative_error(outputs(encoder, small)[0], exact) for encoder in (ours, untiled)]
     print(f"VAE error against float32 at {_name(SMALL)}: ours {errors[0]:.2e}, diffusers {errors[1]:.2e}", end="")
     print(f", ratio {errors[0] / errors[1]:.2f}", flush=True)

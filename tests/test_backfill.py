@@ -70,7 +70,7 @@ def test_a_backfill_that_lacks_pixels_names_the_rows_and_publishes_nothing(built
 
 
 def test_a_backfill_goes_through_the_checks(built, monkeypatch):
-    from latentprep.training import collator
+    from latentprep.recipes.fastvideo import collator
 
     collate = collator.collate
     monkeypatch.setattr(collator, "collate", lambda rows: collate(rows, cfg_rate=1))

@@ -11,7 +11,7 @@ from latentprep.progress import ProgressLines
 
 
 def verify(file: File, as_json: Json = False) -> None:
-    """Compare the encoders with diffusers' on this checkpoint and device."""
+    """Compare the encoders with the reference code on this checkpoint and device."""
     from latentprep import dataset_file
     from latentprep.verify import verify
 

@@ -4,10 +4,11 @@ from pkgutil import resolve_name
 
 from latentprep.columns import Columns
 from latentprep.errors import SettingsError
-from latentprep.recipes import hunyuan_image_3, hunyuan_video_15
+from latentprep.recipes import hunyuan_image_3, hunyuan_video_15, hunyuan_video_15_i2v, wan_21
 from latentprep.recipes.spec import Recipe, Rows
 
-RECIPES = {recipe.name: recipe for recipe in [hunyuan_video_15.RECIPE, hunyuan_image_3.RECIPE]}
+_FOLDERS = (hunyuan_video_15, hunyuan_video_15_i2v, wan_21, hunyuan_image_3)
+RECIPES: dict[str, Recipe] = {folder.RECIPE.name: folder.RECIPE for folder in _FOLDERS}
 DEFAULT_RECIPE = hunyuan_video_15.RECIPE.name
 
 

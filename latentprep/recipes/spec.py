@@ -22,7 +22,10 @@ Size = tuple[int, int]  # width, height
 Row = Mapping[str, Any]  # as it is read from parquet
 Tensors = Mapping[str, "torch.Tensor"]
 
-TRIAL_CLIPS, TRIAL_CAPTIONS = "latentprep.recipes.trials:trial_clips", "latentprep.recipes.trials:trial_captions"
+# For Reference.inputs.
+TRIAL_CLIPS = "latentprep.recipes.trials:trial_clips"
+TRIAL_IMAGES = "latentprep.recipes.trials:trial_images"
+TRIAL_CAPTIONS = "latentprep.recipes.trials:trial_captions"
 
 
 class Pixels(NamedTuple):

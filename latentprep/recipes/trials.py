@@ -33,3 +33,8 @@ def trial_clip(width: int, height: int, num_frames: int) -> NDArray[np.uint8]:
     clip[:, :, : width // 4] = 255 * draw.integers(0, 2, (num_frames, height, width // 4, 3), np.uint8)
     clip[6::16], clip[7::16] = 255, 0
     return clip
+
+
+def trial_images(long: bool, device: torch.device) -> list[NDArray[np.uint8]]:
+    width, height = (64, 48) if not long else (1024, 1024) if device.type == "cuda" else (256, 192)
+    return [trial_clip(width, height, 1)]

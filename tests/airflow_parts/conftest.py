@@ -5,6 +5,8 @@ import sys
 import uuid
 
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 from huggingface_hub import constants
 
 from tests.support import hub
@@ -29,6 +31,22 @@ def run_dag(database, project):
     from tests.support.dag_runs import DagResult
 
     return lambda kind="refresh", **conf: DagResult(project.settings["name"], kind, conf)
+
+
+@pytest.fixture
+def client(database):
+    """Logged in to the plugin's pages."""
+    from airflow.api_fastapi.app import init_auth_manager
+    from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
+
+    from latentprep_plugins.app import app
+
+    server, manager = FastAPI(), init_auth_manager()
+    server.mount("/latentprep", app)
+    token = manager.generate_jwt(SimpleAuthManagerUser(username="reader", role="viewer"))
+    client = TestClient(server, "http://airflow/latentprep/", cookies={"_token": token})
+    client.manager = manager
+    return client
 
 
 @pytest.fixture

@@ -7,15 +7,11 @@ from html import unescape
 
 import numpy as np
 import pytest
-from airflow.api_fastapi.app import init_auth_manager
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
-from fastapi import FastAPI
-from fastapi.testclient import TestClient
 from PIL import Image
 
+from latentprep.recipes.fastvideo import collator
 from latentprep.store.local import LocalBackend
-from latentprep.training import collator
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.policy import Policy
 from latentprep.upkeep.restore import pin
@@ -25,16 +21,6 @@ from tests.support.clips import write_clip
 from tests.support.project import Project
 
 HOSTILE = '<script>alert(1)<script> {{ 7*7 }} "<b>x<b>"'
-
-
-@pytest.fixture
-def client(database):
-    server, manager = FastAPI(), init_auth_manager()
-    server.mount("/latentprep", app)
-    token = manager.generate_jwt(SimpleAuthManagerUser(username="reader", role="viewer"))
-    client = TestClient(server, "http://airflow/latentprep/", cookies={"_token": token})
-    client.manager = manager
-    return client
 
 
 @pytest.fixture

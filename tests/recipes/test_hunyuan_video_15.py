@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 import latentprep
 from latentprep.errors import SettingsError
 from latentprep.media.geometry import nearest_size
-from latentprep.recipes import shared_prefix, text_models
+from latentprep.recipes import shared_prefix, transformers_models
 from latentprep.recipes.hunyuan_video_15 import RECIPE, vae
 from latentprep.recipes.hunyuan_video_15.extract_quotes import quote_warnings
 from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
@@ -121,7 +121,7 @@ def test_text_does_not_depend_on_the_batch(checkpoint, monkeypatch, device):
 
 
 def test_batches_hold_similar_lengths_within_the_budget():
-    assert list(text_models.similar_lengths([10, 300, 11, 50, 48, 9], 100)) == [[1], [3, 4], [2, 0, 5]]
+    assert list(transformers_models.similar_lengths([10, 300, 11, 50, 48, 9], 100)) == [[1], [3, 4], [2, 0, 5]]
 
 
 def test_qwen_leaves_out_its_last_two_blocks(checkpoint):

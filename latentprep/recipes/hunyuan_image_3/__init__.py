@@ -7,7 +7,7 @@ from latentprep.recipes.hunyuan_image_3.files import TokenFiles, VaeFiles, VitFi
 from latentprep.recipes.hunyuan_image_3.planner import ImagePlanner
 from latentprep.recipes.hunyuan_image_3.schema import LAYOUT
 from latentprep.recipes.hunyuan_image_3.tasks import MANIFEST_KEYS, Options
-from latentprep.recipes.spec import EncoderSpec, Recipe, Reference
+from latentprep.recipes.spec import TRIAL_IMAGES, EncoderSpec, Recipe, Reference
 
 RECIPE = Recipe(
     name="hunyuan-image-3",
@@ -20,7 +20,7 @@ RECIPE = Recipe(
             revision=1,
             loader=f"{__name__}.vae:ImageVae",
             precision="float16",
-            reference=Reference(f"{__name__}.reference:PlainVae", f"{__name__}.reference:trial_images"),
+            reference=Reference(f"{__name__}.reference:PlainVae", TRIAL_IMAGES),
             reads_pixels=True,
         ),
         EncoderSpec(

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentprep.recipes.hunyuan_image_3.vae import GROUPS, LEVELS, TIME_FACTORS, read_weights
-from latentprep.recipes.trials import trial_clip
 
 
 class PlainVae:
@@ -65,8 +64,3 @@ def _fold(x: Tensor, frames: int) -> Tensor:
 
 def _average(x: Tensor, like: Tensor) -> Tensor:
     return x.reshape(1, like.shape[1], -1, *x.shape[2:]).mean(2)
-
-
-def trial_images(long: bool, device: torch.device) -> list[NDArray[np.uint8]]:
-    width, height = (64, 48) if not long else (1024, 1024) if device.type == "cuda" else (256, 192)
-    return [trial_clip(width, height, 1)]

@@ -26,7 +26,7 @@ RECIPE = video_recipe(
                 space=config["spatial_compression_ratio"],
             ),
             loader=f"{__name__}.vae:StreamingVae",
-            reference=Reference(f"{_REFERENCE}:Vae", TRIAL_CLIPS),
+            reference=Reference(f"{_REFERENCE}:vae", TRIAL_CLIPS),
             reads_pixels=True,
             decoder=f"{_REFERENCE}:decoder",
         ),

@@ -7,7 +7,7 @@ import torch
 from transformers import T5EncoderModel
 
 from latentprep.recipes.hunyuan_video_15.extract_quotes import BYT5_MAX_TOKENS
-from latentprep.recipes.text_models import last_hidden_states, load_model, load_tokenizer
+from latentprep.recipes.transformers_models import last_hidden_states, load_model, load_tokenizer
 
 
 class ByT5Encoder:

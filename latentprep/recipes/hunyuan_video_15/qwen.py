@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModel
 
 from latentprep.recipes.hunyuan_video_15 import QWEN_MAX_TOKENS
 from latentprep.recipes.shared_prefix import after_prefix
-from latentprep.recipes.text_models import load_model, load_tokenizer
+from latentprep.recipes.transformers_models import load_model, load_tokenizer
 
 # A model input, from Tencent's release. It must stay as it is, down to the nine spaces before each item.
 SYSTEM_PROMPT = (" " * 9).join(

@@ -1,11 +1,9 @@
 """A small checkpoint with random weights, in the real layout and classes."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from diffusers import AutoencoderKLHunyuanVideo15
 from transformers import (
     ByT5Tokenizer,
@@ -15,10 +13,9 @@ from transformers import (
     T5Config,
     T5EncoderModel,
 )
-from transformers.utils import logging
 
-from latentprep.recipes.files import mark_as_stand_in
 from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
+from latentprep.recipes.stand_ins import save_pipeline, seeded
 
 _CHATML = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
@@ -27,28 +24,12 @@ _CHATML = (
 
 
 def write(folder: Path, seed: int) -> None:
-    logging.disable_progress_bar()
     tokenizer = qwen_tokenizer()
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         models = {"vae": _vae(), "text_encoder": _qwen(len(tokenizer)), "text_encoder_2": _byt5()}
-        for model in models.values():
-            randomise_vectors(model)
-    parts = models | {"tokenizer": tokenizer, "tokenizer_2": ByT5Tokenizer()}
-    index: dict[str, Any] = {"_class_name": "HunyuanVideo15Pipeline"}
-    for name, part in parts.items():
-        part.save_pretrained(folder / name)
-        index[name] = [type(part).__module__.partition(".")[0], type(part).__name__]
-    (folder / "model_index.json").write_text(json.dumps(index, indent=2))
-    for name in models:
-        mark_as_stand_in(folder / name)
-
-
-def randomise_vectors(model: Any) -> None:
-    """Norm gains start as ones and biases as zeros, which would hide an encoder that forgot them."""
-    for parameter in model.parameters():
-        if parameter.squeeze().ndim == 1:
-            parameter.data += 0.1 * torch.randn_like(parameter)
+        save_pipeline(
+            folder, "HunyuanVideo15Pipeline", models | {"tokenizer": tokenizer, "tokenizer_2": ByT5Tokenizer()}
+        )
 
 
 def _vae() -> Any:

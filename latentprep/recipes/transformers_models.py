@@ -1,4 +1,4 @@
-"""Loading and batching for text encoders from transformers."""
+"""Loading and batching for encoders from transformers."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 from transformers.utils import logging
 
 from latentprep.errors import SettingsError
+from latentprep.recipes.spec import Encoder
 
 # Padded tokens in one forward pass.
 TOKEN_BUDGET = 8192
@@ -62,3 +63,15 @@ def last_hidden_states(model: Any, token_ids: Sequence[list[int]]) -> Iterator[t
             hidden = model(input_ids=ids, attention_mask=mask).last_hidden_state.cpu()
         for position, states in zip(group, hidden, strict=True):
             yield position, states[: len(token_ids[position])]
+
+
+def each_text(embed: Any) -> Encoder:
+    """A pipeline's function from a text to padded embeddings and their mask, as an encoder."""
+
+    @torch.no_grad()
+    def unpadded(text: str) -> torch.Tensor:
+        embeddings, mask = embed(text)
+        kept: torch.Tensor = embeddings[mask.bool()].cpu()
+        return kept
+
+    return lambda texts: enumerate(map(unpadded, texts))

@@ -1,0 +1,52 @@
+"""Wan 2.1, text to video: a causal VAE, and UMT5 on the cleaned caption."""
+
+from latentprep.columns import T2V, LatentShape, TokenShape
+from latentprep.recipes.fastvideo import ColumnEncoder, video_recipe
+from latentprep.recipes.files import Subfolders
+from latentprep.recipes.spec import TRIAL_CAPTIONS, TRIAL_CLIPS, Reference, VideoRules
+
+MAX_TOKENS = 512
+
+RECIPE = video_recipe(
+    "wan-2.1",
+    checkpoint="Wan-AI/Wan2.1-T2V-1.3B-Diffusers",
+    encoders=(
+        ColumnEncoder(
+            name="vae",
+            column="vae_latent",
+            files=Subfolders(("vae",)),
+            precision="float32",
+            revision=1,
+            shape=lambda config: LatentShape(
+                channels=config["z_dim"],
+                time=2 ** sum(config["temperal_downsample"]),  # so spelt
+                space=2 ** (len(config["dim_mult"]) - 1),
+            ),
+            loader=f"{__name__}.vae:WanVae",
+            reference=Reference(f"{__name__}.reference:vae", TRIAL_CLIPS),
+            reads_pixels=True,
+            decoder=f"{__name__}.reference:decoder",
+        ),
+        ColumnEncoder(
+            name="umt5",
+            column="text_embedding",
+            files=Subfolders(("text_encoder", "tokenizer")),
+            precision="bfloat16",
+            revision=1,
+            shape=lambda config: TokenShape(width=config["d_model"], max_tokens=MAX_TOKENS),
+            loader=f"{__name__}.umt5:Umt5Encoder",
+            reference=Reference(f"{__name__}.reference:umt5", TRIAL_CAPTIONS, in_float32=False),
+            bytes_per_token=4.0,
+            token_counter=f"{__name__}.umt5:count_tokens",
+        ),
+    ),
+    layout=T2V,
+    video=VideoRules(
+        size_presets={"480p": ((832, 480), (480, 832)), "720p": ((1280, 720), (720, 1280))},
+        frames=(81,),
+        fps=16.0,
+        side_multiple=16,  # the transformer's patch is two latent pixels
+        frame_multiple=4,
+    ),
+    tiny_checkpoint=f"{__name__}.tiny:write",
+)

@@ -1,0 +1,97 @@
+"""What every recipe must do. A new one is tested here as soon as it is in the table."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import latentprep
+from latentprep import dataset_file
+from latentprep.checks.dataset import validate
+from latentprep.cli import app
+from latentprep.progress import Progress
+from latentprep.pull import pull
+from latentprep.recipes import RECIPES
+from latentprep.recipes.spec import encoder_of
+from tests.support.recipes import with_recipe
+
+
+@pytest.fixture(params=RECIPES)
+def recipe(request):
+    return RECIPES[request.param]
+
+
+@pytest.fixture
+def project(project, recipe, tiny_checkpoints):
+    return with_recipe(project, recipe.name, tiny_checkpoints(recipe.name))
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def test_the_table_of_recipes_imports_no_model_library():
+    code = "import sys, latentprep.recipes; print({'torch', 'transformers', 'diffusers', 'av'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_it_publishes_a_sound_dataset_that_pulls_and_loads(project):
+    report = project.run()
+    assert (report.rows, report.stand_in, project.problems()) == (3, True, [])
+    pull(project.store, project.folder / "pulled", None, Progress())
+    assert validate(str(project.folder / "pulled"), None, Progress()).errors == []
+    rows = project.rows()
+    for place in (project.store.url, project.folder / "pulled"):
+        (batch,) = latentprep.dataloader(place, batch_size=3)
+        assert sorted(info["id"] for info in batch["info_list"]) == sorted(rows)
+        assert batch.keys() == latentprep.collate(list(rows.values())).keys()
+    stored = sum(len(value) for row in rows.values() for value in row.values() if isinstance(value, bytes))
+    assert 0.4 < project.attempt(dry_run=True).bytes / stored < 2  # a tiny tokenizer makes more tokens of a text
+
+
+def test_it_does_no_work_twice(project, recipe, calls):
+    planned = project.attempt(dry_run=True)
+    assert (calls.take(), planned.encoded) == ({}, project.run().encoded)
+    used = {encoder_of(slot) for sample in project.versions.samples(project.versions.get()) for slot in sample.features}
+    assert calls.take().keys() == used
+    assert (project.run().changed, calls.take()) == (False, {})
+
+    project.caption("b", "Edited.")
+    project.run()
+    assert calls.take() == {spec.name: 1 for spec in recipe.encoders if not spec.reads_pixels and not spec.caption_step}
+
+    for path in list(project.source.glob("b.*")):
+        path.rename(path.with_stem("moved"))
+    project.own_checkpoint()
+    assert (project.run().changed, calls.take()) == (True, {})
+    assert project.set(storage_dtype="bfloat16").run(kind="backfill").changed
+    assert (calls.take(), project.problems()) == ({}, [])
+
+
+def test_each_encoder_with_weights_matches_its_reference(project, recipe):
+    found = json.loads(command("verify", project.file, "--json").stdout)["encoders"]
+    assert [each["encoder"] for each in found] == [spec.name for spec in recipe.encoders if spec.precision]
+    assert max(each["error"] for each in found) < 1e-4
+
+
+def test_preview_draws_the_input_and_decodes_if_it_can(project, recipe):
+    project.run()
+    plain, decoded = project.folder / "plain.png", project.folder / "decoded.png"
+    assert command("preview", project.file, "--out", plain, "--samples", 1).exit_code == 0
+    result = command("preview", project.file, "--out", decoded, "--samples", 1, "--decode")
+    if recipe.encoders[0].decoder:
+        assert Image.open(decoded).height == Image.open(plain).height + 208  # one more line of frames
+    else:
+        assert "has no decoder" in str(result.exception)
+
+
+def test_init_and_tiny_checkpoint_give_a_start(project, recipe, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    command("init", "clips", "new", "--recipe", recipe.name)
+    assert dataset_file.load(project.folder / "new.yaml").checkpoint == recipe.checkpoint
+    project.run()
+    command("tiny-checkpoint", "again", "--recipe", recipe.name)
+    assert not project.set(checkpoint="again").run().changed  # the same seed gives the same fingerprints
