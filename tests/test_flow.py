@@ -21,7 +21,11 @@ def test_clips_in_s3_become_a_dataset_in_s3(project, bucket):
 def test_a_version_says_how_its_tensors_were_made(project):
     project.add_three().run()
     made_with = project.versions.get().made_with
-    assert made_with.latents.model_dump() == {"posterior": "mean", "scaled": False, "scaling_factor": 1.03682}
+    assert made_with.latents.model_dump(exclude_none=True) == {
+        "posterior": "mean",
+        "scaled": False,
+        "scaling_factor": 1.03682,
+    }
     assert made_with.stand_in
 
 

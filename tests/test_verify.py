@@ -64,7 +64,7 @@ def test_a_compiled_path_that_is_wrong_gives_way_to_the_portable_one_in_later_ru
 
     monkeypatch.setattr(fusing.torch, "compile", miscompile)
     with monkeypatch.context() as patch:
-        patch.setattr(vae, "_WORTH_COMPILING", 0)
+        patch.setattr(vae, "WORTH_COMPILING", 0)
         project.add("a")
         project.run()
         project.add("b")

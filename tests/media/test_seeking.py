@@ -62,7 +62,8 @@ def test_a_window_is_the_same_whether_it_was_sought_or_played_to(tmp_path, suffi
 
 
 def test_b_frames_in_avi_come_in_order_although_it_has_no_times_for_them(tmp_path):
-    paths = [write(tmp_path / f"a.{suffix}", "libx264", seconds=2) for suffix in ("avi", "mp4")]
+    # With its own rate control, x264 does not always give the same stream twice.
+    paths = [write(tmp_path / f"a.{suffix}", "libx264", seconds=2, qp="20") for suffix in ("avi", "mp4")]
     avi, mp4 = (latentprep.read_clip(path, width=64, height=64, num_frames=2 * FPS, fps=FPS) for path in paths)
     assert np.array_equal(avi, mp4)
     assert measure(paths[0]).duration == pytest.approx(2)

@@ -1,8 +1,9 @@
-"""Wan's VAE encoder: diffusers' own layers, channels-last, with the clip sent to the device a chunk at a time."""
+"""Wan's VAE encoder: diffusers' own layers with a faster convolution, and the clip sent to the device in chunks."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from latentprep.errors import SettingsError
 from latentprep.recipes.diffusers_vae import load_vae, to_pixels
+from latentprep.recipes.winograd import conv2d, from_tiles, to_kernels, to_tiles
 
 
 class WanVae:
@@ -18,9 +20,9 @@ class WanVae:
         self._model = load_vae(AutoencoderKLWan, checkpoint, dtype, device, without="decoder")
         if self._model.config.patch_size:
             raise SettingsError(f"{checkpoint / 'vae'} is Wan 2.2's VAE, and this recipe is for Wan 2.1's.")
-        for weight in self._model.parameters():
-            if weight.ndim == 5:
-                weight.data = weight.data.contiguous(memory_format=torch.channels_last_3d)
+        for name, layer in list(self._model.encoder.named_modules()):
+            if getattr(layer, "kernel_size", None) == (3, 3, 3):
+                self._model.encoder.set_submodule(name, _CausalConv(layer))
 
     def __call__(self, clips: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, torch.Tensor]]:
         return enumerate(map(self._encode, clips))
@@ -33,3 +35,21 @@ class WanVae:
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             moments = [model.quant_conv(model.encoder(chunk, feat_cache=past, feat_idx=[0])) for chunk in chunks]
         return torch.cat(moments, dim=2)[0].chunk(2)[0].contiguous().cpu()
+
+
+class _CausalConv(torch.nn.Module):
+    """In the place of diffusers' own, which pads with zeros."""
+
+    def __init__(self, plain: Any) -> None:
+        super().__init__()
+        self.plain, self.kernels = plain, to_kernels(plain.weight.data, plain.weight.dtype)
+
+    def forward(self, x: torch.Tensor, earlier: torch.Tensor | None = None) -> torch.Tensor:
+        """[1, C, T, H, W], after up to two `earlier` frames."""
+        if earlier is None or x.shape[2] % 2:
+            single: torch.Tensor = self.plain(x, earlier)
+            return single
+        earlier, x = (frames[0].permute(1, 2, 3, 0).contiguous() for frames in (earlier, x))
+        tiles = to_tiles(torch.cat([torch.zeros_like(earlier), earlier]) if len(earlier) == 1 else earlier, x)
+        products = [conv2d(tiles.pop(0), kernel, padding=1) for kernel in self.kernels]
+        return from_tiles(products, self.plain.bias, None).permute(3, 0, 1, 2)[None]
