@@ -30,11 +30,12 @@ stack-down:
 
 # Needs nothing but pip packages.
 test: setup $(FASTVIDEO)
-	$(BIN)/pytest -n 2 -m "not services and not engine"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not services and not engine"
 
 # Needs the programs that .ci/run installs, on the PATH or in .tools/bin, and the Hugging Face hub.
+# There are more workers than CI has cores, since these tests often wait for a server.
 test-services: setup $(ENCODER_PACKAGES)
-	$(BIN)/pytest -n 2 -m services
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m services
 
 # Needs a Docker engine with the compose plugin. It replaces the images latentprep-airflow, -encoder and -s3.
 test-docker: setup

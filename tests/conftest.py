@@ -34,6 +34,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest first, so that no worker is left to finish one alone."""
+    items.sort(key=lambda item: item.path.parent.name != "services")
+
+
 def pytest_unconfigure():
     shutil.rmtree(SCRATCH, ignore_errors=True)
 

@@ -7,9 +7,10 @@ from latentprep.steps import layout
 from tests.support.project import flip_bit, once_after
 
 
-@pytest.fixture
-def project(project, bucket):
-    return project.add_three().upload_source(f"{bucket}/raw").set(output=f"{bucket}/out")
+@pytest.fixture(params=["local", pytest.param("minio", marks=pytest.mark.services)])
+def project(request, project, new_bucket):
+    place = project.folder if request.param == "local" else new_bucket("minio")
+    return project.add_three().upload_source(f"{place}/raw").set(output=f"{place}/out")
 
 
 def feature_key(project, encoder):

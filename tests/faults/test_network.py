@@ -9,9 +9,12 @@ import pytest
 from latentprep.errors import PassingFault
 from tests.support.faults import faulty_proxy
 
+pytestmark = pytest.mark.services
+
 
 @pytest.fixture
-def run_through(project, bucket, monkeypatch):
+def run_through(project, new_bucket, monkeypatch):
+    bucket = new_bucket("minio")
     project.add_three().upload_source(f"{bucket}/raw").set(output=f"{bucket}/out")
     monkeypatch.setattr("time.sleep", lambda _: None)  # the pauses between tries
 
