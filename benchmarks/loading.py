@@ -21,10 +21,11 @@ import torch
 import latentprep
 from benchmarks.measuring import measure
 from benchmarks.memory_s3 import Bucket
-from latentprep.columns import DUAL_TEXT, Columns
+from latentprep.columns import Columns
 from latentprep.hashing import digest
 from latentprep.progress import Progress
 from latentprep.pull import pull
+from latentprep.recipes.hunyuan_video_15 import RECIPE
 from latentprep.store.backend import Backend
 from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer
@@ -35,7 +36,7 @@ from tests.support.rows import columns, make_row
 
 FILES, PER_FILE = 2, 64  # FastVideo's default is 64 rows, in one row group
 ROUNDS, TOKENS = 9, 128
-COLUMNS = Columns(recipe="hunyuan-video-1.5", layout=DUAL_TEXT, dtype="float32", shapes={})
+COLUMNS = Columns(recipe=RECIPE.name, layout=RECIPE.layout, dtype="float32", shapes={})
 
 
 def real_rows(file: int) -> Iterator[dict]:

@@ -65,7 +65,7 @@ def plan_without_media(bucket: Bucket, file: Path) -> Run:
             for f in run.load_table(f"{probe.STEP}/{batch}", Stamped)
         ]
         run.save_table(f"{probe.STEP}/{batch}.found", probe.Probe, found)
-    for step in dataset.spec.caption_steps:
+    for step in dataset.recipe.caption_steps:
         derive_texts(run, step)
     plan(run)
     return run

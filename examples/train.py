@@ -71,7 +71,7 @@ def train(output: str, version: int | None, epochs: int, checkpoint: Path | None
     loader = latentprep.dataloader(output, version=version, batch_size=2, leftovers="pad", cfg_rate=0.1)
     torch.manual_seed(0)
     if "text_embedding_2" not in (first := next(iter(loader))):
-        raise SystemExit(f"{output} has no ByT5 embeddings. `latentprep backfill` adds them.")
+        raise SystemExit(f"{output} has no ByT5 embeddings. This example needs a HunyuanVideo 1.5 dataset.")
     model = tiny_model(first)
     loader.set_epoch(0)
     if state:

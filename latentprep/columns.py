@@ -24,7 +24,6 @@ METADATA_TYPES = {
 }
 _METADATA = tuple(name for name in METADATA_TYPES if name != "id")
 T2V = ("id", "vae_latent", "text_embedding", *_METADATA)
-DUAL_TEXT = (*T2V, "text_embedding_2")
 FIRST_FRAME = "first_frame_latent"
 RECIPE_COLUMN = "latentprep_recipe"  # in rows that are not FastVideo's
 

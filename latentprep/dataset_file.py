@@ -59,12 +59,12 @@ class Manifest(Section, frozen=True):
         return [given] if isinstance(given, str) else given
 
 
-class Dataset(Section, frozen=True):
+class Dataset(Section, frozen=True, serialize_by_alias=True):
     name: str
     source: Text
     output: Text
     manifest: Manifest = Manifest()
-    recipe: str = DEFAULT_RECIPE
+    recipe_name: str = Field(default=DEFAULT_RECIPE, alias="recipe")
     checkpoint: Text | None = None
     precision: Literal["auto"] | Dtype | dict[str, Dtype] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -115,7 +115,7 @@ class Dataset(Section, frozen=True):
         return self
 
     def _recipe_problems(self) -> Iterator[str]:
-        recipe = self.spec
+        recipe = self.recipe
         if recipe.video:
             yield from self._video_problems(recipe.video)
         elif self.video != Video():
@@ -143,8 +143,8 @@ class Dataset(Section, frozen=True):
                 yield f"video.frames: {count} is not {step}k+1, as the VAE needs. Use {below} or {below + step}."
 
     @property
-    def spec(self) -> Recipe:
-        return get_recipe(self.recipe)
+    def recipe(self) -> Recipe:
+        return get_recipe(self.recipe_name)
 
     @property
     def encodes_on(self) -> Literal["auto", "cpu", "cuda"]:
@@ -155,8 +155,8 @@ class Dataset(Section, frozen=True):
 
     @property
     def _rules(self) -> VideoRules:
-        assert self.spec.video, "only a recipe for video asks for sizes, frames and fps"
-        return self.spec.video
+        assert self.recipe.video, "only a recipe for video asks for sizes, frames and fps"
+        return self.recipe.video
 
     @property
     def size_names(self) -> tuple[str, ...]:

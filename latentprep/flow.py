@@ -28,7 +28,7 @@ def build(file: Path, request: Request, progress: Progress | None = None, opener
         try:
             run = scan(dataset, request, store, opener, progress or Progress())
         except RunFailed as refusal:
-            named = {"dataset": dataset.name, "output": dataset.output, "recipe": dataset.recipe}
+            named = {"dataset": dataset.name, "output": dataset.output, "recipe": dataset.recipe_name}
             return Report.model_validate(named | {"state": "failed", "error": str(refusal)})
         error = None
         try:
@@ -54,7 +54,7 @@ def planned(file: Path, progress: Progress, opener: Opener = open_backend) -> Ru
 
 
 def _after_scan(run: Run) -> None:
-    recipe = run.dataset.spec
+    recipe = run.dataset.recipe
     for batch in _announce(run, probe.STEP, probe.STEP):
         probe.probe(run, batch)
     for caption_step in recipe.caption_steps:

@@ -50,13 +50,13 @@ def report_of(run: Run, error: Exception | None = None, list_accepted: bool = Tr
     report = Report(
         dataset=run.dataset.name,
         output=run.dataset.output,
-        recipe=run.dataset.recipe,
+        recipe=run.dataset.recipe_name,
         run=run.id,
         state="failed" if error else "planned",
         error=str(error) if error else None,
         version=run.settings.parent,
         stand_in=run.settings.made_with.stand_in,
-        encoded={spec.name: 0 for spec in run.dataset.spec.encoders},
+        encoded={spec.name: 0 for spec in run.dataset.recipe.encoders},
     )
     if (plan := run.find("plan", Plan)) is None:
         return report
@@ -88,7 +88,7 @@ def _add_forecast(report: Report, run: Run, plan: Plan) -> None:
 
 def _add_results(report: Report, run: Run) -> None:
     try:
-        for spec in run.dataset.spec.encoders:
+        for spec in run.dataset.recipe.encoders:
             results = encode.results(run, spec)
             report.encoded[spec.name] = sum(result.count for result in results)
             if (timing := Timing.total(result.timing for result in results)).elapsed:

@@ -15,9 +15,10 @@ class Section(BaseModel, frozen=True, extra="forbid"):
         """A key with nothing after it, as when its lines are commented out, takes its default."""
         if not isinstance(given, dict):
             raise ValueError("must be a map of keys and values")
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given:
-            if key not in cls.model_fields:
-                close = get_close_matches(str(key), cls.model_fields, n=1)
-                hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(cls.model_fields)}."
+            if key not in known:
+                close = get_close_matches(str(key), known, n=1)
+                hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(known)}."
                 raise ValueError(f"unknown key {key!r}. {hint}")
         return {key: value for key, value in given.items() if value is not None}

@@ -33,8 +33,8 @@ def verify(dataset: Dataset, progress: Progress) -> Iterator[Comparison]:
     """Reads no clip, and writes nothing to the output."""
     usable_gpus(dataset)
     store = Overlay(open_backend(dataset.output))  # for the hashes that it remembers
-    checkpoint = identify(dataset.checkpoint or dataset.spec.checkpoint, dataset.spec, store)
-    for spec in dataset.spec.encoders:
+    checkpoint = identify(dataset.checkpoint or dataset.recipe.checkpoint, dataset.recipe, store)
+    for spec in dataset.recipe.encoders:
         if precision := dataset.precision_of(spec):
             with ExitStack() as claims, load_errors(checkpoint, spec):
                 comparison = _compare(dataset, checkpoint, spec, precision, claims, progress)

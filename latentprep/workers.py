@@ -32,7 +32,7 @@ def work(output: str, run_id: str, encoder: str, batch: int, progress: Progress)
     except DataError as error:
         raise SettingsError(f"The run's settings are not understood here. {SAME_RELEASE} ({error})") from error
     try:
-        encode.encode_batch(run, run.dataset.spec.encoder(encoder), batch)
+        encode.encode_batch(run, run.dataset.recipe.encoder(encoder), batch)
     except StartAgain as reason:
         run.abandon(reason)
     except PassingFault:
@@ -45,7 +45,7 @@ def require_finished(run: Run, encoder: str, batch: int) -> None:
     """For whoever started the worker, after an exit status of 0. Results come through the store, and not the log."""
     if reason := run.abandoned():
         raise StartAgain(reason)
-    if encode.result(run, run.dataset.spec.encoder(encoder), batch) is None:
+    if encode.result(run, run.dataset.recipe.encoder(encoder), batch) is None:
         raise PassingFault(
             "The worker ended without a result. Was it stopped, and is the image's entry point `latentprep`?"
         )

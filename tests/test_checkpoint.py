@@ -35,6 +35,7 @@ def test_a_hub_id_downloads_only_what_is_needed_and_agrees_with_its_folder(proje
         (shutil.rmtree, "does not exist"),
         (lambda folder: shutil.rmtree(folder / "tokenizer_2"), r"has no tokenizer_2/\*"),
         (lambda f: (f / "text_encoder/model.safetensors").rename(f / "text_encoder/model.bin"), "safetensors"),
+        (lambda folder: (folder / "tokenizer/tokenizer.json").unlink(), "tokenizer has no vocabulary"),
         (lambda folder: (folder / "vae/config.json").write_text("{}"), "has no 'latent_channels'"),
         (lambda folder: (folder / "text_encoder/model.safetensors").write_text("cut"), "qwen cannot be loaded"),
     ],

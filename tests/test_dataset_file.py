@@ -30,7 +30,7 @@ def test_a_checkpoint_is_a_folder_if_there_is_one_and_a_hub_id_otherwise(load, t
 
 def test_a_precision_map_leaves_other_encoders_at_their_own(load):
     dataset = load(LEAST + "precision: {vae: float32}")
-    assert [dataset.precision_of(spec) for spec in dataset.spec.encoders] == ["float32", "bfloat16", "float32"]
+    assert [dataset.precision_of(spec) for spec in dataset.recipe.encoders] == ["float32", "bfloat16", "float32"]
 
 
 @pytest.mark.parametrize(

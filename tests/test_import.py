@@ -152,3 +152,9 @@ def test_another_datasets_output_is_no_source(project, checkpoint):
     other = Project(project.folder / "other", checkpoint, "other").set(source=project.settings["output"])
     with pytest.raises(SettingsError, match="another dataset's output"):
         other.run(kind="backfill")
+
+
+def test_imported_rows_do_not_fit_another_recipe(project, theirs, tiny_checkpoints):
+    project.set(video=None).run(kind="backfill")
+    report = project.set(recipe="wan-2.1", checkpoint=str(tiny_checkpoints("wan-2.1"))).attempt(kind="backfill")
+    assert (report.state, {each.reason for each in report.rejected}) == ("failed", {"wrong_model"})

@@ -37,7 +37,7 @@ A failed run publishes nothing, and training jobs keep reading the last version.
 
 
 def build_dag(kind: Literal["refresh", "backfill"], dataset: Dataset, path: Path) -> DAG:
-    recipe, schedule = dataset.spec, dataset.schedule if kind == "refresh" else None
+    recipe, schedule = dataset.recipe, dataset.schedule if kind == "refresh" else None
     with DAG(
         f"{dataset.name}_{kind}",
         description=_PURPOSE[kind],

@@ -39,7 +39,7 @@ def _build(file: Path, as_json: bool, everything: bool, **request: Any) -> None:
     if as_json:
         print(report.model_dump_json())
     else:
-        print_report(report, everything)
+        print_report(report, everything, dry=request.get("dry_run", False))
     if report.error:
         complain(report.error)
         raise typer.Exit(1)

@@ -45,7 +45,7 @@ checkpoint: {checkpoint}  # a hub id or a folder
 """
 _VIDEO = """\
 video:
-  sizes: {sizes}  # {presets}, or a list of width x height such as [848x480, 480x848]
+  sizes: {sizes}  # {presets}, or a list of width x height such as [512x288, 288x512]
   frames: {frames}  # each clip gets the longest that it fills
   fps: {fps:g}
   clips: first  # or all: consecutive windows of each video
@@ -62,13 +62,13 @@ def init(
     """Write a commented dataset file, NAME.yaml, in this folder."""
     from latentprep import dataset_file
 
-    spec = get_recipe(recipe)
+    chosen = get_recipe(recipe)
     name = name or re.sub(r"[^A-Za-z0-9_-]+", "_", absolute(output).rpartition("/")[2]).strip("_-") or "dataset"
-    given = {"name": name, "source": source, "output": output, "checkpoint": checkpoint or spec.checkpoint}
+    given = {"name": name, "source": source, "output": output, "checkpoint": checkpoint or chosen.checkpoint}
     dataset_file.parse(given | {"recipe": recipe}, Path())
     # A JSON string is a YAML string, whatever characters it holds.
     quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in given.items()}
-    text = _TEMPLATE.format(**quoted, recipe=spec, settings="".join(_settings_of(spec)))
+    text = _TEMPLATE.format(**quoted, recipe=chosen, settings="".join(_settings_of(chosen)))
     try:
         with Path(f"{name}.yaml").open("x", encoding="utf-8") as file:
             file.write(text)

@@ -1,5 +1,6 @@
 """A run's report, for people."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -15,9 +16,8 @@ STAND_IN = "The checkpoint is a tiny stand-in with random weights. Do not train 
 _SHOWN = 10
 
 
-def print_report(report: "Report", everything: bool = False) -> None:
+def print_report(report: "Report", everything: bool = False, dry: bool = False) -> None:
     limit = None if everything else _SHOWN
-    dry = report.state == "planned"
     if headline := _headline(report):
         say(headline)
     if report.inputs:
@@ -32,7 +32,9 @@ def print_report(report: "Report", everything: bool = False) -> None:
     if report.accepted:
         say("Accepted:")
         width = max(14, *map(len, report.buckets))
-        say_some([f"{sample.bucket:<{width}} {sample.file_name}" for sample in report.accepted], limit)
+        rows = Counter(sample.file_name for sample in report.accepted)
+        lines = [f"{s.bucket:<{width}} {s.id if rows[s.file_name] > 1 else s.file_name}" for s in report.accepted]
+        say_some(lines, limit)
     print_notices("Rejected", report.rejected, limit)
     print_notices("Warning", report.warnings, limit)
     if report.stand_in:

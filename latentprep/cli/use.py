@@ -8,6 +8,7 @@ import typer
 from latentprep.cli.arguments import Number, Output, open_store
 from latentprep.cli.console import complain, count, progress_bars, say, say_some, size
 from latentprep.cli.summary import STAND_IN
+from latentprep.columns import RECIPE_COLUMN
 
 
 def pull(
@@ -24,7 +25,7 @@ def pull(
     say(f"Pulled version {version.number} of {version.dataset}: {count(version.rows, 'row')}, {size(version.bytes)}.")
     say(f"Downloaded {pulled.downloaded:,} of {count(len(version.shards), 'shard')}.")
     say_some([f"{folder / bucket}  {count(rows, 'row')}" for bucket, rows in version.buckets.items()], 20)
-    if len(version.buckets) > 1:
+    if len(version.buckets) > 1 and RECIPE_COLUMN not in version.columns.layout:
         say("For batches above 1, point FastVideo at one bucket's folder.")
     if version.made_with.stand_in:
         say(STAND_IN)

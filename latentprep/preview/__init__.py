@@ -38,7 +38,7 @@ def strips(run: Run, samples: Sequence[Sample], decode: bool) -> Iterator[Strip]
         decoded = _decoder(run, samples, claims) if decode else None
         for sample in samples:
             inputs = {} if imported else run.planner.inputs(sample, {})
-            given = [inputs[slot] for slot in run.dataset.spec.pictured(inputs)]
+            given = [inputs[slot] for slot in run.dataset.recipe.pictured(inputs)]
             clips = [_frames(run, pixels) for pixels in given if isinstance(pixels, Pixels)]
             yield Strip.of(sample, clips + ([decoded(sample)] if decoded else []))
             run.progress.advance("preview")
@@ -54,9 +54,9 @@ def _frames(run: Run, pixels: Pixels) -> Any:
 def _decoder(run: Run, samples: Sequence[Sample], claims: ExitStack) -> Callable[[Sample], Any]:
     from latentprep.tensors import DTYPES
 
-    spec, checkpoint = run.dataset.spec.encoders[0], run.settings.checkpoint
+    spec, checkpoint = run.dataset.recipe.encoders[0], run.settings.checkpoint
     if spec.decoder is None:
-        raise SettingsError(f"--decode: latentprep has no decoder for {run.dataset.recipe}.")
+        raise SettingsError(f"--decode: latentprep has no decoder for {run.dataset.recipe_name}.")
     stored = {sample.id for sample in samples if run.features.has(sample.features[spec.name])}
     if not stored:
         raise RunFailed("None of these samples has a stored latent yet. Use `latentprep run` first.")

@@ -1,4 +1,4 @@
-"""A video VAE as diffusers runs it: the reference for our encoders, and the decoder for previews."""
+"""Loading diffusers' video VAEs, and running them as it does."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from diffusers.utils import logging
 from numpy.typing import NDArray
 
 from latentprep.errors import SettingsError
+from latentprep.recipes.precision import without_tf32
 
 
 def load_vae(model_class: Any, checkpoint: Path, dtype: torch.dtype, device: torch.device, without: str) -> Any:
     """`without` is the half that is not needed."""
     folder = checkpoint / "vae"
+    logging.set_verbosity_error()  # its report would list every missing weight
     model, loading = model_class.from_pretrained(
         folder, torch_dtype=dtype, use_safetensors=True, output_loading_info=True
     )
@@ -40,7 +43,7 @@ class Vae:
     @torch.no_grad()
     def _encode(self, frames: NDArray[np.uint8]) -> torch.Tensor:
         pixels = to_pixels(frames, self.model).contiguous()
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with without_tf32():
             latent: torch.Tensor = self.model.encode(pixels).latent_dist.mode()[0].cpu()
         return latent
 

@@ -59,6 +59,7 @@ class CaptionStep:
     name: str
     derive: Callable[[str], str | None]
     warnings: Callable[[str], Iterator[tuple[str, str]]]  # caption -> (reason, detail)
+    reasons: tuple[str, ...]  # all that its warnings can have
     spans: Callable[[str], list[tuple[int, int]]]  # the parts of a caption that it reads
 
 

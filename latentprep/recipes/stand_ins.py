@@ -36,6 +36,6 @@ def save_pipeline(folder: Path, pipeline: str, parts: Mapping[str, Any]) -> None
             randomise_vectors(part)
             (folder / name).mkdir(parents=True, exist_ok=True)
             mark_as_stand_in(folder / name)
-        parts[name].save_pretrained(folder / name)
+        part.save_pretrained(folder / name)
         index[name] = [type(part).__module__.partition(".")[0], type(part).__name__]
     index_file.write_text(json.dumps(index | {"_class_name": pipeline}, indent=2))

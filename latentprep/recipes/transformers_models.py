@@ -17,7 +17,12 @@ TOKEN_BUDGET = 8192
 
 
 def load_tokenizer(folder: Path) -> Any:
-    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    # transformers would carry on with a blank vocabulary, and the reference code would agree with what that gives.
+    names = sorted(tokenizer.vocab_files_names.values())
+    if names and not any((folder / name).exists() for name in names):
+        raise SettingsError(f"{folder} has no vocabulary. Copy it again, with {' or '.join(names)}.")
+    return tokenizer
 
 
 def load_model(model_class: Any, folder: Path, dtype: torch.dtype, device: torch.device, **options: Any) -> Any:

@@ -25,7 +25,7 @@ def is_well_known(name: str) -> bool:
 
 
 def read_manifest(files: SourceFiles, name: str, dataset: Dataset) -> Listing:
-    reader = ManifestReader(files, dataset.manifest.columns, dataset.spec.manifest_keys)
+    reader = ManifestReader(files, dataset.manifest.columns, dataset.recipe.manifest_keys)
     if read := fastvideo.READERS.get(basename(name).lower()):
         read(reader, name)
     else:

@@ -1,7 +1,8 @@
 """Which of a manifest's columns holds the path, the caption and the times."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 from latentprep.dataset_file import ColumnNames
@@ -50,7 +51,7 @@ class Fields:
                 continue
             earlier = self._chosen.setdefault(role, key)
             if role in positions or _plain(earlier) != _plain(key):
-                choose = f"Choose with `manifest: {{columns: {{{role}: {key}}}}}`"
+                choose = f"Choose with `manifest: {{columns: {{{role}: NAME}}}}`"
                 advice = choose if earlier != key and role in USUAL else "Remove one"
                 raise SettingsError(f"both {earlier!r} and {key!r} could be the {role} column. {advice}.")
             positions[role] = position
@@ -60,7 +61,7 @@ class Fields:
         """After the last record."""
         if not (lacking := [role for role in (*self._required, *self._named) if role not in self._chosen]):
             return
-        role, seen = lacking[0], list(dict.fromkeys(key for keys in self._positions for key in keys if key))
+        role, seen = lacking[0], self._seen()
         found = f"It has {', '.join(repr(key[:40]) for key in seen[:12])}"
         if not seen:
             message = "it has no rows."
@@ -70,6 +71,16 @@ class Fields:
             advice = f"Call one of them {role}, or name it with `manifest: {{columns: {{{role}: NAME}}}}`."
             message = f"it has no {role} column. {found}. {advice}"
         raise SettingsError(message) if self._chosen else NoManifest(message)
+
+    def unread(self) -> Iterator[str]:
+        """A message for each column that has no role."""
+        for key in self._seen():
+            if not self.is_wanted(key):
+                close = get_close_matches(_plain(key), self._roles, n=1, cutoff=0.8)
+                yield f"{key[:40]!r} is not read." + (f" Did you mean {self._roles[close[0]]}?" if close else "")
+
+    def _seen(self) -> list[str]:
+        return list(dict.fromkeys(key for keys in self._positions for key in keys if key))
 
 
 def _plain(key: str) -> str:

@@ -1,10 +1,12 @@
 """A manifest's records -> inputs."""
 
+import ast
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from latentprep.dataset_file import ColumnNames
@@ -32,6 +34,9 @@ class ManifestReader:
         with self.about(manifest):
             self.add(manifest, read_records(self.files, manifest, fields.is_wanted), folders, fields)
             fields.require_all()
+        if self._keys.details:  # they are optional, so a misspelt one would quietly give another sample
+            for detail in islice(fields.unread(), 20):
+                self.listing.warn(manifest, "unread_key", detail)
 
     @contextmanager
     def about(self, manifest: str) -> Iterator[None]:
@@ -66,17 +71,19 @@ class ManifestReader:
 
     def _paths(self, record: Record, row: dict[str, Any]) -> tuple[str | None, list[str]]:
         """Its own, and those of its attachments."""
-        key, path = self._keys.attachments or "", row.get("path")
-        if record.fault or (not _is_path(path) and (self._keys.needs_path or path not in (None, ""))):
+        key, path = self._keys.attachments or "", _filled(row.get("path"))
+        if record.fault or (path is None and self._keys.needs_path):
             raise Rejected("bad_line", record.fault or "it has no path")
-        attached = [given] if isinstance(given := row.get(key) or [], str) else given
+        if path is not None and not _is_path(path):
+            raise Rejected("bad_line", "its file is not named by one path")
+        attached = _as_list(_filled(row.get(key)) or [])
         if not isinstance(attached, list) or len(attached) > MAX_ATTACHMENTS or not all(map(_is_path, attached)):
             raise Rejected("bad_line", f"{key} is not a list of up to {MAX_ATTACHMENTS} paths")
         return path, attached
 
     def _with_details(self, sample: Sample, row: dict[str, Any], names: list[str], has_path: bool, line: str) -> Sample:
         attached = names[has_path:]
-        details = {key: row.get(key) for key in self._keys.details} | {"path": names[0] if has_path else None}
+        details = {key: _filled(row.get(key)) for key in self._keys.details} | {"path": names[0] if has_path else None}
         if self._keys.attachments:
             details[self._keys.attachments] = attached
         text = json.dumps({key: value for key, value in details.items() if value is not None}, default=str)
@@ -98,6 +105,19 @@ class ManifestReader:
     def _next_index(self, name: str) -> int:
         self._inputs[name] += 1
         return self._inputs[name] - 1
+
+
+def _filled(given: Any) -> Any:
+    """None for an empty cell, in any of the ways that one is written. pandas writes NaN."""
+    return None if given == [] or given != given or (isinstance(given, str) and not given.strip()) else given
+
+
+def _as_list(given: Any) -> Any:
+    """A table's cell holds one path, or a list as JSON or pandas writes it."""
+    if isinstance(given, str) and given.startswith("["):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(given)
+    return [given] if isinstance(given, str) else given
 
 
 def _is_path(given: Any) -> bool:

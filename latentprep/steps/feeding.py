@@ -63,7 +63,7 @@ class Work:
 class Feeder:
     def __init__(self, run: Run, spec: EncoderSpec, step: str, watch: Stopwatch) -> None:
         self._run, self._spec, self._step, self._watch = run, spec, step, watch
-        self._pictured = bool(run.dataset.spec.pictured([spec.name]))
+        self._pictured = bool(run.dataset.recipe.pictured([spec.name]))
         self.stored: list[str] = []
         self.changed: list[str] = []  # features whose file was no longer the planned one
         self._reporting = threading.Lock()

@@ -25,7 +25,7 @@ def guard_hold(request: Request, parent: Version | None, versions: Versions) -> 
 
 def guard_recipe(dataset: Dataset, parent: Version) -> None:
     """A backfill has only the parent's samples to go on."""
-    before, now = get_recipe(parent.columns.recipe), dataset.spec
+    before, now = get_recipe(parent.columns.recipe), dataset.recipe
     imported = {name for name, used in parent.made_with.encoders.items() if used.column in parent.columns.imported}
     if before.manifest_keys != now.manifest_keys or not imported <= {spec.name for spec in now.encoders}:
         raise SettingsError(
@@ -62,8 +62,10 @@ def guard_removals(run: Run, samples: Sequence[Sample], rejections: Sequence[Not
 
 
 def _content(sample: Sample) -> str:
-    """Not every sample has a file."""
-    return sample.file_sha256 or " ".join(sorted(sample.features.values()))
+    """A sample with details is more than its file, which many others may share, and need not have one."""
+    if sample.file_sha256 and not sample.details:
+        return sample.file_sha256
+    return " ".join(sorted(sample.features.values()))
 
 
 def guard_rejections(run: Run, rows: int, rejections: Sequence[Notice]) -> None:

@@ -56,7 +56,8 @@ def fitted(run: Run) -> tuple[dict[str, list[Sample]], list[Notice]]:
     """Each input's samples, by its id, and the inputs that give none."""
     inputs, parent = measured(run), run.parent
     if run.settings.columns.imported:
-        if parent and parent.columns.imported and parent.made_with.video != run.settings.made_with.video:
+        resized = parent and parent.columns.imported and parent.made_with.video != run.settings.made_with.video
+        if resized and inputs.samples:
             raise no_pixels(inputs.samples, "they were imported without their videos. Put `video` back as it was")
         return {sample.id: [sample] for sample in inputs.samples}, inputs.rejections
     samples = {}
@@ -69,7 +70,7 @@ def fitted(run: Run) -> tuple[dict[str, list[Sample]], list[Notice]]:
 
 
 def warnings_of(run: Run) -> list[Notice]:
-    steps = ["scan", *(step.name for step in run.dataset.spec.caption_steps), "plan"]
+    steps = ["scan", *(step.name for step in run.dataset.recipe.caption_steps), "plan"]
     warnings = [warning for step in steps for warning in run.load_table(f"{step}/warnings", Notice)]
     if run.settings.reads_parquet:
         warnings += _imported(run).warnings

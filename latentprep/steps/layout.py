@@ -38,7 +38,7 @@ def layout(run: Run) -> None:
         run.save_table("layout/rejections", Notice, rejections)
         guard_rejections(run, len(samples), rejections)
 
-        cap, most_rows = run.dataset.shard_size - _FILE_OVERHEAD, run.dataset.spec.rows_per_shard
+        cap, most_rows = run.dataset.shard_size - _FILE_OVERHEAD, run.dataset.recipe.rows_per_shard
         least = cap // most_rows if most_rows else 0
 
         def size(sample: Sample) -> int:
@@ -100,7 +100,7 @@ def split_rejected(run: Run, samples: Sequence[Sample], inventory: Inventory) ->
 
 def _drop_failed(run: Run, samples: Sequence[Sample], inventory: Inventory) -> tuple[list[Sample], list[Notice]]:
     samples, rejections = split_rejected(run, samples, inventory)
-    results = (result for spec in run.dataset.spec.encoders for result in encode.results(run, spec))
+    results = (result for spec in run.dataset.recipe.encoders for result in encode.results(run, spec))
     changed = {name for result in results for name in result.changed}
     accepted: list[Sample] = []
     outdated: list[Sample] = []

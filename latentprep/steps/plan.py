@@ -38,7 +38,7 @@ class Plan(Record, frozen=True):
 def plan(run: Run) -> Plan:
     """Loads no model, and reads neither a clip nor a feature."""
     remember_probes(run)
-    encoders = run.dataset.spec.encoders
+    encoders = run.dataset.recipe.encoders
     by_input, rejections = fitted(run)
     inputs_of = _inputs_of(run, by_input)
     samples, expected = [], {}
@@ -80,7 +80,7 @@ def plan(run: Run) -> Plan:
 
 def _inputs_of(run: Run, by_input: Mapping[str, Sequence[Sample]]) -> Callable[[Sample], Inputs]:
     derived: dict[str, dict[str, str]] = defaultdict(dict)  # by sample id and encoder
-    for spec in run.dataset.spec.encoders:
+    for spec in run.dataset.recipe.encoders:
         for given, text in derived_texts(run, spec.caption_step).items() if spec.caption_step else ():
             for sample in by_input.get(given, ()):
                 derived[sample.id][spec.name] = text

@@ -29,7 +29,7 @@ def plan_warnings(run: Run, by_input: Mapping[str, Sequence[Sample]]) -> list[No
     if run.settings.columns.imported:
         return []
     samples = [windows[0] for windows in by_input.values()]
-    truncated = (warning for spec in run.dataset.spec.encoders for warning in _truncated(run, spec, samples))
+    truncated = (warning for spec in run.dataset.recipe.encoders for warning in _truncated(run, spec, samples))
     return [*_enlarged(samples), *_duplicates(samples), *truncated]
 
 
@@ -41,13 +41,13 @@ def _enlarged(samples: Sequence[Sample]) -> Iterator[Notice]:
 
 
 def _duplicates(samples: Sequence[Sample]) -> Iterator[Notice]:
-    first_name: dict[str, str] = {}
+    first_name: dict[tuple[str, str], str] = {}
     seen = set()
     for sample in sorted(samples, key=lambda sample: sample.file_name):
         row = sample.file_name, sample.start, sample.caption, sample.details
-        if (
-            original := first_name.setdefault(sample.file_sha256 or sample.file_name, sample.file_name)
-        ) != sample.file_name:
+        # With details, one file rightly serves many samples.
+        content = sample.file_sha256 or sample.file_name, sample.details and sample.caption
+        if (original := first_name.setdefault(content, sample.file_name)) != sample.file_name:
             yield sample.notice("duplicate", f"It is a copy of {original}, so training sees it twice. Remove one.")
         elif row in seen:
             yield sample.notice("duplicate", "It is listed again with the same caption. Remove one.")

@@ -104,7 +104,7 @@ class Run:
 
     @cached_property
     def planner(self) -> Planner:
-        return self.dataset.spec.planner(self.dataset, self.settings.checkpoint)
+        return self.dataset.recipe.planner(self.dataset, self.settings.checkpoint)
 
     @cached_property
     def source(self) -> SourceFiles:

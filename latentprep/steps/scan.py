@@ -9,6 +9,7 @@ from latentprep.dataset_file import Dataset
 from latentprep.errors import RunFailed, SettingsError
 from latentprep.media import DECODER_REVISION
 from latentprep.progress import Progress
+from latentprep.recipes import get_recipe
 from latentprep.samples import Notice, Sample, input_of, sample_id
 from latentprep.sources import Source
 from latentprep.sources.listing import Listing
@@ -41,9 +42,10 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         if not listing.samples and not listing.rejections:
             raise RunFailed(f"{dataset.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
 
-    checkpoint = identify(dataset.checkpoint or dataset.spec.checkpoint, dataset.spec, store)
-    planner = dataset.spec.planner(dataset, checkpoint)
-    taken = tuple(spec.column for spec in dataset.spec.encoders if imported and spec.column in dataset.spec.importable)
+    recipe = dataset.recipe
+    checkpoint = identify(dataset.checkpoint or recipe.checkpoint, recipe, store)
+    planner = recipe.planner(dataset, checkpoint)
+    taken = tuple(spec.column for spec in recipe.encoders if imported and spec.column in recipe.importable)
     columns = planner.columns.model_copy(update={"imported": taken})
     settings = Settings(
         request=request,
@@ -69,7 +71,7 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
 
 def _may_import(source: Source, dataset: Dataset, request: Request, parent: Version | None) -> bool:
     """A dataset stays what it is, despite a stray clip among its parquet or a metadata.parquet among its clips."""
-    if not dataset.spec.importable:
+    if not dataset.recipe.importable:
         return False
     if parent and parent.source == dataset.source:
         return bool(parent.columns.imported)
@@ -79,7 +81,9 @@ def _may_import(source: Source, dataset: Dataset, request: Request, parent: Vers
 def _listing_of(version: Version, versions: Versions) -> Listing:
     """A backfill's inputs. They were measured before, so there is nothing to probe."""
     samples, rejections = versions.samples(version), versions.rejections(version)
-    warnings = [warning for warning in versions.warnings(version) if warning.reason not in FOUND_BY_PLAN]
+    steps = get_recipe(version.columns.recipe).caption_steps
+    found_anew = {*FOUND_BY_PLAN, *(reason for step in steps for reason in step.reasons)}
+    warnings = [warning for warning in versions.warnings(version) if warning.reason not in found_anew]
     if version.columns.imported:
         return Listing(samples, rejections, warnings)
     # The windows of an input become that input again, to be cut by today's settings.
@@ -90,12 +94,12 @@ def _listing_of(version: Version, versions: Versions) -> Listing:
 
 def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, latents: Latents) -> Provenance:
     encoders, video = {}, None
-    for spec in dataset.spec.encoders:
+    for spec in dataset.recipe.encoders:
         imported = spec.column in columns.imported
         precision = None if imported else dataset.precision_of(spec)
         fingerprint = IMPORTED if imported else checkpoint.fingerprint(spec, precision)
         encoders[spec.name] = EncoderUsed(column=spec.column, fingerprint=fingerprint, precision=precision)
-    if dataset.spec.video:
+    if dataset.recipe.video:
         video = VideoUsed(sizes=dataset.size_names, frames=dataset.frames, fps=dataset.fps, clips=dataset.video.clips)
     return Provenance(
         checkpoint=checkpoint.location,

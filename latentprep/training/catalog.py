@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from latentprep.columns import tensor_names
+from latentprep.columns import RECIPE_COLUMN, tensor_names
 from latentprep.errors import DataError, SettingsError
 from latentprep.hashing import digest
 from latentprep.pull import EMPTY_CAPTION, FOOTERS, MARKER
@@ -134,6 +134,8 @@ def _survey(store: Backend, entry: Entry) -> _Survey:
         footer = Footer.fetch(store, entry.key, entry.size)
         metadata = footer.parse()
         names = metadata.schema.to_arrow_schema().names
+        if RECIPE_COLUMN in names:
+            raise DataError("it is read only as a part of its version. Give the `output`, or the whole pulled folder.")
         if "vae_latent_shape" not in names:
             raise DataError("it is not FastVideo parquet: it has no vae_latent_shape column.")
         if MASKS["text_embedding"] in tensor_names(names):

@@ -53,9 +53,10 @@ def dataloader(
 
     torch_options = {name: options.pop(name) for name in _TORCH_OPTIONS if name in options}
     position = _Position(schedule, rank, options.pop("epoch", 0))
-    if empty_caption:
-        options["empty_caption"] = catalog.empty_caption(store)
     recipe = catalog.version.columns.recipe if catalog.version else DEFAULT_RECIPE
+    if empty_caption:
+        collator_of(recipe, {"empty_caption": {}})  # not every recipe has such a thing
+        options["empty_caption"] = catalog.empty_caption(store)
     batches = Batches(catalog, collator_of(recipe, options | {"seed": seed}))
     if rank == 0:
         _announce(catalog, schedule)

@@ -55,9 +55,9 @@ def new_shards(old: Version, new: Version) -> set[Shard]:
     return set(new.shards) - set(old.shards)
 
 
-def changed_settings(old: Version, new: Version) -> dict[str, tuple[str | None, str | None]]:
+def changed_settings(old: Version, new: Version) -> dict[str, tuple[str, str]]:
     was, now = old.settings(), new.settings()
-    return {key: (was.get(key), now.get(key)) for key in was | now if was.get(key) != now.get(key)}
+    return {key: (was.get(key, "none"), now.get(key, "none")) for key in was | now if was.get(key) != now.get(key)}
 
 
 def _changed(before: pa.Table, after: pa.Table, slots: list[str]) -> dict[str, list[str]]:

@@ -33,12 +33,12 @@ class EncodeOperator(BatchOperator):
         self.encoder = encoder
 
     def batch_of(self) -> tuple[str, str]:
-        spec = self.dataset.spec.encoder(self.encoder)
-        return step_name(spec), "text" if not spec.reads_pixels else "clip" if self.dataset.spec.video else "image"
+        spec = self.dataset.recipe.encoder(self.encoder)
+        return step_name(spec), "text" if not spec.reads_pixels else "clip" if self.dataset.recipe.video else "image"
 
     def step(self, run: Run, context: Context) -> None:
         with hub_token_set(self.dataset):
-            encode_batch(run, run.dataset.spec.encoder(self.encoder), self.batch)
+            encode_batch(run, run.dataset.recipe.encoder(self.encoder), self.batch)
 
 
 def operator_for(runner: Runner) -> type[EncodeOperator]:

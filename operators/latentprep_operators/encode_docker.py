@@ -71,7 +71,7 @@ class DockerEncodeOperator(EncodeOperator, DockerOperator):
         )
         self.network_mode = runner.network or os.environ.get(_NETWORK) or ("host" if s3_is_on_loopback else None)
 
-        folders = folders_to_read(run, run.dataset.spec.encoder(self.encoder), self.batch)
+        folders = folders_to_read(run, run.dataset.recipe.encoder(self.encoder), self.batch)
         self.mounts = [Mount(CACHE, runner.cache_volume)]
         self.mounts += [Mount(str(folder), str(folder.resolve()), "bind", read_only=True) for folder in folders]
         if not run.dataset.output.startswith("s3://"):

@@ -86,7 +86,7 @@ class CaptionOperator(StepOperator):
     in_dry_run = True
 
     def step(self, run: Run, context: Context) -> None:
-        derive_texts(run, next(step for step in run.dataset.spec.caption_steps if step.name == self.task_id))
+        derive_texts(run, next(step for step in run.dataset.recipe.caption_steps if step.name == self.task_id))
 
 
 class PlanOperator(StepOperator):

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 from diffusers import AutoencoderKLWan, WanPipeline
@@ -6,10 +8,12 @@ from transformers import AutoTokenizer, UMT5EncoderModel
 import latentprep
 from latentprep import dataset_file
 from latentprep.columns import T2V, arrow_schema
+from latentprep.errors import SettingsError
 from latentprep.progress import Progress
 from latentprep.pull import pull
 from tests.support import fastvideo, reference
 from tests.support.project import Project, tensor_of
+from tests.support.recipes import with_recipe
 
 # The last needs ftfy, and the one before is cut off.
 CAPTIONS = {1: "", 5: " A  cat\n&amp;amp; a 猫. ", 9: "Far too long. " * 60, 17: "A cafÃ©."}
@@ -71,3 +75,17 @@ def test_it_has_wans_defaults_and_tells_a_trainer_how_to_standardise(built, tmp_
         AutoencoderKLWan.load_config(f"{built.settings['checkpoint']}/vae"),
     )
     assert (list(loader.latents_mean), list(loader.latents_std)) == (config["latents_mean"], config["latents_std"])
+
+
+def test_wan_22s_vae_is_refused_before_any_work(project, tiny_checkpoints):
+    config = with_recipe(project, "wan-2.1", tiny_checkpoints("wan-2.1")).own_checkpoint() / "vae/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"patch_size": 2}))
+    with pytest.raises(SettingsError, match=r"is Wan 2\.2's"):
+        project.attempt(dry_run=True)
+
+
+def test_a_backfill_to_wan_drops_the_warnings_about_quotes(project, tiny_checkpoints):
+    project.add("a", 'A 5" cat.')
+    assert [warning.reason for warning in project.run().warnings] == ["unbalanced_quotes"]
+    project.set(recipe="wan-2.1", checkpoint=str(tiny_checkpoints("wan-2.1")))
+    assert project.run(kind="backfill").warnings == []

@@ -12,7 +12,6 @@ def video_recipe(
     *,
     checkpoint: str,
     encoders: tuple[ColumnEncoder, ...],
-    layout: tuple[str, ...],
     video: VideoRules,
     tiny_checkpoint: str,
 ) -> Recipe:
@@ -20,7 +19,7 @@ def video_recipe(
         name=name,
         checkpoint=checkpoint,
         encoders=encoders,
-        layout=layout,
+        layout=(*T2V, *(spec.column for spec in encoders if spec.column not in T2V)),
         planner=ClipPlanner,
         rows=f"{__name__}.rows:VideoRows",
         collator=f"{__name__}.collator",

@@ -34,13 +34,13 @@ class ColumnEncoder(EncoderSpec):
 class ClipPlanner:
     def __init__(self, dataset: "Dataset", checkpoint: "Checkpoint") -> None:
         self._dataset, self._checkpoint = dataset, checkpoint
-        self._encoders = [spec for spec in dataset.spec.encoders if isinstance(spec, ColumnEncoder)]
+        self._encoders = [spec for spec in dataset.recipe.encoders if isinstance(spec, ColumnEncoder)]
         self._lengths, self._fps, sizes = dataset.frames, dataset.fps, dataset.sizes
         self._size_for = cache(lambda width, height: nearest_size(sizes, width, height))
 
     @cached_property
     def columns(self) -> Columns:
-        recipe, shapes = self._dataset.spec, {spec.column: self._shape(spec) for spec in self._encoders}
+        recipe, shapes = self._dataset.recipe, {spec.column: self._shape(spec) for spec in self._encoders}
         return Columns(recipe=recipe.name, layout=recipe.layout, dtype=self._dataset.storage_dtype, shapes=shapes)
 
     def _shape(self, spec: ColumnEncoder) -> Shape:

@@ -5,6 +5,7 @@ from itertools import chain
 from operator import index
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,6 +40,12 @@ class Batch(dict[str, Any]):
         """The number of samples."""
         return len(self["info_list"])
 
+    def copy(self) -> Self:
+        return type(self)(self)
+
+    def __or__(self, other: Any) -> Self:  # type: ignore[override]
+        return type(self)(super().__or__(other))
+
     def check(self) -> None:
         """Raises if a field has the wrong length. Every operation does this first."""
         rows, length = self.size * self[SHARED]["cfg_factor"], self["input_ids"].shape[-1]
@@ -54,6 +61,8 @@ class Batch(dict[str, Any]):
     def select(self, indices: Iterable[int]) -> Self:
         """These samples, in this order, padded to the longest of them."""
         self.check()
+        if not isinstance(indices, Iterable):
+            raise SettingsError(f"select takes a list of the samples' numbers, not {indices!r}.")
         samples = [self._sample(each) for each in indices]
         if not samples:
             raise SettingsError("A batch needs at least one sample.")
@@ -70,7 +79,7 @@ class Batch(dict[str, Any]):
         return chosen
 
     def _sample(self, given: Any) -> int:
-        if isinstance(given, bool) or getattr(given, "dtype", None) is torch.bool:
+        if torch.as_tensor(given).dtype is torch.bool:
             raise SettingsError("select takes the samples' numbers, not a mask.")
         if not -self.size <= index(given) < self.size:
             raise SettingsError(f"There is no sample {index(given)} in a batch of {self.size}.")
@@ -82,7 +91,8 @@ class Batch(dict[str, Any]):
     def repeat(self, counts: int | Sequence[int]) -> Self:
         """Each sample so many times in a row: one count for all, or one for each."""
         each = torch.as_tensor(counts)
-        if each.is_floating_point() or each.shape not in ((), (self.size,)) or (each < 0).any():
+        whole = not each.is_floating_point() and each.dtype is not torch.bool
+        if not whole or each.shape not in ((), (self.size,)) or (each < 0).any():
             raise SettingsError(
                 f"repeat takes a whole number, or one for each of the {self.size} samples: not {counts}."
             )
@@ -91,7 +101,7 @@ class Batch(dict[str, Any]):
     @classmethod
     def concat(cls, batches: Iterable["Batch"]) -> Self:
         """All their samples, padded to the longest."""
-        if not (parts := list(batches)):
+        if not (parts := [cls(batch) for batch in batches]):
             raise SettingsError("concat needs at least one batch.")
         for part in parts:
             part.check()
@@ -117,7 +127,16 @@ def _leaves(fields: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, A
 def _take(field: Any, samples: list[int]) -> Any:
     if isinstance(field, Mapping):
         return {name: _take(inner, samples) for name, inner in field.items()}
-    return None if field is None else field[samples] if isinstance(field, Tensor) else [field[n] for n in samples]
+    if field is None:
+        return None
+    return field[samples] if isinstance(field, Tensor) else [_copied(field[n]) for n in samples]
+
+
+def _copied(entry: Any) -> Any:
+    """What is written into one rollout's entry must not show in another's."""
+    if type(entry) is dict:
+        return {name: _copied(inner) for name, inner in entry.items()}
+    return [*map(_copied, entry)] if type(entry) is list else entry.clone() if isinstance(entry, Tensor) else entry
 
 
 def _first_tokens(name: str, field: Tensor, length: int) -> Tensor:
@@ -138,10 +157,17 @@ def _common(name: str, values: Sequence[Any]) -> Any:
     if all(isinstance(value, Mapping) for value in values):
         return {key: _common(f"{name}.{key}", [value[key] for value in values]) for key in _names(f"{name}.", values)}
     for value in values:
-        tensors = isinstance(value, Tensor) + isinstance(first, Tensor)
-        if not (value.equal(first) if tensors == 2 else not tensors and value == first):
+        if not _equal(value, first):
             raise DataError(f"{name} differs between the batches: {first!r} and {value!r}. Join those of one bucket.")
     return first
+
+
+def _equal(one: Any, other: Any) -> bool:
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_equal, one, other))
+    if isinstance(one, Tensor) or isinstance(other, Tensor):
+        return isinstance(one, Tensor) and isinstance(other, Tensor) and one.equal(other)
+    return np.array_equal(one, other)
 
 
 def _join(name: str, fields: Sequence[Any]) -> Any:
@@ -150,7 +176,7 @@ def _join(name: str, fields: Sequence[Any]) -> Any:
     if all(isinstance(field, Mapping) for field in fields):
         return {key: _join(f"{name}.{key}", [field[key] for field in fields]) for key in _names(f"{name}.", fields)}
     if all(isinstance(field, list | tuple) for field in fields):
-        return list(chain.from_iterable(fields))
+        return [*map(_copied, chain.from_iterable(fields))]
     _require_alike(name, fields)
     return torch.cat(list(fields))
 
@@ -160,7 +186,7 @@ def _require_alike(name: str, fields: Sequence[Any]) -> None:
         if not isinstance(field, Tensor):
             return "None" if field is None else type(field).__name__
         sizes = ["*" if axis in (0, *_PER_ROW.get(name, ())) else str(size) for axis, size in enumerate(field.shape)]
-        return f"[{', '.join(sizes)}] on {field.device}"
+        return f"[{', '.join(sizes)}] in {field.dtype} on {field.device}"
 
     if len(forms := sorted(set(map(form, fields)))) > 1:
         raise DataError(f"{name} cannot be joined: it is {forms[0]} in one batch, and {forms[1]} in another.")
@@ -168,6 +194,8 @@ def _require_alike(name: str, fields: Sequence[Any]) -> None:
 
 def _join_rows(name: str, fields: Sequence[Tensor], length: int, shared: Mapping[str, Any]) -> Tensor:
     _require_alike(name, fields)
+    if name == "attention_mask" and fields[0].dtype is not torch.bool:
+        raise DataError("attention_mask must be bool, or its padding would be wrong. Convert it after concat.")
     blocks = [
         block for each in zip(*(field.chunk(shared["cfg_factor"]) for field in fields), strict=True) for block in each
     ]

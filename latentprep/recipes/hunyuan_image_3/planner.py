@@ -15,7 +15,7 @@ from latentprep.recipes.hunyuan_image_3.files import PRESETS, PROMPTS
 from latentprep.recipes.hunyuan_image_3.schema import CELL, LAYOUT, TYPES
 from latentprep.recipes.hunyuan_image_3.sizes import buckets, vit_grid
 from latentprep.recipes.hunyuan_image_3.tasks import Line, Options, line_of
-from latentprep.recipes.hunyuan_image_3.template import Picture, Turn, reasoning_pieces, require_sound_reasoning
+from latentprep.recipes.hunyuan_image_3.template import TAGS, Picture, Turn, reasoning_pieces, require_sound_reasoning
 from latentprep.recipes.spec import Inputs, Pixels, Size, encoder_of
 from latentprep.samples import Sample
 
@@ -33,8 +33,8 @@ class ImagePlanner:
         self._template = self._options.template or self._config["template"]
         if self._template not in ("instruct", "pretrain"):
             raise SettingsError(f"The checkpoint's template is {self._template!r}. Choose one with options.template.")
-        if self._lacks(self._options.system_prompt):
-            raise SettingsError(f"options.system_prompt: {_no_preset(self._options.system_prompt)}")
+        if problem := self._preset_problem(self._options.system_prompt):
+            raise SettingsError(f"options.system_prompt: {problem}")
         self._vit_slots = checkpoint.parts["vit"].config["max_num_patches"]
         self._buckets = buckets(self._config["base_size"], self._config["extra_buckets"])
         self._bucket_for = cache(lambda width, height: nearest_size(self._buckets, width, height))
@@ -50,7 +50,7 @@ class ImagePlanner:
             **{f"{name}_id": self._config["special"][f"<{name}>"] for name in ("pad", "cfg", "img", "timestep")},
         }
         self.columns = Columns(
-            recipe=dataset.recipe,
+            recipe=dataset.recipe_name,
             layout=LAYOUT,
             dtype=dataset.storage_dtype,
             shapes={},
@@ -73,20 +73,27 @@ class ImagePlanner:
 
     def _require_plain_text(self, sample: Sample, line: Line) -> None:
         require_sound_reasoning(line.reasoning or "")
-        if self._lacks(system_prompt := self._system_prompt(line)):
-            raise Rejected("bad_task", f"system_prompt: {_no_preset(system_prompt)}")
+        if problem := self._preset_problem(self._system_prompt(line)):
+            raise Rejected("bad_task", f"system_prompt: {problem}")
         # A system prompt is left alone, since the model's own speak of its tags.
         words = [piece.text for piece in reasoning_pieces(line.reasoning or "", False) if piece.kind]
         for field, text in [("prompt", sample.caption), *(("reasoning", each) for each in words)]:
             if found := [name for name in re.findall(r"<[^<>]+>", text) if name in self._config["special"]]:
                 raise Rejected("special_token", f"Its {field} holds {found[0]}, a token of the model's own. Remove it.")
 
-    def _lacks(self, system_prompt: str) -> bool:
-        return system_prompt in PRESETS and system_prompt not in self._config["presets"]
+    def _preset_problem(self, system_prompt: str) -> str | None:
+        """A setting's name must not become the text of every row."""
+        if system_prompt in self._config["presets"]:
+            return None
+        if system_prompt in PRESETS:
+            return f"{system_prompt} is not in the checkpoint's {PROMPTS}. Give the text itself."
+        if re.fullmatch(r"\s*(en[_-][\w-]+|custom)\s*", system_prompt, re.IGNORECASE):
+            return f"{system_prompt!r} is no preset. Give the text itself, or one of: {', '.join(PRESETS)}."
+        return None
 
     def _system_prompt(self, line: Line) -> str:
         given = self._options.system_prompt if line.system_prompt is None else line.system_prompt
-        return _DYNAMIC.get(_bot_task(line), "") if given == "dynamic" else "" if given == "None" else given
+        return {"dynamic": _DYNAMIC.get(_bot_task(line), ""), "none": ""}.get(given.strip().lower(), given)
 
     def inputs(self, sample: Sample, derived: Mapping[str, str]) -> Inputs:
         line, sizes = line_of(sample), []
@@ -130,8 +137,8 @@ class ImagePlanner:
 
 
 def _bot_task(line: Line) -> str:
-    return line.bot_task or ("think" if line.task == "t2ti" else "image" if line.draws else "auto")
-
-
-def _no_preset(name: str) -> str:
-    return f"{name} is read from the checkpoint's {PROMPTS}, which does not have it. Give the text itself."
+    if line.bot_task:
+        return line.bot_task
+    if line.draws:  # it has been done already, and the reasoning shows which it was
+        return next((tag for tag in TAGS if f"<{tag}>" in (line.reasoning or "")), "image")
+    return "think" if line.task == "t2ti" else "auto"

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentprep.recipes.hunyuan_image_3.vae import GROUPS, LEVELS, TIME_FACTORS, read_weights
+from latentprep.recipes.precision import without_tf32
 
 
 class PlainVae:
@@ -26,7 +27,7 @@ class PlainVae:
     @torch.inference_mode()
     def encode(self, image: Tensor) -> Tensor:
         """[3, H, W] in [-1, 1] -> mean and log-variance, [2, C, H / 16, W / 16]."""
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with without_tf32():
             x = self._conv("conv_in", image.to(self._device, self._dtype)[None, :, None].repeat(1, 1, 4, 1, 1))
             for level in range(LEVELS):
                 blocks = {name.split(".")[3] for name in self._weights if name.startswith(f"down.{level}.block.")}

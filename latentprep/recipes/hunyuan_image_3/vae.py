@@ -19,6 +19,7 @@ from torch.nn import functional as F
 from latentprep.errors import PassingFault
 from latentprep.recipes.fusing import WORTH_COMPILING, Fuser
 from latentprep.recipes.hunyuan_image_3.files import INDEX, VAE_PREFIX, vae_shards
+from latentprep.recipes.precision import without_tf32
 from latentprep.recipes.weights import Weights, read_prefixed
 
 GROUPS = 32
@@ -66,8 +67,7 @@ class ImageVae:
     def encode(self, image: Tensor) -> Tensor:
         """[3, H, W] in [-1, 1] -> mean and log-variance, unscaled, [2, C, H / 16, W / 16]."""
         x = image.to(self._device, self._dtype).permute(1, 2, 0)[None].contiguous()
-        # cuDNN would otherwise compute float32 convolutions with 10-bit mantissas.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with without_tf32():
             for layer in self._layers:
                 x = layer(x)
         mean, logvar = x[0].permute(2, 0, 1).chunk(2)

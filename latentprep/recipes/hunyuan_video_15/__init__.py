@@ -1,10 +1,16 @@
 """HunyuanVideo 1.5, text to video: a causal VAE, Qwen2.5-VL on the caption, and ByT5 on its quoted text."""
 
-from latentprep.columns import DUAL_TEXT, LatentShape, TokenShape
+from latentprep.columns import LatentShape, TokenShape
 from latentprep.recipes.fastvideo import ColumnEncoder, video_recipe
 from latentprep.recipes.files import Subfolders
 from latentprep.recipes.hunyuan_video_15.buckets import aspect_buckets
-from latentprep.recipes.hunyuan_video_15.extract_quotes import BYT5_MAX_TOKENS, glyph_text, quote_spans, quote_warnings
+from latentprep.recipes.hunyuan_video_15.extract_quotes import (
+    BYT5_MAX_TOKENS,
+    WARNINGS,
+    glyph_text,
+    quote_spans,
+    quote_warnings,
+)
 from latentprep.recipes.spec import TRIAL_CAPTIONS, TRIAL_CLIPS, CaptionStep, Reference, VideoRules
 
 QWEN_MAX_TOKENS = 1000
@@ -51,10 +57,9 @@ RECIPE = video_recipe(
             shape=lambda config: TokenShape(width=config["d_model"], max_tokens=BYT5_MAX_TOKENS),
             loader=f"{__name__}.byt5:ByT5Encoder",
             reference=Reference(f"{_REFERENCE}:byt5", f"{_REFERENCE}:trial_glyph_texts"),
-            caption_step=CaptionStep("extract_quotes", glyph_text, quote_warnings, quote_spans),
+            caption_step=CaptionStep("extract_quotes", glyph_text, quote_warnings, WARNINGS, quote_spans),
         ),
     ),
-    layout=DUAL_TEXT,
     video=VideoRules(
         size_presets={"480p": aspect_buckets(640), "720p": aspect_buckets(960)},
         frames=(121, 81, 49),

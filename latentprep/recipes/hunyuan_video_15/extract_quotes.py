@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 
 BYT5_MAX_TOKENS = 256
+WARNINGS = ("whole_caption_quoted", "unbalanced_quotes", "ignored_quotes", "quotes_truncated")
 
 _QUOTED = re.compile(r'"[^"\n]*"|“[^”\n]*”')
 _IGNORED = re.compile(r"「[^「」]+」|『[^『』]+』|«[^«»]+»|＂[^＂]+＂|‘[^‘’]+’|(?<!\w)'\w[^'\n]*'(?!\w)")

@@ -19,6 +19,7 @@ from latentprep.recipes.files import Config
 from latentprep.recipes.fusing import WORTH_COMPILING, Fuser
 from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv, Past
 from latentprep.recipes.hunyuan_video_15.vae_layers import Attention, Downsample, Head, Layer, Resnet
+from latentprep.recipes.precision import without_tf32
 from latentprep.recipes.weights import Weights, read_prefixed
 
 _CHUNKS = (16, 8, 4, 2)  # frames; the convolutions work on pairs
@@ -72,8 +73,7 @@ class StreamingVae:
         )
         for layers in self.stages:
             stream = _through(layers, _regroup(stream, chunk))
-        # cuDNN would otherwise compute float32 convolutions with 10-bit mantissas.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with without_tf32():
             return torch.cat(list(stream)).permute(3, 0, 1, 2).contiguous().cpu()
 
     def _to_device(self, pixels: Tensor) -> Tensor:

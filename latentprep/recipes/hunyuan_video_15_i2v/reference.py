@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from transformers import SiglipImageProcessorPil, SiglipVisionModel
 
+from latentprep.recipes.precision import without_tf32
 from latentprep.recipes.spec import Encoder
 from latentprep.recipes.transformers_models import load_model
 
@@ -19,7 +20,7 @@ def siglip(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Encode
 
     @torch.no_grad()
     def embed(frames: NDArray[np.uint8]) -> torch.Tensor:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with without_tf32():
             image = Image.fromarray(frames[0])
             hidden: torch.Tensor = HunyuanVideo15ImageToVideoPipeline._get_image_embeds(model, processor, image, device)
         return hidden[0].cpu()

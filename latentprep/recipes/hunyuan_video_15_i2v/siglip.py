@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from transformers import SiglipImageProcessorPil, SiglipVisionModel
 
+from latentprep.recipes.precision import without_tf32
 from latentprep.recipes.transformers_models import load_model
 
 
@@ -24,6 +25,6 @@ class SiglipEncoder:
     @torch.inference_mode()
     def _encode(self, frames: NDArray[np.uint8]) -> torch.Tensor:
         pixels = self.processor(Image.fromarray(frames[0]), do_resize=True, return_tensors="pt").pixel_values
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with without_tf32():
             hidden: torch.Tensor = self.model(pixels.to(self.model.device, self.model.dtype)).last_hidden_state
         return hidden[0].cpu()

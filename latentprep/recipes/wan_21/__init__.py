@@ -1,11 +1,20 @@
 """Wan 2.1, text to video: a causal VAE, and UMT5 on the cleaned caption."""
 
-from latentprep.columns import T2V, LatentShape, TokenShape
+from latentprep.columns import LatentShape, TokenShape
+from latentprep.errors import SettingsError
 from latentprep.recipes.fastvideo import ColumnEncoder, video_recipe
-from latentprep.recipes.files import Subfolders
+from latentprep.recipes.files import Config, Subfolders
 from latentprep.recipes.spec import TRIAL_CAPTIONS, TRIAL_CLIPS, Reference, VideoRules
 
 MAX_TOKENS = 512
+
+
+def _latent_shape(config: Config) -> LatentShape:
+    if config.get("patch_size"):
+        raise SettingsError("checkpoint: its VAE is Wan 2.2's, and this recipe is for Wan 2.1's.")
+    time = 2 ** sum(config["temperal_downsample"])  # so spelt
+    return LatentShape(channels=config["z_dim"], time=time, space=2 ** (len(config["dim_mult"]) - 1))
+
 
 RECIPE = video_recipe(
     "wan-2.1",
@@ -17,11 +26,7 @@ RECIPE = video_recipe(
             files=Subfolders(("vae",)),
             precision="float32",
             revision=1,
-            shape=lambda config: LatentShape(
-                channels=config["z_dim"],
-                time=2 ** sum(config["temperal_downsample"]),  # so spelt
-                space=2 ** (len(config["dim_mult"]) - 1),
-            ),
+            shape=_latent_shape,
             loader=f"{__name__}.vae:WanVae",
             reference=Reference(f"{__name__}.reference:vae", TRIAL_CLIPS),
             reads_pixels=True,
@@ -40,7 +45,6 @@ RECIPE = video_recipe(
             token_counter=f"{__name__}.umt5:count_tokens",
         ),
     ),
-    layout=T2V,
     video=VideoRules(
         size_presets={"480p": ((832, 480), (480, 832)), "720p": ((1280, 720), (720, 1280))},
         frames=(81,),

@@ -10,16 +10,14 @@ import torch
 from diffusers import AutoencoderKLWan
 from numpy.typing import NDArray
 
-from latentprep.errors import SettingsError
 from latentprep.recipes.diffusers_vae import load_vae, to_pixels
+from latentprep.recipes.precision import without_tf32
 from latentprep.recipes.winograd import conv2d, from_tiles, to_kernels, to_tiles
 
 
 class WanVae:
     def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
         self._model = load_vae(AutoencoderKLWan, checkpoint, dtype, device, without="decoder")
-        if self._model.config.patch_size:
-            raise SettingsError(f"{checkpoint / 'vae'} is Wan 2.2's VAE, and this recipe is for Wan 2.1's.")
         for name, layer in list(self._model.encoder.named_modules()):
             if getattr(layer, "kernel_size", None) == (3, 3, 3):
                 self._model.encoder.set_submodule(name, _CausalConv(layer))
@@ -32,7 +30,7 @@ class WanVae:
         """uint8 [T, H, W, 3] -> the posterior's mean, unscaled, [C, (T - 1) / 4 + 1, H / 8, W / 8]."""
         model, past = self._model, defaultdict[int, torch.Tensor | None](lambda: None)
         chunks = (to_pixels(chunk, model) for chunk in np.split(frames, range(1, len(frames), 4)))
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with without_tf32():
             moments = [model.quant_conv(model.encoder(chunk, feat_cache=past, feat_idx=[0])) for chunk in chunks]
         return torch.cat(moments, dim=2)[0].chunk(2)[0].contiguous().cpu()
 

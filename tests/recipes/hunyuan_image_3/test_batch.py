@@ -1,5 +1,6 @@
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -121,6 +122,7 @@ def test_a_field_of_the_wrong_length_is_an_error(pair, spoil, message):
         (lambda b: b["shared"].update(pad_id=0), "shared.pad_id differs between the batches: 0 and 258"),
         (lambda b: b["shared"].update(sigma=torch.ones(2)), "Only some of the batches have shared.sigma"),
         (lambda b: b.update(reward=[1.0]), "Only some of the batches have reward"),
+        (lambda b: b.update(rope_cache=b["rope_cache"].bfloat16()), "rope_cache cannot be joined"),
         (lambda b: b.update(latents=None), "latents cannot be joined"),
         (lambda b: b.update(cond_vae_image_mask=None), "cond_vae_image_mask cannot be joined"),
     ],
@@ -140,8 +142,28 @@ def test_different_numbers_of_condition_images_are_never_batched(make_row, condi
         Batch.concat(collate([row]) for row in rows)
 
 
+def test_rollouts_share_no_entry_with_each_other_or_their_prompt(pair):
+    before = pair[0]["cond_vae"]["latents"][0][0].clone()
+    for made in (pair[0].repeat(2), Batch.concat([pair[0]] * 2)):
+        made["info_list"][0]["reward"] = 1
+        made["cond_vae"]["latents"][0][0].zero_()
+        for other, sample in ((made, 1), (pair[0], 0)):
+            assert "reward" not in other["info_list"][sample]
+            assert other["cond_vae"]["latents"][sample][0].equal(before)
+
+
+def test_copies_are_batches_and_arrays_can_be_shared(pair):
+    for batch in pair:
+        batch["shared"].update(sigmas=np.arange(3), noise=[torch.ones(2)])
+    assert Batch.concat((batch.copy() | {"reward": [1]}).repeat(2) for batch in pair)["reward"] == [1] * 4
+    pair[1]["shared"]["sigmas"][0] = 7
+    with pytest.raises(DataError, match="sigmas differs"):
+        Batch.concat(pair)
+
+
 def test_wrong_calls_are_refused(make_row, pair):
     rows = [make_row("t2i", "Hi", SQUARE), make_row("t2i", "Hi", (640, 480))]
+    additive = [batch | {"attention_mask": batch["attention_mask"].float().log()} for batch in pair]
     for error, message, call in [
         (DataError, "differ in width", lambda: collate(rows)),
         (DataError, "different recipes", lambda: collate([rows[0], {"id": "a clip"}])),
@@ -149,6 +171,10 @@ def test_wrong_calls_are_refused(make_row, pair):
         (SettingsError, "no option 'cfg_rate'", lambda: collate(rows[:1], cfg_rate=0.1)),
         (SettingsError, "no sample 1", lambda: pair[0].select([1])),
         (SettingsError, "not a mask", lambda: pair[0].select(torch.tensor([False]))),
+        (SettingsError, "not a mask", lambda: pair[0].select(np.array([False]))),
+        (SettingsError, "a list of the samples' numbers", lambda: pair[0].select(0)),
+        (SettingsError, "a whole number", lambda: pair[0].repeat([True])),
+        (DataError, "must be bool", lambda: Batch.concat(additive)),
         (SettingsError, "at least one sample", lambda: pair[0].slice(1, 2)),
         (SettingsError, "one for each of the 1 samples", lambda: pair[0].repeat([1, 2])),
     ]:

@@ -1,6 +1,9 @@
+import csv
 import json
+import math
 import os
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -124,6 +127,40 @@ def test_a_folder_of_captioned_images_is_t2i(project):
     assert text_of(row) == "A stand-in for en_vanilla.\n\nUser: A wide picture.\n\nAssistant: \n\n"
 
 
+def test_dynamic_system_prompts_follow_the_reasoning(project):
+    line = {"task": "t2ti", "prompt": "A", "size": "1x1"}
+    lines = [line | {"reasoning": f"<{tag}>B</{tag}>"} for tag in ("think", "recaption")]
+    write_lines(project, [*lines, lines[0] | {"system_prompt": "none"}]).set(options={"system_prompt": "dynamic"}).run()
+    starts = [text_of(row).partition("User: ")[0] for _, row in sorted(project.rows().items())]
+    assert starts == ["A stand-in for en_think_recaption.\n\n", "A stand-in for en_recaption.\n\n", ""]
+
+
+@pytest.mark.parametrize("blank", ["", None, math.nan])
+def test_lines_that_went_through_a_table_give_the_same_rows(project, blank):
+    project.set(options={"system_prompt": "Be brief."}).run()
+    keys = ("task", "prompt", "image", "size", "cond_images", "reasoning", "system_prompt", "bot_task")
+    lines = [dict.fromkeys(keys, blank) | line for line in FIVE_TASKS]
+    assert not write_lines(project, lines).run().changed
+    with (project.source / "lines.jsonl").rename(project.source / "lines.csv").open("w") as file:
+        csv.writer(file).writerows([keys, *([line.get(key) for key in keys] for line in FIVE_TASKS)])
+    assert project.attempt(dry_run=True).encoded == {"vae": 0, "vit": 0, "tokens": 0}
+    assert project.run().rows == len(FIVE_TASKS)
+
+
+def test_a_misspelt_key_is_pointed_out_and_a_shared_picture_is_no_duplicate(project):
+    shutil.copy(project.source / "wide.png", project.source / "tall.png")
+    lines = [{"prompt": "Night", "image": "wide.png", "cond_image": "square.png"}, FIVE_TASKS[4], FIVE_TASKS[3]]
+    assert [(each.reason, each.detail) for each in write_lines(project, lines).attempt(dry_run=True).warnings] == [
+        ("unread_key", "'cond_image' is not read. Did you mean cond_images?")
+    ]
+
+
+def test_a_manifest_that_lost_most_prompts_of_one_image_is_stopped(project):
+    lines = [FIVE_TASKS[2] | {"prompt": f"Question {number}"} for number in range(10)]
+    write_lines(project, lines).run()
+    assert "lost 9 of the 10 rows" in write_lines(project, lines[:1]).attempt().error
+
+
 BAD_LINES = [
     ({"task": "t2x"}, "bad_task", "task: Input should be 't2t'"),
     ({}, "bad_task", "task: give t2t"),
@@ -132,6 +169,9 @@ BAD_LINES = [
     ({"task": "i2t", "image": "wide.png"}, "bad_task", "Images to look at go in cond_images"),
     ({"task": "it2i", "image": "wide.png"}, "bad_task", "it2i needs cond_images"),
     ({"task": "t2ti", "image": "wide.png"}, "bad_task", "both reasoning and a target"),
+    ({"task": "t2ti", "image": "wide.png", "reasoning": ""}, "bad_task", "both reasoning and a target"),
+    ({"task": "t2t", "system_prompt": "custom"}, "bad_task", "'custom' is no preset"),
+    ({"image": ["wide.png"]}, "bad_line", "not named by one path"),
     ({"task": "t2t", "bot_task": "paint"}, "bad_task", "bot_task"),
     ({"task": "t2t", "reasoning": 7}, "bad_task", "reasoning: Input should be a valid string"),
     ({"task": "t2t", "reasoning": "<think>a</think>b</think>"}, "bad_reasoning", "</think> twice"),
@@ -163,6 +203,7 @@ def test_each_bad_line_is_rejected_by_number_and_the_rest_is_published(project):
     [
         ({"options": {"template": "chat"}}, "options.template: Input should be 'instruct' or 'pretrain'"),
         ({"options": {"templat": "instruct"}}, "Did you mean template"),
+        ({"options": {"system_prompt": "en_unifed"}}, "'en_unifed' is no preset"),
         ({"video": {"fps": 24}}, "video: hunyuan-image-3 has no such settings"),
         ({"precision": {"tokens": "float32"}}, "no encoder 'tokens' with weights"),
         ({"recipe": "hunyuan-video-1.5", "options": {"template": "instruct"}}, "options: hunyuan-video-1.5 has none"),
