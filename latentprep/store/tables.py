@@ -48,7 +48,8 @@ def dump(kind: type[T], items: Sequence[T]) -> bytes:
 def parse(kind: type[T], data: bytes, where: str, rows: Sequence[int] | None = None) -> list[T]:
     """Columns are matched by name, so a field with a default can be added without a new format."""
     with _opened(data, where) as file:
-        names = [field.name for field in fields(kind) if field.name in file.schema_arrow.names]
+        stored = file.schema_arrow.names
+        names = [field.name for field in fields(kind) if field.name in stored]
         groups = file.iter_batches(_ROWS_PER_GROUP, columns=names) if rows is None else _taken(file, names, rows)
         return [kind(**row) for group in groups for row in group.to_pylist(maps_as_pydicts="strict")]
 
