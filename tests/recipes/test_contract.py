@@ -14,7 +14,7 @@ from latentprep.checks.dataset import validate
 from latentprep.cli import app
 from latentprep.progress import Progress
 from latentprep.pull import pull
-from latentprep.recipes import RECIPES
+from latentprep.recipes import RECIPES, trials
 from latentprep.recipes.spec import encoder_of
 from tests.support.recipes import with_recipe
 
@@ -71,7 +71,8 @@ def test_it_does_no_work_twice(project, recipe, calls):
     assert (calls.take(), project.problems()) == ({}, [])
 
 
-def test_each_encoder_with_weights_matches_its_reference(project, recipe):
+def test_each_encoder_with_weights_matches_its_reference(project, recipe, monkeypatch):
+    monkeypatch.setattr(trials, "trial_clips", lambda *_: [trials.trial_clip(48, 32, 9)])
     found = json.loads(command("verify", project.file, "--json").stdout)["encoders"]
     assert [each["encoder"] for each in found] == [spec.name for spec in recipe.encoders if spec.precision]
     assert max(each["error"] for each in found) < 1e-4

@@ -1,7 +1,10 @@
+import shutil
+
 import pytest
 
 from tests.support.image_project import as_image_project
 from tests.support.image_rows import RowMaker
+from tests.support.project import Project
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +20,16 @@ def make_row(image_checkpoint, tmp_path_factory):
 @pytest.fixture
 def project(project, image_checkpoint):
     return as_image_project(project, image_checkpoint)
+
+
+@pytest.fixture(scope="session")
+def features(image_checkpoint, tmp_path_factory):
+    project = as_image_project(Project(tmp_path_factory.mktemp("encoded"), image_checkpoint), image_checkpoint)
+    project.run()
+    return project.folder / "out/features"
+
+
+@pytest.fixture
+def encoded(project, features):
+    """Its images have been through the encoders, and nothing is published."""
+    shutil.copytree(features, project.folder / "out/features")

@@ -90,6 +90,7 @@ def test_images_reach_the_encoders_as_the_models_own_code_prepares_them(project,
         torch.testing.assert_close(batch["cond_vit"][ours][0], expected[theirs], atol=1e-6, rtol=0)
 
 
+@pytest.mark.usefixtures("encoded")
 def test_the_loader_groups_by_task_condition_count_and_target(project):
     more = [
         {"task": "t2i", "prompt": "No image, for sampling", "size": "1024x1024"},
@@ -115,6 +116,7 @@ def test_the_loader_groups_by_task_condition_count_and_target(project):
     assert loader.scaling_factor == 1
 
 
+@pytest.mark.usefixtures("encoded")
 def test_a_folder_of_captioned_images_is_t2i(project):
     (project.source / "lines.jsonl").unlink()
     for name in ("wide", "tall", "square"):
@@ -136,6 +138,7 @@ def test_dynamic_system_prompts_follow_the_reasoning(project):
 
 
 @pytest.mark.parametrize("blank", ["", None, math.nan])
+@pytest.mark.usefixtures("encoded")
 def test_lines_that_went_through_a_table_give_the_same_rows(project, blank):
     project.set(options={"system_prompt": "Be brief."}).run()
     keys = ("task", "prompt", "image", "size", "cond_images", "reasoning", "system_prompt", "bot_task")
@@ -272,6 +275,7 @@ def shifted(column, by):
         ),
     ],
 )
+@pytest.mark.usefixtures("encoded")
 def test_a_wrong_row_stops_the_publish(project, monkeypatch, fault, message):
     write = shards.write_rows
     monkeypatch.setattr(shards, "write_rows", lambda path, columns, rows: write(path, columns, map(fault, rows)))
@@ -291,6 +295,7 @@ def test_a_wrong_row_stops_the_publish(project, monkeypatch, fault, message):
         (lambda batch: batch["attention_mask"].fill_(True), "attention_mask differs"),
     ],
 )
+@pytest.mark.usefixtures("encoded")
 def test_a_wrong_collator_stops_the_publish(project, monkeypatch, fault, message):
     collate = collator.collate
 
