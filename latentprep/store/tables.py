@@ -51,7 +51,14 @@ def parse(kind: type[T], data: bytes, where: str, rows: Sequence[int] | None = N
         stored = file.schema_arrow.names
         names = [field.name for field in fields(kind) if field.name in stored]
         groups = file.iter_batches(_ROWS_PER_GROUP, columns=names) if rows is None else _taken(file, names, rows)
-        return [kind(**row) for group in groups for row in group.to_pylist(maps_as_pydicts="strict")]
+        values = (row for group in groups for row in zip(*map(_values, group.columns), strict=True))
+        return [kind(**dict(zip(names, row, strict=True))) for row in values]
+
+
+def _values(column: pa.Array) -> list[Any]:
+    """Arrow's own maps_as_pydicts makes every column ten times as slow."""
+    values: list[Any] = column.to_pylist()
+    return [*map(dict, values)] if pa.types.is_map(column.type) else values
 
 
 def columns(data: bytes, where: str, names: Sequence[str]) -> pa.Table:
