@@ -53,7 +53,8 @@ def show(output: Output, number: Number = None, as_json: Json = False, everythin
         "inputs": f"{version.inputs:,}: {count(version.rows, 'row')}, {len(rejected):,} rejected",
         "size": f"{size(version.bytes)} in {count(len(version.shards), 'shard')}",
     }
-    say_some([f"{key:<14} {value}" for key, value in (facts | version.settings()).items()], None)
+    facts |= version.settings()
+    say_some([f"{key:<{max(map(len, facts))}}  {value}" for key, value in facts.items()], None)
     limit = None if everything else 10
     print_buckets(version.columns.recipe, version.buckets, limit)
     print_notices("Rejected", rejected, limit)

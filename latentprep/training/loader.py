@@ -194,7 +194,7 @@ def _announce(catalog: Catalog, schedule: Schedule) -> None:
     if catalog.version and catalog.version.made_with.stand_in:
         log.warning(f"{catalog.location} was made with random weights. It is fit for trials only.")
     if schedule.surplus > 0:
-        log.warning(f"Each epoch repeats {schedule.surplus:,} rows, beside its {schedule.rows:,}, to fill its batches.")
+        log.warning(f"Each epoch has its {schedule.rows:,} rows, and repeats {schedule.surplus:,} to fill its batches.")
     elif schedule.surplus < 0:
         small = sum(len(rows) for rows in schedule.buckets.values() if len(rows) < schedule.batch_size)
         never = f" {small:,} of them are in buckets smaller than a batch, and are never read." if small else ""

@@ -59,7 +59,8 @@ def _card(store: Backend, version: Version, sample: Sample) -> Card:
             shapes[used.column] = [0, rule.width]  # unless it had an input
         for slot, feature in sample.features.items():
             if encoder_of(slot) == name:
-                shapes[used.column + slot.removeprefix(name)] = Features(store).shape(feature)
+                # Only a column with a shape of its own holds the feature as it is.
+                shapes[used.column if rule else slot] = Features(store).shape(feature)
     jpegs = (thumbnails.read(store, sample.features[slot]) for slot in recipe.pictured(sample.features))
     pictures = [f"data:image/jpeg;base64,{b64encode(jpeg).decode()}" if jpeg else None for jpeg in jpegs]
     details = {key: _in_words(value) for key, value in json.loads(sample.details or "{}").items() if value}

@@ -40,6 +40,7 @@ def test_the_refresh_dag_mixes_all_five_image_tasks(project, run_dag, tiny_check
     assert "it2i-2cond" in client.get("report", params={"dag_id": first.dag_id, "run_id": first.run_id}).text
     edits, texts = (client.get(f"{here}/gallery", params={"bucket": b}).text for b in ("it2i-2cond-256x256", "t2t"))
     assert (edits.count("<img "), texts.count("<img "), "&lt;b&gt;bold" in texts) == (6, 0, True)
+    assert ("vit.1" in edits, "input_ids" in edits) == (True, False)  # these shapes are not those of the columns
 
 
 def test_an_encoder_without_weights_takes_no_gpu_worker(project, tiny_checkpoints):

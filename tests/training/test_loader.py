@@ -70,7 +70,7 @@ def test_too_few_rows_for_the_ranks_is_an_error_unless_padded(project, caplog):
         dataloader(output, rank=0, world_size=7)
     epochs = [ids(dataloader(output, rank=rank, world_size=7, leftovers="pad")) for rank in range(7)]
     assert {name for ((name,),) in epochs} == project.rows().keys()
-    assert "repeats 4 rows" in caplog.text
+    assert "repeats 4 to fill" in caplog.text
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
