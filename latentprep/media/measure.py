@@ -13,6 +13,7 @@ from latentprep.media.container import (
     seconds,
     time_on_screen,
 )
+from latentprep.media.declared_size import declared_size
 from latentprep.media.stills import is_still, still_size
 
 
@@ -29,8 +30,8 @@ def measure(path: Path) -> Measures:
         return Measures(*still_size(path), 0.0, 0.0)
     with ffmpeg_errors(), open_video(path) as (container, stream):
         size = path.stat().st_size
-        if any(entry.pos + entry.size > size for entry in stream.index_entries):
-            raise Rejected("unreadable", "The file is cut off: it ends before its last frames. Copy it again.")
+        if declared_size(path) > size or any(entry.pos + entry.size > size for entry in stream.index_entries):
+            raise Rejected("unreadable", "The file is cut off: it is shorter than its header says. Copy it again.")
         display, spans = None, []
         for packet in container.demux(stream):
             if display is None and (frames := packet.decode()):

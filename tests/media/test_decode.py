@@ -186,13 +186,22 @@ def test_a_frame_past_the_pixel_limit_is_refused_from_the_header(tmp_path, monke
     assert caught.value.reason == "too_large"
 
 
-@pytest.mark.parametrize("options", [None, {"movflags": "faststart"}])
-def test_a_file_that_is_cut_off_is_rejected(tmp_path, options):
-    path = write_clip(tmp_path / "clip.mp4", noise(0, frames=30), options=options)
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.mp4", None), ("a.mp4", {"movflags": "faststart"}), ("a.mkv", None), ("a.avi", None)]
+)
+def test_a_file_that_is_cut_off_is_rejected(tmp_path, name, options):
+    path = write_clip(tmp_path / name, noise(0, frames=30), options=options)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(Rejected) as caught:
         measure(path)
     assert caught.value.reason == "unreadable"
+
+
+def test_a_recording_whose_header_gives_no_size_is_read_whole(tmp_path):
+    mkv = write_clip(tmp_path / "a.mkv", numbered(24), options={"live": "1"})
+    avi = write_clip(tmp_path / "a.avi", numbered(24))
+    avi.write_bytes(b"RIFF\xff\xff\xff\xff" + avi.read_bytes()[8:])  # as FFmpeg writes it to a pipe
+    assert [measure(mkv).duration, measure(avi).duration] == pytest.approx([1, 1], abs=0.002)
 
 
 @pytest.mark.parametrize(
