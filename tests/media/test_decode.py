@@ -190,7 +190,7 @@ def test_a_frame_past_the_pixel_limit_is_refused_from_the_header(tmp_path, monke
     ("name", "options"), [("a.mp4", None), ("a.mp4", {"movflags": "faststart"}), ("a.mkv", None), ("a.avi", None)]
 )
 def test_a_file_that_is_cut_off_is_rejected(tmp_path, name, options):
-    path = write_clip(tmp_path / name, noise(0, frames=30), options=options)
+    path = write_clip(tmp_path / name, noise(0, frames=300), options=options)  # more than FFmpeg reads on opening
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(Rejected) as caught:
         measure(path)
