@@ -23,6 +23,7 @@ MAX_FILE_BYTES = 1_000_000
 MAX_SIDE = 4096
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Device = Literal["auto", "cpu", "cuda"]
 
 
 class Video(Section, frozen=True):
@@ -67,7 +68,7 @@ class Dataset(Section, frozen=True, serialize_by_alias=True):
     recipe_name: str = Field(default=DEFAULT_RECIPE, alias="recipe")
     checkpoint: Text | None = None
     precision: Literal["auto"] | Dtype | dict[str, Dtype] = "auto"
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Device | dict[str, Device] = "auto"
     video: Video = Video()
     options: dict[str, Any] = Field(default_factory=dict)
     decode_timeout: float = Field(300, gt=0, le=86_400)
@@ -95,6 +96,14 @@ class Dataset(Section, frozen=True, serialize_by_alias=True):
         except ValidationError:
             raise ValueError("use auto, float32, float16 or bfloat16, or a map such as {vae: float32}") from None
 
+    @field_validator("device", mode="wrap")
+    @classmethod
+    def _one_message_for_device(cls, given: Any, validate: Any) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError("use auto, cpu or cuda, or a map such as {vae: cuda, qwen: cpu}") from None
+
     @field_validator("schedule")
     @classmethod
     def _is_cron(cls, schedule: str) -> str:
@@ -109,9 +118,12 @@ class Dataset(Section, frozen=True, serialize_by_alias=True):
         return self
 
     @model_validator(mode="after")
-    def _one_device(self) -> Self:
-        if (self.device, self.runner.gpus) in (("cpu", 1), ("cuda", 0)):
-            raise ValueError(f"`device: {self.device}` contradicts the runner's `gpus: {self.runner.gpus}`.")
+    def _device_suits_the_runner(self) -> Self:
+        asked = {self._device_asked_for(spec.name) for spec in self.recipe.encoders if spec.precision}
+        if self.runner.gpus == 0 and "cuda" in asked:
+            raise ValueError("`device: cuda` contradicts the runner's `gpus: 0`.")
+        if self.runner.gpus == 1 and asked == {"cpu"}:
+            raise ValueError("`device: cpu` contradicts the runner's `gpus: 1`.")
         return self
 
     def _recipe_problems(self) -> Iterator[str]:
@@ -128,9 +140,10 @@ class Dataset(Section, frozen=True, serialize_by_alias=True):
         elif self.options:
             yield f"options: {recipe.name} has none. Remove them."
         names = [spec.name for spec in recipe.encoders if spec.precision]
-        for name in self.precision if isinstance(self.precision, dict) else ():
-            if name not in names:
-                yield f"precision: there is no encoder {name!r} with weights. Choose from: {', '.join(names)}."
+        for key, setting in (("precision", self.precision), ("device", self.device)):
+            for name in setting if isinstance(setting, dict) else ():
+                if name not in names:
+                    yield f"{key}: there is no encoder {name!r} with weights. Choose from: {', '.join(names)}."
 
     def _video_problems(self, rules: VideoRules) -> Iterator[str]:
         side, step = rules.side_multiple, rules.frame_multiple
@@ -146,12 +159,21 @@ class Dataset(Section, frozen=True, serialize_by_alias=True):
     def recipe(self) -> Recipe:
         return get_recipe(self.recipe_name)
 
-    @property
-    def encodes_on(self) -> Literal["auto", "cpu", "cuda"]:
-        """A container is for a GPU unless the file says otherwise, so that none crawls on the CPU unnoticed."""
+    def device_of(self, encoder: str) -> Device:
+        """Where an encoder runs. One without weights has no use for a GPU.
+
+        A container is for a GPU unless the file says otherwise, so that none crawls on the CPU unnoticed.
+        """
+        if self.recipe.encoder(encoder).precision is None:
+            return "cpu"
+        if (asked := self._device_asked_for(encoder)) != "auto":
+            return asked
         if self.runner.gpus is not None:
             return "cuda" if self.runner.gpus else "cpu"
-        return "cuda" if self.device == "auto" and not isinstance(self.runner, Local) else self.device
+        return "auto" if isinstance(self.runner, Local) else "cuda"
+
+    def _device_asked_for(self, encoder: str) -> Device:
+        return self.device.get(encoder, "auto") if isinstance(self.device, dict) else self.device
 
     @property
     def _rules(self) -> VideoRules:

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from latentprep import nvidia
+
 if TYPE_CHECKING:
     import torch
 
@@ -21,11 +23,11 @@ _POLL_SECONDS = 0.5
 
 
 def visible() -> "dict[str, torch.device]":
-    """By UUID, on which processes agree whatever their CUDA_VISIBLE_DEVICES."""
+    """The GPUs that PyTorch can use, by UUID, on which processes agree whatever their CUDA_VISIBLE_DEVICES."""
     import torch
 
-    indices = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    return {str(torch.cuda.get_device_properties(index).uuid): torch.device("cuda", index) for index in indices}
+    usable = {index: card for index, card in enumerate(nvidia.cards()) if nvidia.has_kernels_for(card)}
+    return {str(card.uuid): torch.device("cuda", index) for index, card in usable.items()}
 
 
 @contextmanager

@@ -31,7 +31,8 @@ class Comparison:
 
 def verify(dataset: Dataset, progress: Progress) -> Iterator[Comparison]:
     """Reads no clip, and writes nothing to the output."""
-    usable_gpus(dataset)
+    for spec in dataset.recipe.encoders:
+        usable_gpus(dataset, spec.name)  # fails before any download
     store = Overlay(open_backend(dataset.output))  # for the hashes that it remembers
     checkpoint = identify(dataset.checkpoint or dataset.recipe.checkpoint, dataset.recipe, store)
     for spec in dataset.recipe.encoders:
@@ -48,7 +49,7 @@ def _compare(
     from latentprep.tensors import DTYPES
 
     folder = checkpoint.fetch(spec)
-    device = claim_device(dataset, claims, progress)
+    device = claim_device(dataset, spec.name, claims, progress)
     progress.tell(f"Comparing {spec.name} on {device_name(device)}")
     trial = Trial(spec, folder, precision, device, long=True)
     # Each is timed on its second call, after whatever it compiles or caches.

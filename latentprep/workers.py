@@ -58,7 +58,7 @@ def encode_on_this_host(run: Run, spec: EncoderSpec) -> None:
         return
     run.progress.expect(step, run.items(step))
     # The VAE is slow and loads quickly, so even a few clips are worth sharing out. Text is the other way round.
-    gpus = usable_gpus(run.dataset) if spec.precision else 0
+    gpus = usable_gpus(run.dataset, spec.name)
     count = min(gpus, run.items(step) if spec.reads_pixels else len(run.batches(step)))
     if count < 2:
         encode.encode(run, spec, run.batches(step))

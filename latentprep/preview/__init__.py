@@ -60,7 +60,7 @@ def _decoder(run: Run, samples: Sequence[Sample], claims: ExitStack) -> Callable
     stored = {sample.id for sample in samples if run.features.has(sample.features[spec.name])}
     if not stored:
         raise RunFailed("None of these samples has a stored latent yet. Use `latentprep run` first.")
-    folder, device = checkpoint.fetch(spec), claim_device(run.dataset, claims, run.progress)
+    folder, device = checkpoint.fetch(spec), claim_device(run.dataset, spec.name, claims, run.progress)
     precision = run.dataset.precision_of(spec) if device.type == "cuda" else None  # a CPU's float16 is slow
     with load_errors(checkpoint, spec):
         decode = resolve_name(spec.decoder)(folder, DTYPES[precision or "float32"], device)

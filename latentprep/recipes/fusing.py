@@ -1,11 +1,17 @@
 """torch.compile for small pointwise functions, which also run as they are."""
 
+import os
+import shutil
+import sysconfig
 import warnings
 from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import _dynamo
+from torch._inductor.utils import fresh_cache
 
 WORTH_COMPILING = 128  # channels; a narrower model is a toy
 _VARIANTS = 64  # of one function, past which PyTorch quietly stops compiling it
@@ -30,7 +36,36 @@ class Fuser:
         except _dynamo.exc.TorchDynamoException as error:
             if isinstance(error.__context__, torch.OutOfMemoryError):
                 raise error.__context__ from None
-            reason = str(error).partition("\n")[0]
-            warnings.warn(f"torch.compile failed, so the encoder is slower. It needs g++. ({reason})", stacklevel=1)
+            warnings.warn(f"torch.compile failed, so the encoder is slower: {_first_line(error)}", stacklevel=1)
             self.enabled = False
             return function(*arguments)
+
+
+def compiler_problem(device: torch.device) -> str | None:
+    """Compiles a tiny function for this device and runs it. If that fails, says what is missing."""
+    try:
+        # A kernel from the cache would need no compiler, and so prove nothing.
+        with fresh_cache():
+            torch.compile(lambda x: x.sin() + 1, fullgraph=True)(torch.zeros(8, device=device)).cpu()
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # noqa: BLE001 (a broken toolchain fails in many ways)
+        missing = _missing_tools(device)
+        cure = f"Install {' and '.join(missing)}." if missing else "Check the compiler and its cache folder."
+        return f"torch.compile does not work on {device} ({_first_line(error)}). {cure}"
+    return None
+
+
+def _missing_tools(device: torch.device) -> list[str]:
+    """Triton builds a small C module for a GPU, and PyTorch writes C++ for a CPU. Both include Python.h."""
+    if device.type == "cuda":
+        compiler = shutil.which(os.environ.get("CC", "gcc")) or shutil.which("clang")
+        found = {"Triton": bool(find_spec("triton")), "a C compiler (gcc)": bool(compiler)}
+    else:
+        found = {"a C++ compiler (g++)": bool(shutil.which(os.environ.get("CXX", "g++")))}
+    found["Python's headers (python3-dev)"] = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return [tool for tool, is_there in found.items() if not is_there]
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

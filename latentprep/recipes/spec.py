@@ -81,6 +81,8 @@ class EncoderSpec:
     loader: str  # called with (checkpoint folder, dtype, device)
     # The reference's, used for `precision: auto`. None if there are no weights, and so no use for a GPU.
     precision: Dtype | None = None
+    # Bytes of GPU memory that the real model needs for an input of the default size, after every way of using less.
+    least_memory: int = 0
     reference: Reference | None = None
     reads_pixels: bool = False  # otherwise it reads text
     # Called like the loader. Gives a function from an output back to uint8 [T, H, W, 3].

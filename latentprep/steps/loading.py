@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
-from latentprep import gpus
+from latentprep import gpus, nvidia
 from latentprep.checkpoint import Checkpoint
 from latentprep.dataset_file import Dataset
 from latentprep.errors import SettingsError, StartAgain
@@ -23,8 +23,6 @@ SAME_RELEASE = "Use an image, or install a latentprep, of the same release as th
 
 def load_encoder(run: Run, spec: EncoderSpec, claims: ExitStack) -> Encoder:
     """Its GPU stays claimed until `claims` is closed."""
-    import torch
-
     from latentprep.tensors import DTYPES
 
     checkpoint, made_with = run.settings.checkpoint, run.settings.made_with
@@ -33,10 +31,9 @@ def load_encoder(run: Run, spec: EncoderSpec, claims: ExitStack) -> Encoder:
         raise SettingsError(f"This worker's {spec.name} does not have the planned fingerprint. {SAME_RELEASE}")
     if spec.reads_pixels and made_with.decoder_revision != DECODER_REVISION:
         raise SettingsError(f"This worker's video decoder is not the planned one. {SAME_RELEASE}")
-    if precision:
-        usable_gpus(run.dataset)  # fails before any download
+    usable_gpus(run.dataset, spec.name)  # fails before any download
     folder = checkpoint.fetch(spec)  # before the claim, so that no GPU waits for a download
-    device = claim_device(run.dataset, claims, run.progress, run.lease.hold) if precision else torch.device("cpu")
+    device = claim_device(run.dataset, spec.name, claims, run.progress, run.lease.hold)
 
     def load() -> Encoder:
         encoder = spec.load(folder, DTYPES[precision or "float32"], device)
@@ -67,18 +64,25 @@ def _require_unchanged(checkpoint: Checkpoint, spec: EncoderSpec) -> None:
         raise StartAgain(f"The files of {spec.name} in {checkpoint.location} changed during the run.")
 
 
-def usable_gpus(dataset: Dataset) -> int:
-    count = 0 if dataset.encodes_on == "cpu" else len(gpus.visible())
-    if dataset.encodes_on == "cuda" and not count:
+def usable_gpus(dataset: Dataset, encoder: str) -> int:
+    """How many GPUs this encoder may use here. It is an error to fall back to the CPU beside a GPU that is unusable."""
+    asked = dataset.device_of(encoder)
+    if asked == "cpu":
+        return 0
+    if count := len(gpus.visible()):
+        return count
+    if problem := nvidia.why_unusable():
+        raise SettingsError(problem)
+    if asked == "cuda":
         raise SettingsError(
-            "The dataset file asks for a GPU, by `device` or `runner`, but PyTorch finds no GPU here. "
-            "Check the driver and that PyTorch is a CUDA build, or set `device: cpu`."
+            f"The dataset file asks for a GPU for {encoder}, by `device` or `runner`, but PyTorch finds no GPU here. "
+            "Check the driver and CUDA_VISIBLE_DEVICES, or set `device: cpu`."
         )
-    return count
+    return 0
 
 
 def claim_device(
-    dataset: Dataset, claims: ExitStack, progress: Progress, keep_alive: Callable[[], None] = lambda: None
+    dataset: Dataset, encoder: str, claims: ExitStack, progress: Progress, keep_alive: Callable[[], None] = lambda: None
 ) -> "torch.device":
     import torch
 
@@ -88,4 +92,4 @@ def claim_device(
         keep_alive()
         tell_once("Other encoders have every GPU here. Waiting for one.")
 
-    return claims.enter_context(gpus.claim(waiting)) if usable_gpus(dataset) else torch.device("cpu")
+    return claims.enter_context(gpus.claim(waiting)) if usable_gpus(dataset, encoder) else torch.device("cpu")

@@ -76,7 +76,7 @@ class DockerEncodeOperator(EncodeOperator, DockerOperator):
         self.mounts += [Mount(str(folder), str(folder.resolve()), "bind", read_only=True) for folder in folders]
         if not run.dataset.output.startswith("s3://"):
             self.mounts.append(Mount(run.dataset.output, run.dataset.output, "bind"))
-        if run.dataset.encodes_on != "cpu":
+        if run.dataset.device_of(self.encoder) != "cpu":
             # Asked for one GPU, Docker gives every container the first. So each sees them all, and claims a free one.
             which = {"device_ids": list(runner.gpu_ids)} if runner.gpu_ids else {"count": -1}
             self.device_requests = [DeviceRequest(capabilities=[["gpu"]], **which)]

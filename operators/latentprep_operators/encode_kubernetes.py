@@ -81,7 +81,7 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
 
     def _pod(self, run: Run, runner: Kubernetes, secrets: list[str]) -> dict[str, Any]:
         """Within the `restricted` Pod Security Standard."""
-        gpu = {} if run.dataset.encodes_on == "cpu" else {_GPU: "1"}
+        gpu = {} if run.dataset.device_of(self.encoder) == "cpu" else {_GPU: "1"}
         cache = (
             {"persistentVolumeClaim": {"claimName": runner.cache_volume}} if runner.cache_volume else {"emptyDir": {}}
         )

@@ -33,7 +33,7 @@ def test_only_the_encoders_take_the_queue_the_pool_and_the_timeout(project, runn
     ],
 )
 def test_a_container_is_for_a_gpu_unless_told_otherwise(project, settings, device):
-    assert dataset_file.load(project.set(**settings).file).encodes_on == device
+    assert dataset_file.load(project.set(**settings).file).device_of("vae") == device
 
 
 @pytest.mark.parametrize(
