@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 from diffusers import AutoencoderKLHunyuanVideo15
-from transformers import Qwen2_5_VLTextConfig, Qwen2_5_VLTextModel
+from transformers import Qwen2_5_VLTextConfig, Qwen2_5_VLTextModel, UMT5Config
 
 from benchmarks.measuring import DEVICE
 from latentprep.recipes.hunyuan_video_15 import tiny
@@ -22,15 +22,23 @@ def write(folder: Path, qwen_blocks: int, captions: list[str]) -> None:
         del vae
         tokenizer = tiny.qwen_tokenizer(captions)
         tokenizer.save_pretrained(folder / "tokenizer")
-        config = Qwen2_5_VLTextConfig(
-            vocab_size=len(tokenizer),
-            hidden_size=3584,
-            intermediate_size=18944,
-            num_hidden_layers=qwen_blocks,
-            num_attention_heads=28,
-            num_key_value_heads=4,
-            rope_parameters={"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]},
-            bos_token_id=None,
-            eos_token_id=None,
-        )
+        config = qwen_config(len(tokenizer), qwen_blocks)
         Qwen2_5_VLTextModel._from_config(config, dtype=torch.bfloat16).save_pretrained(folder / "text_encoder")
+
+
+def qwen_config(vocabulary: int, blocks: int) -> Qwen2_5_VLTextConfig:
+    return Qwen2_5_VLTextConfig(
+        vocab_size=vocabulary,
+        hidden_size=3584,
+        intermediate_size=18944,
+        num_hidden_layers=blocks,
+        num_attention_heads=28,
+        num_key_value_heads=4,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]},
+        bos_token_id=None,
+        eos_token_id=None,
+    )
+
+
+def umt5_config(vocabulary: int, blocks: int) -> UMT5Config:
+    return UMT5Config(vocab_size=vocabulary, d_model=4096, d_ff=10240, d_kv=64, num_heads=64, num_layers=blocks)

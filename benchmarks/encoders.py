@@ -1,6 +1,6 @@
 """The encoders beside their peers, with random weights of the real width, on a GPU if there is one.
 
-    python -m benchmarks.encoders [vae] [memory] [qwen] [run] [wan] [image] [--captions FILE] [--rounds N]
+    python -m benchmarks.encoders [vae] [memory] [qwen] [run] [wan] [image] [peaks] [--captions FILE] [--rounds N]
 
 It needs no network. Everything runs in one process, with the same precision and threads.
 """
@@ -20,7 +20,7 @@ from benchmarks.measuring import DEVICE, ON_GPU
 from latentprep.checks.encoders import device_name
 
 HUNYUAN_VIDEO = {"vae": "vae:speed", "memory": "vae:memory", "qwen": "qwen:speed", "run": "whole_run:busy"}
-PARTS = HUNYUAN_VIDEO | {"wan": "wan:speed", "image": "image_vae:speed"}
+PARTS = HUNYUAN_VIDEO | {"wan": "wan:speed", "image": "image_vae:speed", "peaks": "gpu_memory:peaks"}
 
 
 def made_up_captions() -> list[str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from latentprep.checks.encoders import outputs, relative_error
+from latentprep.errors import LatentprepError
 from latentprep.recipes.spec import Encoder
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -38,7 +39,7 @@ def in_turns(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dic
                 continue
             try:
                 seconds, result.peak = measure(call)
-            except torch.OutOfMemoryError:
+            except (torch.OutOfMemoryError, LatentprepError):
                 result.failure = "does not fit"
             except RuntimeError as error:
                 result.failure = f"fails: {str(error).splitlines()[0][:80]}"

@@ -27,8 +27,8 @@ def speed(checkpoint: Path, rounds: int, captions: list[str]) -> None:
 
     encoders = {
         "ours": ours,
-        "one at a time, unpadded": each_text(unpadded),
-        "diffusers' pipeline": each_text(pipeline),
+        "one at a time, unpadded": each_text(model, unpadded),
+        "diffusers' pipeline": each_text(model, pipeline),
     }
     found, *peers = (outputs(encoder, captions) for encoder in encoders.values())
     errors = [max(map(relative_error, found, peer)) for peer in peers]

@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measuring import DEVICE, ON_GPU, in_turns, matmul_rate, measure, print_table
 from latentprep.checks.encoders import outputs, relative_error
-from latentprep.recipes.hunyuan_video_15 import reference
+from latentprep.recipes.hunyuan_video_15 import RECIPE, reference
 from latentprep.recipes.hunyuan_video_15.vae import StreamingVae
 from latentprep.recipes.trials import trial_clip
 
@@ -18,6 +18,7 @@ DTYPE = torch.float16 if ON_GPU else torch.bfloat16  # CPUs have no fast float16
 SHAPES = [(848, 480, 121), (1280, 720, 121)] if ON_GPU else [(464, 272, 17)]
 SMALL = (464, 272, 17) if ON_GPU else (160, 96, 17)
 GPU_SIZES = {(848, 480): 12e9, (1280, 720): 24e9}
+_SPEC = RECIPE.encoder("vae")
 _CONTEXT_BYTES = 1e9  # of a GPU's memory, for CUDA itself
 
 
@@ -32,7 +33,7 @@ def speed(checkpoint: Path, rounds: int) -> None:
             block.compile()
 
     small = [trial_clip(*SMALL)]
-    (exact,) = outputs(reference.vae(checkpoint, torch.float32, DEVICE), small)
+    (exact,) = outputs(_SPEC.load_reference(checkpoint, torch.float32, DEVICE), small)
     errors = [relative_error(outputs(encoder, small)[0], exact) for encoder in (ours, untiled)]
     print(f"VAE error against float32 at {_name(SMALL)}: ours {errors[0]:.2e}, diffusers {errors[1]:.2e}", end="")
     print(f", ratio {errors[0] / errors[1]:.2f}", flush=True)
@@ -61,14 +62,16 @@ def memory(checkpoint: Path, rounds: int) -> None:
     short, long = (measure(partial(ours.encode, clip[:frames], chunk))[1] / 1e9 for frames in (17, 121))
     print(f"VAE memory without weights at {width}x{height}, chunks of {chunk}: ", end="")
     print(f"17 frames {short:.2f} GB, 121 frames {long:.2f} GB, ratio {long / short:.2f}", flush=True)
+    del ours
     for size, limit in GPU_SIZES.items() if ON_GPU else ():
         torch.cuda.empty_cache()
         torch.cuda.set_per_process_memory_fraction(min(1.0, (limit - _CONTEXT_BYTES) / torch.cuda.mem_get_info()[1]))
-        (result,) = in_turns({"ours": partial(outputs, ours, [trial_clip(*size, 121)])}, 1).values()
-        fate = result.failure or f"{result.seconds:.2f} s with chunks of {ours.chunk_for(*size)}"
+        running = _SPEC.load(checkpoint, DTYPE, DEVICE)
+        (result,) = in_turns({"ours": partial(outputs, running, [trial_clip(*size, 121)])}, 1).values()
+        fate = result.failure or f"{result.seconds:.2f} s with chunks of {running.encoder.chunk_for(*size)}"
         print(f"VAE at {_name((*size, 121))} within {limit / 1e9:.0f} GB: {fate}", flush=True)
+        del running
         torch.cuda.set_per_process_memory_fraction(1.0)
-        ours.longest_chunk = 16
 
 
 def _flop(encoder: Callable, shape: tuple[int, int, int]) -> float:

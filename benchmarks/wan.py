@@ -1,16 +1,16 @@
 """Wan 2.1's encoders beside diffusers'."""
 
-from functools import partial
 from pathlib import Path
 
 import torch
 from diffusers import AutoencoderKLWan
-from transformers import AutoTokenizer, UMT5Config, UMT5EncoderModel
+from transformers import AutoTokenizer, UMT5EncoderModel
 
+from benchmarks.checkpoints import umt5_config
 from benchmarks.measuring import DEVICE, ON_GPU, compare
 from latentprep.recipes.stand_ins import save_pipeline
 from latentprep.recipes.trials import trial_clip
-from latentprep.recipes.wan_21 import RECIPE, reference, tiny
+from latentprep.recipes.wan_21 import RECIPE, tiny
 
 SHAPE = (832, 480, 81) if ON_GPU else (416, 240, 17)
 BLOCKS = 24 if ON_GPU else 2
@@ -18,11 +18,14 @@ BLOCKS = 24 if ON_GPU else 2
 
 def speed(folder: Path, rounds: int, captions: list[str]) -> None:
     _write(folder := folder / "wan", captions)
-    load = {spec.name: partial(spec.load, folder) for spec in RECIPE.encoders}
-    vaes = {"ours": load["vae"](torch.float32, DEVICE), "diffusers": reference.vae(folder, torch.float32, DEVICE)}
+    vae, umt5 = RECIPE.encoders
     clip = trial_clip(*SHAPE)
-    compare(f"Wan's VAE at {'x'.join(map(str, SHAPE))} in float32", vaes, [clip], [clip[:5]], rounds)
-    texts = {"ours": load["umt5"](torch.bfloat16, DEVICE), "diffusers": reference.umt5(folder, torch.bfloat16, DEVICE)}
+    for name, tf32 in {"float32": False, "TF32": True}.items() if ON_GPU else [("float32", False)]:
+        given = (folder, torch.float32, DEVICE, tf32)
+        vaes = {"ours": vae.load(*given), "diffusers": vae.load_reference(*given)}
+        compare(f"Wan's VAE at {'x'.join(map(str, SHAPE))} in {name}", vaes, [clip], [clip[:5]], rounds)
+    given = (folder, torch.bfloat16, DEVICE)
+    texts = {"ours": umt5.load(*given), "diffusers": umt5.load_reference(*given)}
     compare(f"UMT5 in bfloat16, {BLOCKS} blocks, {len(captions)} captions", texts, captions, captions[:1], rounds)
 
 
@@ -33,7 +36,7 @@ def _write(folder: Path, captions: list[str]) -> None:
     words = sorted({f"▁{word.strip('.,')}" for caption in captions for word in caption.split()} - {"▁"})
     pieces = [*sorted(tokenizer.get_vocab(), key=tokenizer.get_vocab().get), *words]
     tokenizer = type(tokenizer)(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
-    config = UMT5Config(vocab_size=len(pieces), d_model=4096, d_ff=10240, d_kv=64, num_heads=64, num_layers=BLOCKS)
+    config = umt5_config(len(pieces), BLOCKS)
     with DEVICE:
         models = {
             "vae": AutoencoderKLWan(),

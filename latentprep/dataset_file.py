@@ -212,6 +212,11 @@ class Dataset(Section, frozen=True, serialize_by_alias=True):
             return self.precision.get(encoder.name, encoder.precision)
         return encoder.precision if self.precision == "auto" else self.precision
 
+    def uses_tf32(self, encoder: EncoderSpec, device_type: str) -> bool:
+        """Whether cuDNN may compute in TF32, as the model's own code lets it. A precision that is named is exact."""
+        is_named = encoder.name in self.precision if isinstance(self.precision, dict) else self.precision != "auto"
+        return encoder.tf32 and device_type == "cuda" and not is_named
+
 
 def files_in(folder: Path) -> list[Path]:
     """The dataset files directly in a folder."""

@@ -35,6 +35,8 @@ def claim(waiting: Callable[[], None]) -> "Iterator[torch.device]":
     """The first free GPU. `waiting` is called again and again while all are taken."""
     import torch
 
+    from latentprep.recipes.memory import release_memory
+
     folder, devices = Path(os.environ.get(LOCKS_VARIABLE, _LOCKS)), visible()
     with suppress(FileExistsError):
         folder.mkdir(parents=True)
@@ -47,7 +49,7 @@ def claim(waiting: Callable[[], None]) -> "Iterator[torch.device]":
                     try:
                         yield device
                     finally:
-                        torch.cuda.empty_cache()
+                        release_memory()
                     return
         waiting()
         time.sleep(_POLL_SECONDS)

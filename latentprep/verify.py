@@ -1,6 +1,5 @@
 """`latentprep verify`: every encoder beside the reference code, on the user's own checkpoint and device."""
 
-import gc
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -46,20 +45,23 @@ def _compare(
     dataset: Dataset, checkpoint: Checkpoint, spec: EncoderSpec, precision: Dtype, claims: ExitStack, progress: Progress
 ) -> Comparison:
     from latentprep.checks.encoders import Trial, device_name
+    from latentprep.recipes.memory import release_memory
     from latentprep.tensors import DTYPES
 
     folder = checkpoint.fetch(spec)
     device = claim_device(dataset, spec.name, claims, progress)
     progress.tell(f"Comparing {spec.name} on {device_name(device)}")
-    trial = Trial(spec, folder, precision, device, long=True)
+    tf32 = dataset.uses_tf32(spec, device.type)
+    trial = Trial(spec, folder, precision, device, long=True, tf32=tf32)
     # Each is timed on its second call, after whatever it compiles or caches.
-    reference = trial.reference(precision)
+    reference = spec.load_reference(folder, DTYPES[precision], device, tf32)
     reference_error, reference_seconds = trial.error(reference), trial.seconds(reference)
     del reference
-    gc.collect()
-    ours = spec.load(folder, DTYPES[precision], device)
+    release_memory()
+    ours = spec.load(folder, DTYPES[precision], device, tf32)
     error, seconds, where = trial.error(ours), trial.seconds(ours), device_name(device)
-    problem = mismatch(spec.name, precision, where, error, trial.bound) if error > trial.bound else None
+    computed_in = "TF32" if tf32 else precision
+    problem = mismatch(spec.name, computed_in, where, error, trial.bound) if error > trial.bound else None
     return Comparison(
         spec.name, precision, where, trial.exact_precision, error, reference_error, seconds, reference_seconds, problem
     )

@@ -28,6 +28,31 @@ def test_a_checkpoint_is_a_folder_if_there_is_one_and_a_hub_id_otherwise(load, t
     assert load(LEAST + "checkpoint: owner/model").checkpoint == str(tmp_path / "owner" / "model")
 
 
+@pytest.mark.parametrize(
+    ("settings", "devices"),
+    [
+        ("device: {vae: cuda, qwen: cpu}", ["cuda", "cpu", "auto"]),
+        ("device: {qwen: cpu}\nrunner: {gpus: 1}", ["cuda", "cpu", "cuda"]),
+        ("device: {qwen: cpu}\nrunner: {kind: docker, image: x}", ["cuda", "cpu", "cuda"]),
+        ("device: cuda\nrecipe: hunyuan-image-3", ["cuda", "cpu", "cpu"]),  # the last two have no weights
+    ],
+)
+def test_each_encoder_has_its_own_device(load, settings, devices):
+    dataset = load(LEAST + settings)
+    assert [dataset.device_of(spec.name) for spec in dataset.recipe.encoders] == devices
+
+
+@pytest.mark.parametrize(
+    ("precision", "tf32"), [("auto", True), ("{umt5: float32}", True), ("float32", False), ("{vae: float32}", False)]
+)
+def test_wans_vae_uses_tf32_on_a_gpu_unless_its_precision_is_named(load, precision, tf32):
+    dataset = load(LEAST + f"recipe: wan-2.1\nprecision: {precision}")
+    vae, umt5 = dataset.recipe.encoders
+    assert (dataset.precision_of(vae), dataset.uses_tf32(vae, "cuda")) == ("float32", tf32)
+    assert not dataset.uses_tf32(vae, "cpu")
+    assert not dataset.uses_tf32(umt5, "cuda")
+
+
 def test_a_precision_map_leaves_other_encoders_at_their_own(load):
     dataset = load(LEAST + "precision: {vae: float32}")
     assert [dataset.precision_of(spec) for spec in dataset.recipe.encoders] == ["float32", "bfloat16", "float32"]
@@ -43,6 +68,10 @@ def test_a_precision_map_leaves_other_encoders_at_their_own(load):
         ("video: {sizes: [854x480]}", "854x480 must be multiples of 16"),
         ("video: {sizes: 1080p}", "'1080p' is not 480p, 720p"),
         ("video: {fps: 0}", "video.fps"),
+        ("device: gpu", "device: use auto, cpu or cuda"),
+        ("device: {clip: cpu}", "device: there is no encoder 'clip'"),
+        ("device: {vae: cuda}\nrunner: {gpus: 0}", "contradicts"),
+        ("device: {vae: cpu, qwen: cpu, byt5: cpu}\nrunner: {gpus: 1}", "contradicts"),
         ("precision: half", "precision: use auto"),
         ("precision: {clip: float32}", "no encoder 'clip'"),
         ("recipe: sora", "no recipe 'sora'"),

@@ -7,9 +7,11 @@ from typer.testing import CliRunner
 
 from latentprep.checks import encoders
 from latentprep.cli import app
+from latentprep.dataset_file import Dataset
 from latentprep.recipes import fusing
 from latentprep.recipes.hunyuan_video_15 import qwen, vae, vae_conv
 from latentprep.recipes.trials import trial_clip
+from latentprep.recipes.wan_21.vae import WanVae
 
 pytestmark = pytest.mark.automatic_check
 
@@ -43,6 +45,19 @@ def test_the_check_runs_once_for_each_fingerprint_and_kind_of_device(project, tr
     project.caption("b", "Edited.")
     project.run()
     assert trials[3:] == ["vae", "qwen"]
+
+
+def test_a_pass_with_tf32_has_a_wider_bound_and_is_no_pass_for_exact_float32(project, tiny_checkpoints, monkeypatch):
+    def rounded(self, frames, exact=WanVae._encode):
+        return exact(self, frames) * 1.002
+
+    monkeypatch.setattr(WanVae, "_encode", rounded)
+    monkeypatch.setattr(Dataset, "uses_tf32", lambda self, spec, _, real=Dataset.uses_tf32: real(self, spec, "cuda"))
+    project.set(recipe="wan-2.1", checkpoint=str(tiny_checkpoints("wan-2.1")), precision={"umt5": "float32"}).add("a")
+    project.run()
+    assert not project.set(precision="float32").run().changed  # the fingerprint is the same
+    project.add("b")
+    assert "is off by 2.0e-03, over 0.0001" in project.attempt().error
 
 
 def test_a_mismatch_stops_the_run_before_any_feature_even_by_force(project, monkeypatch):

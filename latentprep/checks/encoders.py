@@ -1,6 +1,5 @@
 """One of our encoders beside the model's reference code, on the same checkpoint and device."""
 
-import gc
 import math
 import time
 from collections.abc import Sequence
@@ -11,28 +10,32 @@ from typing import Any
 import torch
 
 from latentprep.columns import Dtype
+from latentprep.recipes.memory import release_memory
+from latentprep.recipes.running import Running
 from latentprep.recipes.spec import Encoder, EncoderSpec
 from latentprep.tensors import DTYPES
 
 # Relative errors. Rounding gives about a tenth of each, and a wrong layer or an overflow far more.
 BOUNDS: dict[Dtype, float] = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+# TF32 has float16's mantissa.
+TF32_BOUND = BOUNDS["float16"]
 
 
 class Trial:
-    """Inputs, and what the reference makes of them. Make it before loading ours: both may not fit on the device."""
+    """Inputs, and what the reference makes of them. Make it before loading ours: both may not fit on the device.
 
-    def __init__(self, spec: EncoderSpec, folder: Path, precision: Dtype, device: torch.device, long: bool) -> None:
+    `tf32` is how ours will compute. The reference never uses TF32 here, since errors are measured from it.
+    """
+
+    def __init__(
+        self, spec: EncoderSpec, folder: Path, precision: Dtype, device: torch.device, long: bool, tf32: bool
+    ) -> None:
         assert spec.reference, "every encoder with weights has one"
-        self._loader, self._folder, self._device = spec.reference.loader, folder, device
         self.inputs: Sequence[Any] = resolve_name(spec.reference.inputs)(long, device)
-        self.bound = BOUNDS[precision]
+        self.bound = TF32_BOUND if tf32 else spec.reference.bounds.get(precision, BOUNDS[precision])
         self.exact_precision: Dtype = "float32" if spec.reference.in_float32 else precision
-        self._expected = outputs(self.reference(self.exact_precision), self.inputs)
-        gc.collect()
-
-    def reference(self, precision: Dtype) -> Encoder:
-        encoder: Encoder = resolve_name(self._loader)(self._folder, DTYPES[precision], self._device)
-        return encoder
+        self._expected = outputs(spec.load_reference(folder, DTYPES[self.exact_precision], device), self.inputs)
+        release_memory()
 
     def error(self, encoder: Encoder) -> float:
         return max(map(relative_error, outputs(encoder, self.inputs), self._expected))
@@ -62,9 +65,9 @@ def device_name(device: torch.device) -> str:
     return f"CPU ({torch.backends.cpu.get_cpu_capability()})"
 
 
-def stop_compiling(encoder: Encoder) -> bool:
+def stop_compiling(running: Running) -> bool:
     """Put an encoder on its portable path. False if it has no other."""
-    fuser = getattr(encoder, "fuse", None)
+    fuser = getattr(running.encoder, "fuse", None)
     if fuser is None or not fuser.enabled:
         return False
     fuser.enabled = False

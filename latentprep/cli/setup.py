@@ -27,7 +27,7 @@ recipe: {recipe.name}
 checkpoint: {checkpoint}  # a hub id or a folder
 
 # precision: auto  # the model's own; or float32, float16, bfloat16; or a map such as {{vae: float32}}
-# device: auto  # or cpu, cuda
+# device: auto  # or cpu, cuda; or a map such as {{vae: cuda}}
 {settings}
 # Only for a manifest with unusual column names, or with paths outside its folder.
 # manifest: {{columns: {{path: clip, caption: description}}, allow: [/mnt/footage]}}

@@ -10,7 +10,6 @@ from diffusers.utils import logging
 from numpy.typing import NDArray
 
 from latentprep.errors import SettingsError
-from latentprep.recipes.precision import without_tf32
 
 
 def load_vae(model_class: Any, checkpoint: Path, dtype: torch.dtype, device: torch.device, without: str) -> Any:
@@ -43,8 +42,7 @@ class Vae:
     @torch.no_grad()
     def _encode(self, frames: NDArray[np.uint8]) -> torch.Tensor:
         pixels = to_pixels(frames, self.model).contiguous()
-        with without_tf32():
-            latent: torch.Tensor = self.model.encode(pixels).latent_dist.mode()[0].cpu()
+        latent: torch.Tensor = self.model.encode(pixels).latent_dist.mode()[0].cpu()
         return latent
 
 

@@ -13,6 +13,8 @@ import torch
 from torch import _dynamo
 from torch._inductor.utils import fresh_cache
 
+from latentprep.recipes.memory import is_out_of_memory
+
 WORTH_COMPILING = 128  # channels; a narrower model is a toy
 _VARIANTS = 64  # of one function, past which PyTorch quietly stops compiling it
 
@@ -20,9 +22,23 @@ _VARIANTS = 64  # of one function, past which PyTorch quietly stops compiling it
 class Fuser:
     """Calls functions compiled, until the compiler fails or `enabled` is turned off."""
 
-    def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled
+    def __init__(self, enabled: bool, device: torch.device) -> None:
+        self.enabled, self._device = enabled, device
+        self.saves_memory = False
         self._compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+    @property
+    def plain_convolution(self) -> bool:
+        """Whether a VAE should use one 3D convolution in place of its several 2D ones.
+
+        Those need more memory. And on a GPU the steps between them, unless they are fused, cost more than they save.
+        """
+        return self.saves_memory or (self._device.type == "cuda" and not self.enabled)
+
+    def save_memory(self) -> bool:
+        """Turns to the plain convolution for good. Gives False if that was done before."""
+        was_saving, self.saves_memory = self.saves_memory, True
+        return not was_saving
 
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if not self.enabled:
@@ -33,9 +49,9 @@ class Fuser:
         try:
             with _dynamo.config.patch(recompile_limit=_VARIANTS):
                 return self._compiled[function](*arguments)
-        except _dynamo.exc.TorchDynamoException as error:
-            if isinstance(error.__context__, torch.OutOfMemoryError):
-                raise error.__context__ from None
+        except Exception as error:  # noqa: BLE001 (a fault of the function itself is raised again, uncompiled)
+            if is_out_of_memory(error) or is_out_of_memory(error.__context__):
+                raise torch.OutOfMemoryError(str(error)) from None
             warnings.warn(f"torch.compile failed, so the encoder is slower: {_first_line(error)}", stacklevel=1)
             self.enabled = False
             return function(*arguments)
@@ -47,8 +63,6 @@ def compiler_problem(device: torch.device) -> str | None:
         # A kernel from the cache would need no compiler, and so prove nothing.
         with fresh_cache():
             torch.compile(lambda x: x.sin() + 1, fullgraph=True)(torch.zeros(8, device=device)).cpu()
-    except torch.OutOfMemoryError:
-        raise
     except Exception as error:  # noqa: BLE001 (a broken toolchain fails in many ways)
         missing = _missing_tools(device)
         cure = f"Install {' and '.join(missing)}." if missing else "Check the compiler and its cache folder."

@@ -19,20 +19,22 @@ class _Text(NamedTuple):
     own: list[int]
 
 
-def after_prefix(model: Any, prefix: list[int], token_ids: Sequence[list[int]]) -> Iterator[tuple[int, torch.Tensor]]:
+def after_prefix(
+    model: Any, prefix: list[int], token_ids: Sequence[list[int]], budget: int
+) -> Iterator[tuple[int, torch.Tensor]]:
     """Each text's position, and its hidden states from token number len(prefix) on."""
-    for texts in _passes(prefix, token_ids):
+    for texts in _passes(prefix, token_ids, budget):
         hidden = _forward(model, prefix, texts)[len(prefix) :].cpu()
         for text, states in zip(texts, hidden.split([len(text.own) for text in texts]), strict=True):
             yield text.position, states[len(prefix) - text.shared :]
 
 
-def _passes(prefix: list[int], token_ids: Sequence[list[int]]) -> Iterator[list[_Text]]:
+def _passes(prefix: list[int], token_ids: Sequence[list[int]], budget: int) -> Iterator[list[_Text]]:
     texts: list[_Text] = []
     used = len(prefix)
     for position, ids in enumerate(token_ids):
         shared = next((i for i, (a, b) in enumerate(zip(prefix, ids, strict=False)) if a != b), len(prefix))
-        if texts and used + len(ids) - shared > TOKENS_PER_PASS:
+        if texts and used + len(ids) - shared > budget:
             yield texts
             texts, used = [], len(prefix)
         texts.append(_Text(position, shared, ids[shared:]))

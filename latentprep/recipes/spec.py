@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
     from latentprep.checkpoint import Checkpoint
     from latentprep.dataset_file import Dataset
+    from latentprep.recipes.running import Running
 
 Size = tuple[int, int]  # width, height
 Row = Mapping[str, Any]  # as it is read from parquet
@@ -48,7 +50,8 @@ class Encoder(Protocol):
     def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         """Yield each input's position and its output on the CPU, or a Rejected, in any order, as soon as it is done.
 
-        An encoder that compiles parts of itself does so through a Fuser, in the attribute `fuse`.
+        An encoder that compiles parts of itself does so through a Fuser, in the attribute `fuse`. One that can
+        do with less memory has a method `back_off`, which takes the next step and gives False when none is left.
         """
 
 
@@ -70,6 +73,8 @@ class Reference:
     loader: str  # called like the encoder's, and gives an Encoder
     inputs: str  # called with (long, device)
     in_float32: bool = True  # if it would not fit on a GPU so, it runs in the encoder's own precision
+    # The largest error that passes, by precision, for a model that magnifies rounding more than most.
+    bounds: Mapping[Dtype, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +86,8 @@ class EncoderSpec:
     loader: str  # called with (checkpoint folder, dtype, device)
     # The reference's, used for `precision: auto`. None if there are no weights, and so no use for a GPU.
     precision: Dtype | None = None
+    # Whether the model's own code lets cuDNN compute in TF32, as `precision: auto` then does too.
+    tf32: bool = False
     # Bytes of GPU memory that the real model needs for an input of the default size, after every way of using less.
     least_memory: int = 0
     reference: Reference | None = None
@@ -91,9 +98,21 @@ class EncoderSpec:
     # Called with (checkpoint folder, captions). Gives how many tokens each takes, before any are cut off.
     token_counter: str | None = None
 
-    def load(self, checkpoint: Path, dtype: "torch.dtype", device: "torch.device") -> Encoder:
-        encoder: Encoder = resolve_name(self.loader)(checkpoint, dtype, device)
-        return encoder
+    def load(self, checkpoint: Path, dtype: "torch.dtype", device: "torch.device", tf32: bool = False) -> "Running":
+        return self._run(self.loader, checkpoint, dtype, device, tf32)
+
+    def load_reference(
+        self, checkpoint: Path, dtype: "torch.dtype", device: "torch.device", tf32: bool = False
+    ) -> "Running":
+        assert self.reference, "every encoder with weights has one"
+        return self._run(self.reference.loader, checkpoint, dtype, device, tf32)
+
+    def _run(
+        self, loader: str, checkpoint: Path, dtype: "torch.dtype", device: "torch.device", tf32: bool
+    ) -> "Running":
+        from latentprep.recipes.running import Running
+
+        return Running(self, partial(resolve_name(loader), checkpoint, dtype, device), device, tf32)
 
 
 class Planner(Protocol):

@@ -4,6 +4,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from latentprep.recipes.memory import free_memory
+
+_LARGE_GPU = 22e9  # free bytes
 _CAPTIONS = [
     'A neon sign reads "OPEN" above a wet street at night, and a tram passes from left to right.',
     "\n一只兔子在草地上伸懒腰, 字幕写着“早上好”。",
@@ -17,8 +20,9 @@ def trial_captions(long: bool, device: torch.device) -> list[str]:
 
 
 def trial_clips(long: bool, device: torch.device) -> list[NDArray[np.uint8]]:
-    """The long one is as large as diffusers' float32 can take in about 20 GB, or in a minute on a CPU."""
-    width, height = (64, 48) if not long else (640, 352) if device.type == "cuda" else (128, 96)
+    """The long one is as large as diffusers' float32 can take in the GPU's memory, or in a minute on a CPU."""
+    on_gpu = (640, 352) if free_memory(device) >= _LARGE_GPU else (256, 144)
+    width, height = (64, 48) if not long else on_gpu if device.type == "cuda" else (128, 96)
     return [trial_clip(width, height, 21)]
 
 
@@ -36,5 +40,6 @@ def trial_clip(width: int, height: int, num_frames: int) -> NDArray[np.uint8]:
 
 
 def trial_images(long: bool, device: torch.device) -> list[NDArray[np.uint8]]:
-    width, height = (64, 48) if not long else (1024, 1024) if device.type == "cuda" else (256, 192)
+    on_gpu = (1024, 1024) if free_memory(device) >= _LARGE_GPU else (512, 512)
+    width, height = (64, 48) if not long else on_gpu if device.type == "cuda" else (256, 192)
     return [trial_clip(width, height, 1)]

@@ -10,6 +10,11 @@ from torch import Tensor
 from latentprep.errors import SettingsError
 
 
+def weight_files(folder: Path) -> list[Path]:
+    """A model's safetensors files, without variants such as model.fp16.safetensors."""
+    return sorted(path for path in folder.glob("*.safetensors") if len(path.suffixes) == 1)
+
+
 def read_prefixed(files: Iterable[Path], prefix: str) -> dict[str, Tensor]:
     """By their names after the prefix. The rest, which is most of a checkpoint, is not read."""
     found: dict[str, Tensor] = {}

@@ -19,6 +19,12 @@ def to_kernels(weight: Tensor, dtype: torch.dtype) -> list[Tensor]:
     return [g.to(dtype).contiguous(memory_format=torch.channels_last) for g in (g0, g0 + g1 + g2, g0 - g1 + g2, g2)]
 
 
+def from_kernels(kernels: list[Tensor]) -> Tensor:
+    """The 3D kernel that `to_kernels` was given, to within a rounding."""
+    g0, plus, minus, g2 = kernels
+    return torch.stack([g0, ((plus.float() - minus.float()) / 2).to(g0.dtype), g2], dim=2)
+
+
 def to_tiles(earlier: Tensor, x: Tensor) -> list[Tensor]:
     """The inputs of m0 to m3, for each pair of frames in `x`. `earlier` is the two frames before."""
     before = earlier if len(x) == 2 else torch.cat([earlier, x[:-2]])
@@ -36,3 +42,8 @@ def from_tiles(products: list[Tensor], bias: Tensor, residual: Tensor | None) ->
 
 def conv2d(x: Tensor, kernel: Tensor, padding: int = 0) -> Tensor:
     return F.conv2d(x.permute(0, 3, 1, 2), kernel, padding=padding).permute(0, 2, 3, 1)
+
+
+def conv3d(x: Tensor, kernel: Tensor, bias: Tensor | None = None, padding: int = 0) -> Tensor:
+    """The plain convolution, in the same layout."""
+    return F.conv3d(x[None].permute(0, 4, 1, 2, 3), kernel, bias, padding=padding)[0].permute(1, 2, 3, 0).contiguous()

@@ -18,6 +18,8 @@ from latentprep.steps.verify import verified
 if TYPE_CHECKING:
     import torch
 
+    from latentprep.recipes.running import Running
+
 SAME_RELEASE = "Use an image, or install a latentprep, of the same release as the one that planned the run."
 
 
@@ -34,9 +36,10 @@ def load_encoder(run: Run, spec: EncoderSpec, claims: ExitStack) -> Encoder:
     usable_gpus(run.dataset, spec.name)  # fails before any download
     folder = checkpoint.fetch(spec)  # before the claim, so that no GPU waits for a download
     device = claim_device(run.dataset, spec.name, claims, run.progress, run.lease.hold)
+    tf32 = run.dataset.uses_tf32(spec, device.type)
 
-    def load() -> Encoder:
-        encoder = spec.load(folder, DTYPES[precision or "float32"], device)
+    def load() -> "Running":
+        encoder = spec.load(folder, DTYPES[precision or "float32"], device, tf32)
         _require_unchanged(checkpoint, spec)  # after loading, which also catches files that were replaced meanwhile
         return encoder
 
@@ -44,7 +47,7 @@ def load_encoder(run: Run, spec: EncoderSpec, claims: ExitStack) -> Encoder:
         if precision is None:
             return load()
         encoder = verified(run, spec, folder, precision, device, load)
-    run.progress.tell(f"Loaded {spec.name} on {device}, in {precision}.")
+    run.progress.tell(f"Loaded {spec.name} on {device}, in {precision}{' with TF32' if tf32 else ''}.")
     return encoder
 
 

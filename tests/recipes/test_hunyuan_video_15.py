@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 import latentprep
 from latentprep.errors import SettingsError
 from latentprep.media.geometry import nearest_size
-from latentprep.recipes import shared_prefix, transformers_models
+from latentprep.recipes import transformers_models
 from latentprep.recipes.hunyuan_video_15 import RECIPE, vae
 from latentprep.recipes.hunyuan_video_15.extract_quotes import quote_warnings
 from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
@@ -23,6 +23,13 @@ from tests.support.clips import noise
 
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+
+
+@pytest.fixture(autouse=True)
+def _exact_float32():
+    """Some tests here call the VAE directly, and a GPU would then use TF32."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
 
 
 @settings(max_examples=500)
@@ -113,10 +120,11 @@ def test_vae_matches_with_the_real_depth_and_with_shortcut_convolutions(tmp_path
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_text_does_not_depend_on_the_batch(checkpoint, monkeypatch, device):
-    monkeypatch.setattr(shared_prefix, "TOKENS_PER_PASS", 250)
+def test_text_does_not_depend_on_the_batch(checkpoint, device):
+    running = RECIPE.encoder("qwen").load(checkpoint, torch.float32, torch.device(device))
+    running.encoder.tokens_per_pass = 250
     captions = ["x" * length for length in (3, 90, 1, 40, 41, 500)] + ["\nA newline.", "Plain.", "\n\n"]
-    found = dict(RECIPE.encoder("qwen").load(checkpoint, torch.float32, torch.device(device))(captions))
+    found = dict(running(captions))
     assert max(reference.error(found[i], reference.qwen(checkpoint, text)) for i, text in enumerate(captions)) < 1e-4
 
 
@@ -125,7 +133,7 @@ def test_batches_hold_similar_lengths_within_the_budget():
 
 
 def test_qwen_leaves_out_its_last_two_blocks(checkpoint):
-    assert len(RECIPE.encoder("qwen").load(checkpoint, torch.float32, CPU).model.layers) == 4 - 2
+    assert len(RECIPE.encoder("qwen").load(checkpoint, torch.float32, CPU).encoder.model.layers) == 4 - 2
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,14 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.nn import functional as F
 
 from latentprep.errors import PassingFault
 from latentprep.recipes import fusing
-from latentprep.recipes.hunyuan_video_15 import vae
+from latentprep.recipes.hunyuan_video_15 import RECIPE, vae
 from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv
 from latentprep.recipes.weights import Weights
 from tests.support import reference
@@ -32,7 +36,7 @@ def test_the_convolution_is_norm_silu_conv3d_and_residual(device, compiled, chun
     activated = F.silu(F.normalize(x.permute(3, 0, 1, 2), dim=0) * 5**0.5 * gamma)
     expected = F.conv3d(F.pad(activated, (1, 1, 1, 1, 2, 0), "replicate"), kernel, bias).permute(1, 2, 3, 0) + residual
 
-    fuse, past = fusing.Fuser(compiled), {}
+    fuse, past = fusing.Fuser(compiled, torch.device(device)), {}
     conv = CausalConv(Weights(weights, "", torch.float32, torch.device(device)), fuse, "c", norm="n")
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         found = [
@@ -46,10 +50,18 @@ def test_without_a_compiler_the_functions_run_as_they_are(monkeypatch):
         raise OSError("g++ not found")
 
     monkeypatch.setattr(torch, "compile", lambda function, real=torch.compile, **_: real(function, backend=no_compiler))
-    fuse = fusing.Fuser(enabled=True)
+    fuse = fusing.Fuser(enabled=True, device=CPU)
     with pytest.warns(UserWarning, match="torch.compile failed"):
         assert fuse(lambda x: x + 1, torch.ones(1)).item() == 2
     assert not fuse.enabled
+
+
+@pytest.mark.services  # needs g++
+def test_the_compiler_is_really_tried_and_what_is_missing_is_named():
+    code = "import torch, latentprep.recipes.fusing as f; print(f.compiler_problem(torch.device('cpu')))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "None"
+    said = subprocess.check_output([sys.executable, "-c", code], text=True, env=os.environ | {"CXX": "/absent/g++"})
+    assert "Install a C++ compiler (g++)." in said
 
 
 @pytest.mark.parametrize(("gigabytes", "chunk"), [(80, 8), (9, 4), (5, 2), (0, 2)])
@@ -61,7 +73,8 @@ def test_the_chunk_follows_free_memory(checkpoint, monkeypatch, gigabytes, chunk
 
 
 def test_running_out_of_memory_halves_the_chunk_for_this_clip_and_later_ones(checkpoint):
-    encoder, frames, refused, room = vae.StreamingVae(checkpoint, torch.float32, CPU), noise(1, frames=33), [], 4
+    encoder = RECIPE.encoder("vae").load(checkpoint, torch.float32, CPU)
+    frames, refused, room = noise(1, frames=33), [], 4
 
     def scarce(x, past):
         if len(x) > room:
@@ -69,10 +82,10 @@ def test_running_out_of_memory_halves_the_chunk_for_this_clip_and_later_ones(che
             raise torch.OutOfMemoryError
         return x
 
-    encoder.stages[0].insert(0, scarce)
+    encoder.encoder.stages[0].insert(0, scarce)
     for _, latent in encoder([frames, frames]):
         assert reference.error(latent, reference.latent(checkpoint, frames)) < 1e-5
     assert refused == [16, 8]
     room = 1
-    with pytest.raises(PassingFault, match="too little free memory for 48x32"):
+    with pytest.raises(PassingFault, match="too little free memory for vae to encode 48x32"):
         next(encoder([frames]))

@@ -1,13 +1,17 @@
 """The text paths on trained weights and real tokenizers. These two models are small stand-ins of the same kinds."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 import latentprep
 from latentprep.recipes.hunyuan_video_15 import RECIPE
 from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
+from latentprep.recipes.tokenizing import load_tokenizer
 from tests.support import reference
 
 pytestmark = pytest.mark.services
@@ -31,6 +35,14 @@ def test_qwen_path_matches_diffusers_on_a_trained_chat_model(tmp_path):
     errors = [reference.error(found[i], reference.qwen(tmp_path, c, crop)) for i, c in enumerate(captions)]
     print("largest error", max(errors))
     assert max(errors) < 1e-4
+
+
+@pytest.mark.parametrize("repo", ["HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"])
+def test_a_real_tokenizer_gives_what_its_file_says(repo):
+    folder = Path(snapshot_download(repo, allow_patterns=["*.json"], ignore_patterns="*/*"))
+    texts = [*reference.CAPTIONS, "A 𩸽  in 2024."]
+    expected = Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch(texts)
+    assert load_tokenizer(folder)(texts).input_ids == [each.ids for each in expected]
 
 
 def test_byt5_path_matches_diffusers_on_a_trained_t5(tmp_path):

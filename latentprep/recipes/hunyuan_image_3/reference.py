@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentprep.recipes.hunyuan_image_3.vae import GROUPS, LEVELS, TIME_FACTORS, read_weights
-from latentprep.recipes.precision import without_tf32
 
 
 class PlainVae:
@@ -27,17 +26,16 @@ class PlainVae:
     @torch.inference_mode()
     def encode(self, image: Tensor) -> Tensor:
         """[3, H, W] in [-1, 1] -> mean and log-variance, [2, C, H / 16, W / 16]."""
-        with without_tf32():
-            x = self._conv("conv_in", image.to(self._device, self._dtype)[None, :, None].repeat(1, 1, 4, 1, 1))
-            for level in range(LEVELS):
-                blocks = {name.split(".")[3] for name in self._weights if name.startswith(f"down.{level}.block.")}
-                for block in range(len(blocks)):
-                    x = self._block(f"down.{level}.block.{block}", x)
-                if level < len(TIME_FACTORS):
-                    y = _fold(self._conv(f"down.{level}.downsample.conv", x), TIME_FACTORS[level])
-                    x = y + _average(_fold(x, TIME_FACTORS[level]), y)
-            x = self._block("mid.block_2", self._attention("mid.attn_1", self._block("mid.block_1", x)))
-            y = self._conv("conv_out", F.silu(self._norm("norm_out", x)))
+        x = self._conv("conv_in", image.to(self._device, self._dtype)[None, :, None].repeat(1, 1, 4, 1, 1))
+        for level in range(LEVELS):
+            blocks = {name.split(".")[3] for name in self._weights if name.startswith(f"down.{level}.block.")}
+            for block in range(len(blocks)):
+                x = self._block(f"down.{level}.block.{block}", x)
+            if level < len(TIME_FACTORS):
+                y = _fold(self._conv(f"down.{level}.downsample.conv", x), TIME_FACTORS[level])
+                x = y + _average(_fold(x, TIME_FACTORS[level]), y)
+        x = self._block("mid.block_2", self._attention("mid.attn_1", self._block("mid.block_1", x)))
+        y = self._conv("conv_out", F.silu(self._norm("norm_out", x)))
         mean, logvar = (y + _average(x, y))[0, :, 0].chunk(2)
         return torch.stack([mean, logvar.clamp(-30, 20)]).cpu()
 

@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from latentprep.errors import PassingFault
 from latentprep.recipes.fusing import WORTH_COMPILING, Fuser
 from latentprep.recipes.hunyuan_image_3.files import INDEX, VAE_PREFIX, vae_shards
-from latentprep.recipes.precision import without_tf32
 from latentprep.recipes.weights import Weights, read_prefixed
+from latentprep.recipes.winograd import conv3d
 
 GROUPS = 32
 LEVELS = 5
@@ -36,7 +35,7 @@ class ImageVae:
     def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
         self._dtype, self._device = dtype, device
         tensors = read_weights(checkpoint)
-        self.fuse = Fuser(enabled=len(tensors.get("conv_in.bias", ())) >= WORTH_COMPILING)
+        self.fuse = Fuser(enabled=len(tensors.get("conv_in.bias", ())) >= WORTH_COMPILING, device=device)
         weights = Weights(tensors, VAE_PREFIX, dtype, device)
         self._layers, frames = [_first(weights)], 4
         for level in range(LEVELS):
@@ -58,18 +57,18 @@ class ImageVae:
 
     def __call__(self, images: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
         for position, frames in enumerate(images):
-            try:
-                yield position, self.encode(torch.from_numpy(frames[0]).to(self._device).permute(2, 0, 1) / 127.5 - 1)
-            except torch.OutOfMemoryError:
-                raise PassingFault(f"{self._device} has too little free memory for the VAE. Free it.") from None
+            yield position, self.encode(torch.from_numpy(frames[0]).to(self._device).permute(2, 0, 1) / 127.5 - 1)
+
+    def back_off(self) -> bool:
+        """The norms need the whole image. What is left is the plain convolution, and norms that work in parts."""
+        return self.fuse.save_memory()
 
     @torch.inference_mode()
     def encode(self, image: Tensor) -> Tensor:
         """[3, H, W] in [-1, 1] -> mean and log-variance, unscaled, [2, C, H / 16, W / 16]."""
         x = image.to(self._device, self._dtype).permute(1, 2, 0)[None].contiguous()
-        with without_tf32():
-            for layer in self._layers:
-                x = layer(x)
+        for layer in self._layers:
+            x = layer(x)
         mean, logvar = x[0].permute(2, 0, 1).chunk(2)
         return torch.stack([mean, logvar.clamp(-30, 20)]).contiguous().cpu()
 
@@ -90,6 +89,9 @@ class Conv:
     def __call__(self, x: Tensor) -> Tensor:
         if len(x) == 1:
             return _conv2d(x, self._kernels[0], self._bias)
+        if self._fuse.plain_convolution:
+            q, r_less_q, p_less_q = self._kernels[:3]
+            return conv3d(x, torch.stack([p_less_q + q, q, r_less_q + q], dim=2), self._bias, padding=1)
         a, b = x[0::2], x[1::2]
         shared = _conv2d(a + b, self._kernels[0], self._bias)
         y: Tensor = self._fuse(_interleave, shared, _conv2d(b, self._kernels[1]), _conv2d(a, self._kernels[2]))
@@ -124,11 +126,11 @@ def _first(weights: Weights) -> Layer:
     return layer
 
 
-def _norm(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+def _norm(x: Tensor, gain: Tensor, bias: Tensor, groups: int = GROUPS) -> Tensor:
     """Group norm over all frames, in float32. PyTorch's own would copy x to channels-first, or lose precision."""
 
     def by_group(values: Tensor) -> Tensor:
-        means = values.flatten(0, 1).mean(1).mean(0).view(GROUPS, -1)
+        means = values.flatten(0, 1).mean(1).mean(0).view(groups, -1)
         return means.mean(1, keepdim=True).expand_as(means).flatten()
 
     centred = x.float() - by_group(x.float())
@@ -139,13 +141,29 @@ def _norm_silu(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
     return F.silu(_norm(x, gain, bias)).to(x.dtype)
 
 
+def _norm_silu_in_parts(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    """Takes an eighth of the groups at a time. Uncompiled, each step of the norm makes a float32 copy of its input."""
+    result, parts = torch.empty_like(x), 8
+    chunks = (tensor.chunk(parts, dim=-1) for tensor in (result, x, gain, bias))
+    for target, part, its_gain, its_bias in zip(*chunks, strict=True):
+        target.copy_(F.silu(_norm(part, its_gain, its_bias, GROUPS // parts)))
+    return result
+
+
 def _activated(weights: Weights, fuse: Fuser, norm: str, conv: str, frames: int) -> Layer:
     gain, bias, convolve = (
         weights.take(f"{norm}.weight"),
         weights.take(f"{norm}.bias"),
         Conv(weights, fuse, conv, frames),
     )
-    return lambda x: convolve(fuse(_norm_silu, x, gain, bias))
+
+    def activate(x: Tensor) -> Tensor:
+        if fuse.saves_memory and not fuse.enabled:
+            return _norm_silu_in_parts(x, gain, bias)
+        activated: Tensor = fuse(_norm_silu, x, gain, bias)
+        return activated
+
+    return lambda x: convolve(activate(x))
 
 
 def _block(weights: Weights, fuse: Fuser, name: str, frames: int) -> Layer:

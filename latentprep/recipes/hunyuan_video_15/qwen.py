@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModel
 
+from latentprep.errors import SettingsError
 from latentprep.recipes.hunyuan_video_15 import QWEN_MAX_TOKENS
-from latentprep.recipes.shared_prefix import after_prefix
-from latentprep.recipes.transformers_models import load_model, load_tokenizer
+from latentprep.recipes.shared_prefix import TOKENS_PER_PASS, after_prefix
+from latentprep.recipes.tokenizing import load_tokenizer
+from latentprep.recipes.transformers_models import TextEncoder, load_model
 
 # A model input, from Tencent's release. It must stay as it is, down to the nine spaces before each item.
 SYSTEM_PROMPT = (" " * 9).join(
@@ -22,33 +24,49 @@ SYSTEM_PROMPT = (" " * 9).join(
         "5. camera angles, movements, and transitions used in the video.",
     ]
 )
+# What Qwen's chat template gives for turns of plain text.
+CHATML = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 # The embedding is the output of the third block from the end, with no final norm.
 _UNUSED_BLOCKS = 2
 
 
-class QwenEncoder:
+class QwenEncoder(TextEncoder):
     def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
         config = AutoConfig.from_pretrained(checkpoint / "text_encoder", trust_remote_code=False)
         config.num_hidden_layers -= _UNUSED_BLOCKS
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[:-_UNUSED_BLOCKS]
-        self.model = load_model(AutoModel, checkpoint / "text_encoder", dtype, device, config=config)
+        model = load_model(AutoModel, checkpoint / "text_encoder", dtype, device, config=config)
+        super().__init__(model, TOKENS_PER_PASS)
         self.model.norm = torch.nn.Identity()
-        self.tokenizer = load_tokenizer(checkpoint / "tokenizer")
+        self.tokenizer = chat_tokenizer(checkpoint)
         self.prefix = prefix_of(self.tokenizer)
 
     def __call__(self, captions: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
         chats = [chat(self.tokenizer, caption or " ") for caption in captions]
         limit = len(self.prefix) + QWEN_MAX_TOKENS
         token_ids = self.tokenizer(chats, add_special_tokens=False, truncation=True, max_length=limit).input_ids
-        return after_prefix(self.model, self.prefix, token_ids)
+        return after_prefix(self.model, self.prefix, token_ids, self.tokens_per_pass)
 
 
 def count_tokens(checkpoint: Path, captions: Sequence[str]) -> Iterator[int]:
-    tokenizer = load_tokenizer(checkpoint / "tokenizer")
+    tokenizer = chat_tokenizer(checkpoint)
     cropped = len(prefix_of(tokenizer))
     for caption in captions:
         yield len(tokenizer(chat(tokenizer, caption), add_special_tokens=False, verbose=False).input_ids) - cropped
+
+
+def chat_tokenizer(checkpoint: Path) -> Any:
+    """The checkpoint's tokenizer. It gets Qwen's chat template if it has none, as when it is only a tokenizer.json."""
+    tokenizer = load_tokenizer(checkpoint / "tokenizer")
+    if tokenizer.chat_template is None:
+        if not {"<|im_start|>", "<|im_end|>"} <= tokenizer.get_added_vocab().keys():
+            raise SettingsError(f"{checkpoint / 'tokenizer'} has neither a chat template nor Qwen's <|im_start|>.")
+        tokenizer.chat_template = CHATML
+    return tokenizer
 
 
 def prefix_of(tokenizer: Any) -> list[int]:

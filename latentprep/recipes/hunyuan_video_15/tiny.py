@@ -14,13 +14,8 @@ from transformers import (
     T5EncoderModel,
 )
 
-from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
+from latentprep.recipes.hunyuan_video_15.qwen import CHATML, SYSTEM_PROMPT
 from latentprep.recipes.stand_ins import save_pipeline, seeded
-
-_CHATML = (
-    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 
 
 def write(folder: Path, seed: int) -> None:
@@ -65,5 +60,5 @@ def qwen_tokenizer(texts: Sequence[str] = ()) -> Any:
     tokenizer = Qwen2Tokenizer().train_new_from_iterator(
         [corpus], vocab_size=32768, new_special_tokens=["<|im_start|>", "<|im_end|>"], show_progress=False
     )
-    tokenizer.chat_template = _CHATML
+    tokenizer.chat_template = CHATML
     return tokenizer

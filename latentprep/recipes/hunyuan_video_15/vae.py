@@ -14,13 +14,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from latentprep.errors import PassingFault
 from latentprep.recipes.files import Config
 from latentprep.recipes.fusing import WORTH_COMPILING, Fuser
 from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv, Past
 from latentprep.recipes.hunyuan_video_15.vae_layers import Attention, Downsample, Head, Layer, Resnet
-from latentprep.recipes.precision import without_tf32
-from latentprep.recipes.weights import Weights, read_prefixed
+from latentprep.recipes.memory import KeptOnCpu, free_memory
+from latentprep.recipes.weights import Weights, read_prefixed, weight_files
 
 _CHUNKS = (16, 8, 4, 2)  # frames; the convolutions work on pairs
 # Longer chunks only spread the cost of a call, which is negligible past this many values in an activation.
@@ -33,31 +32,25 @@ class StreamingVae:
     def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
         config = json.loads((checkpoint / "vae" / "config.json").read_bytes())
         self.dtype, self.device, self.channels = dtype, device, config["block_out_channels"][0]
-        self.fuse = Fuser(enabled=self.channels >= WORTH_COMPILING)
-        self.longest_chunk = _CHUNKS[0]
-        # Not a variant such as .fp16.safetensors.
-        files = sorted(path for path in (checkpoint / "vae").glob("*.safetensors") if len(path.suffixes) == 1)
+        self.fuse = Fuser(enabled=self.channels >= WORTH_COMPILING, device=device)
+        self.longest_chunk = self._last_chunk = _CHUNKS[0]
+        files = weight_files(checkpoint / "vae")
         weights = Weights(read_prefixed(files, "encoder."), "encoder.", dtype, device)
         self.stages = _stages(config, weights, self.fuse)
         weights.require_all_taken()
 
     def __call__(self, clips: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
-        return enumerate(map(self._encode_within_memory, clips))
+        for position, frames in enumerate(clips):
+            _, height, width, _ = frames.shape
+            self._last_chunk = self.chunk_for(width, height)
+            yield position, self.encode(frames, self._last_chunk)
 
-    def _encode_within_memory(self, frames: NDArray[np.uint8]) -> Tensor:
-        _, height, width, _ = frames.shape
-        while True:
-            chunk = self.chunk_for(width, height)
-            try:
-                return self.encode(frames, chunk)
-            except torch.OutOfMemoryError:
-                self.longest_chunk = max(chunk // 2, _CHUNKS[-1])
-            # Outside the handler, whose traceback keeps the activations alive.
-            if chunk == _CHUNKS[-1]:
-                raise PassingFault(
-                    f"{self.device} has too little free memory for {width}x{height}, even two frames at a time. "
-                    "Free it, or use smaller video.sizes."
-                )
+    def back_off(self) -> bool:
+        """Halves the chunk. The last step is the plain convolution, with the layers' past in main memory."""
+        if self._last_chunk > _CHUNKS[-1]:
+            self.longest_chunk = self._last_chunk = self._last_chunk // 2
+            return True
+        return self.fuse.save_memory()
 
     def chunk_for(self, width: int, height: int) -> int:
         values = width * height * self.channels
@@ -72,9 +65,8 @@ class StreamingVae:
             self._to_device, torch.from_numpy(frames).tensor_split([*range(1, len(frames), chunk)])
         )
         for layers in self.stages:
-            stream = _through(layers, _regroup(stream, chunk))
-        with without_tf32():
-            return torch.cat(list(stream)).permute(3, 0, 1, 2).contiguous().cpu()
+            stream = _through(layers, _regroup(stream, chunk), KeptOnCpu(self.device) if self.fuse.saves_memory else {})
+        return torch.cat(list(stream)).permute(3, 0, 1, 2).contiguous().cpu()
 
     def _to_device(self, pixels: Tensor) -> Tensor:
         if self.device.type == "cuda":  # a copy from ordinary memory would wait for all queued work
@@ -82,14 +74,7 @@ class StreamingVae:
         return (pixels.float() / 127.5 - 1).to(self.dtype)
 
 
-def free_memory(device: torch.device) -> float:
-    if device.type != "cuda":
-        return math.inf  # a CPU's chunks are short anyway
-    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-
-
-def _through(layers: Sequence[Layer], chunks: Iterable[Tensor]) -> Iterator[Tensor]:
-    past: Past = {}
+def _through(layers: Sequence[Layer], chunks: Iterable[Tensor], past: Past) -> Iterator[Tensor]:
     for x in chunks:
         for layer in layers:
             x = layer(x, past)

@@ -1,5 +1,6 @@
 """The causal 3x3x3 convolution, with the norm and SiLU before it and the residual after it, on [T, H, W, C]."""
 
+from collections.abc import MutableMapping
 from typing import Any
 
 import torch
@@ -8,10 +9,10 @@ from torch.nn import functional as F
 
 from latentprep.recipes.fusing import Fuser
 from latentprep.recipes.weights import Weights
-from latentprep.recipes.winograd import conv2d, from_tiles, to_kernels, to_tiles
+from latentprep.recipes.winograd import conv2d, conv3d, from_kernels, from_tiles, to_kernels, to_tiles
 
 # What each layer needs from earlier chunks. It belongs to one clip: the layers themselves hold only weights.
-Past = dict[object, Any]
+Past = MutableMapping[object, Any]
 
 
 def gain_of(weights: Weights, norm: str) -> Tensor:
@@ -40,6 +41,10 @@ class CausalConv:
         if earlier is None:  # the first frame follows copies of itself, so every term but m1 is zero
             first: Tensor = self.fuse(add_bias, conv2d(x[:1], self.kernels[1]), self.bias, residual)
             return first
+        if self.fuse.plain_convolution:
+            x = torch.cat([earlier, x[:frames]])
+            plain: Tensor = self.fuse(add_bias, conv3d(x, from_kernels(self.kernels)), self.bias, residual)
+            return plain
         tiles = self.fuse(to_tiles, earlier, x)
         products = [conv2d(tiles.pop(0), kernel) for kernel in self.kernels]
         result: Tensor = self.fuse(from_tiles, products, self.bias, None if residual is None else _even(residual))

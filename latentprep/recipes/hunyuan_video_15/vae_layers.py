@@ -75,8 +75,8 @@ class Attention:
     def __call__(self, x: Tensor, past: Past) -> Tensor:
         tokens = normalize(x, self.gain).to(x.dtype).flatten(1, 2)  # [T, H * W, C]
         queries, keys, values = self.query(tokens), self.key(tokens), self.value(tokens)
-        if self in past:
-            keys, values = torch.cat([past[self][0], keys]), torch.cat([past[self][1], values])
+        if earlier := past.get(self):
+            keys, values = torch.cat([earlier[0], keys]), torch.cat([earlier[1], values])
         past[self] = keys, values
         attended = [
             F.scaled_dot_product_attention(_one_head(query), _one_head(keys[:seen]), _one_head(values[:seen]))

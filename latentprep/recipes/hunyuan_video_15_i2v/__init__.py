@@ -15,8 +15,9 @@ _SIGLIP = ColumnEncoder(
     precision="float16",
     revision=1,
     shape=lambda config: FixedShape(sizes=((config["image_size"] // config["patch_size"]) ** 2, config["hidden_size"])),
-    loader=f"{__name__}.siglip:SiglipEncoder",
-    reference=Reference(f"{__name__}.reference:siglip", TRIAL_IMAGES),
+    loader=f"{__name__}.siglip:siglip_encoder",
+    # With its trained weights, rounding alone gives 1.9e-2 in float16 and 1.3e-1 in bfloat16.
+    reference=Reference(f"{__name__}.reference:siglip", TRIAL_IMAGES, bounds={"float16": 1e-1, "bfloat16": 4e-1}),
     reads_pixels=True,
     first_frame_only=True,
 )

@@ -9,20 +9,17 @@ from numpy.typing import NDArray
 from PIL import Image
 from transformers import SiglipImageProcessorPil, SiglipVisionModel
 
-from latentprep.recipes.precision import without_tf32
 from latentprep.recipes.spec import Encoder
-from latentprep.recipes.transformers_models import load_model
+from latentprep.recipes.transformers_models import OneByOne, load_model
 
 
 def siglip(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Encoder:
     model = load_model(SiglipVisionModel, checkpoint / "image_encoder", dtype, device)
     processor = SiglipImageProcessorPil.from_pretrained(checkpoint / "feature_extractor")
 
-    @torch.no_grad()
     def embed(frames: NDArray[np.uint8]) -> torch.Tensor:
-        with without_tf32():
-            image = Image.fromarray(frames[0])
-            hidden: torch.Tensor = HunyuanVideo15ImageToVideoPipeline._get_image_embeds(model, processor, image, device)
-        return hidden[0].cpu()
+        image = Image.fromarray(frames[0])
+        hidden: torch.Tensor = HunyuanVideo15ImageToVideoPipeline._get_image_embeds(model, processor, image, device)
+        return hidden[0]
 
-    return lambda clips: enumerate(map(embed, clips))
+    return OneByOne(model, embed)

@@ -1,0 +1,168 @@
+"""Each encoder's peak GPU memory, at its real width and depth and its recipe's default input size.
+
+The estimates come from a pretend GPU. Where there is a real one, the same work is measured on it too.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from diffusers import AutoencoderKLHunyuanVideo15, AutoencoderKLWan
+
+from benchmarks import checkpoints, fake_cuda
+from benchmarks.image_vae import FULL_SIZE
+from benchmarks.measuring import ON_GPU
+from latentprep.checks.encoders import outputs
+from latentprep.errors import LatentprepError
+from latentprep.recipes import RECIPES
+from latentprep.recipes.hunyuan_image_3 import tiny as tiny_image
+from latentprep.recipes.memory import free_memory, release_memory
+from latentprep.recipes.spec import EncoderSpec
+from latentprep.tensors import DTYPES
+
+# Of a GPU's memory, for CUDA itself and for cuDNN's workspace, neither of which an estimate counts.
+OVERHEAD = 1e9
+# Frames, height and width by recipe. Image to video has all the encoders of text to video.
+SHAPES = {"hunyuan-video-1.5-i2v": (121, 480, 848), "wan-2.1": (81, 480, 832), "hunyuan-image-3": (1, 1024, 1024)}
+LONG_TEXTS = ['Text "' + "~" * 1000 + '". '] * 32  # each is cut off at the encoder's limit
+
+
+def peaks(folder: Path, rounds: int) -> None:
+    if not fake_cuda.IS_POSSIBLE:
+        print("peaks was not run: it needs a CUDA build of PyTorch, though no GPU.")
+        return
+    whole = torch.cuda.mem_get_info()[0] if ON_GPU else 80e9 - OVERHEAD
+    small = min(whole, 12e9 - OVERHEAD)
+    print(f"Peak GB of tensors on the GPU, weights included: estimated{' / measured' if ON_GPU else ''}")
+    titles = [f"{whole / 1e9:.0f} GB free", f"{small / 1e9:.0f} GB free", "least", "check", "check, least"]
+    print(_line("", [*titles, "least_memory"]), flush=True)
+    for recipe, shape in SHAPES.items():
+        _write(recipe, checkpoint := folder / recipe)
+        for spec in filter(lambda spec: spec.precision, RECIPES[recipe].encoders):
+            inputs = [np.zeros((*shape, 3), np.uint8)] if spec.reads_pixels else LONG_TEXTS
+            ours, check = partial(_ours, spec, checkpoint, inputs), partial(_check, spec, checkpoint)
+            cases = [(ours, whole, False), (ours, small, False), (ours, small, True)]
+            cases += [(check, small, False), (check, small, True)]
+            gpus = [_pretend, _real] if ON_GPU else [_pretend]
+            cells = [" / ".join(_peak(gpu, *case) for gpu in gpus) for case in cases]
+            print(_line(f"{recipe} {spec.name}", [*cells, f"{spec.least_memory / 1e9:.1f}"]), flush=True)
+
+
+def _ours(spec: EncoderSpec, checkpoint: Path, inputs: list[Any]) -> tuple[Any, list[Any]]:
+    return spec.load(checkpoint, DTYPES[spec.precision], fake_cuda.CUDA, spec.tf32), inputs
+
+
+def _check(spec: EncoderSpec, checkpoint: Path) -> tuple[Any, list[Any]]:
+    """The reference, as the check before an encoder's first work runs it."""
+    dtype = torch.float32 if spec.reference.in_float32 else DTYPES[spec.precision]
+    inputs = resolve_name(spec.reference.inputs)(False, fake_cuda.CUDA)
+    return spec.load_reference(checkpoint, dtype, fake_cuda.CUDA), inputs
+
+
+def _peak(gpu: Any, load: Callable[[], tuple[Any, list[Any]]], free: float, least: bool) -> str:
+    """If `least`, the encoder first takes every step that it has to use less."""
+    release_memory()
+    with gpu(free) as peak_since_last_asked:
+        try:
+            running, inputs = load()
+            if least:
+                while running.back_off():
+                    pass
+                peak_since_last_asked()
+            outputs(running, inputs)
+        except LatentprepError:
+            return "no fit"
+        return f"{peak_since_last_asked() / 1e9:.1f}"
+
+
+@contextmanager
+def _pretend(free: float) -> Iterator[Callable[[], int]]:
+    def peak() -> int:
+        found, gpu.peak = gpu.peak, gpu.used
+        return found
+
+    with fake_cuda.fake_gpu(free) as gpu:
+        yield peak
+
+
+@contextmanager
+def _real(free: float) -> Iterator[Callable[[], int]]:
+    def peak() -> int:
+        found = torch.cuda.max_memory_allocated() - ballast.nbytes
+        torch.cuda.reset_peak_memory_stats()
+        return found
+
+    ballast = torch.empty(max(0, int(free_memory(fake_cuda.CUDA) - free)), dtype=torch.uint8, device=fake_cuda.CUDA)
+    peak()
+    yield peak
+
+
+def _line(name: str, cells: list[str]) -> str:
+    return f"  {name:<29}" + "".join(f"{cell:>15}" for cell in cells)
+
+
+def _write(recipe: str, folder: Path) -> None:
+    """The tiny checkpoint's tokenizers, and models of the real size."""
+    if recipe == "hunyuan-image-3":
+        tiny_image.write(folder, 0, tiny_image.VAE | FULL_SIZE)
+        return
+    resolve_name(RECIPES[recipe].tiny_checkpoint)(folder, 0)
+    with torch.device("meta"):
+        models = _wan() if recipe == "wan-2.1" else _hunyuan_video()
+    for spec in RECIPES[recipe].encoders:
+        _save_zeros(models[spec.name].to(DTYPES[spec.precision]), folder / spec.files.folders[0])
+    if "siglip" in models:
+        transformers.SiglipImageProcessorPil(size={"height": 384, "width": 384}).save_pretrained(
+            folder / "feature_extractor"
+        )
+
+
+def _hunyuan_video() -> dict[str, Any]:
+    byt5 = transformers.T5Config(
+        vocab_size=1510, d_model=1472, d_ff=3584, num_heads=6, num_layers=12, feed_forward_proj="gated-gelu"
+    )
+    siglip = transformers.SiglipVisionConfig(
+        hidden_size=1152,
+        intermediate_size=4304,
+        num_hidden_layers=27,
+        num_attention_heads=16,
+        image_size=384,
+        patch_size=14,
+    )
+    return {
+        "vae": AutoencoderKLHunyuanVideo15(),
+        "qwen": transformers.Qwen2_5_VLTextModel(checkpoints.qwen_config(vocabulary=152_064, blocks=28)),
+        "byt5": transformers.T5EncoderModel(byt5),
+        "siglip": transformers.SiglipVisionModel(siglip),
+    }
+
+
+def _wan() -> dict[str, Any]:
+    umt5 = checkpoints.umt5_config(vocabulary=256_384, blocks=24)
+    return {"vae": AutoencoderKLWan(), "umt5": transformers.UMT5EncoderModel(umt5)}
+
+
+def _save_zeros(model: Any, folder: Path) -> None:
+    """Replaces the folder's model by one whose weights are a hole in the file, which takes no time and no disk."""
+    header, end = {}, 0
+    for name, weight in model.named_parameters():
+        dtype = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}[weight.dtype]
+        header[name] = {"dtype": dtype, "shape": weight.shape, "data_offsets": [end, end := end + weight.nbytes]}
+    text = json.dumps(header).encode()
+    text = text.ljust(8 * math.ceil(len(text) / 8))
+    (path,) = folder.glob("*.safetensors")
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(file.tell() + end)
+    if isinstance(model, transformers.PreTrainedModel):
+        model.config.save_pretrained(folder)
+    else:
+        model.save_config(folder)

@@ -1,0 +1,121 @@
+"""The encoders' CUDA branches, on tensors that have a device and a shape but no data."""
+
+import json
+import shutil
+from pkgutil import resolve_name
+from unittest.mock import Mock, patch
+
+import pytest
+import torch
+import transformers
+
+from benchmarks.fake_cuda import CUDA, IS_POSSIBLE, WrongDevice, fake_gpu
+from latentprep.checks.encoders import outputs
+from latentprep.errors import PassingFault, SettingsError
+from latentprep.recipes import get_recipe, offloading
+from latentprep.recipes.trials import trial_clip
+from latentprep.tensors import DTYPES
+from tests.support.encoders import ENCODERS, small_inputs
+
+pytestmark = pytest.mark.skipif(not IS_POSSIBLE, reason="needs a CUDA build of PyTorch, though no GPU")
+CPU = torch.device("cpu")
+VAES = [each for each in ENCODERS if each.values[1].name == "vae"]
+TRANSFORMERS = [each for each in ENCODERS if each not in VAES]
+
+
+@pytest.mark.parametrize(("recipe", "spec"), ENCODERS)
+def test_an_encoder_and_its_reference_stay_on_the_gpu_and_use_less_after_backing_off(tiny_checkpoints, recipe, spec):
+    folder, dtype, inputs = tiny_checkpoints(recipe), DTYPES[spec.precision], small_inputs(spec, frames=5)
+    if not get_recipe(recipe).video:
+        inputs = [trial_clip(192, 128, 1)]  # so that the activations outweigh the weights, as at the real size
+    expected = [(output.shape, dtype, CPU) for output in outputs(spec.load(folder, torch.float32, CPU), inputs)]
+    with fake_gpu():
+        outputs(spec.load_reference(folder, dtype, CUDA), inputs[:1])
+    with fake_gpu() as gpu:
+        running, peaks = spec.load(folder, dtype, CUDA), []
+        if hasattr(running.encoder, "fuse"):
+            running.encoder.fuse.enabled = True  # as at the real width
+        for _ in range(2):
+            gpu.peak = gpu.used
+            assert [(output.shape, output.dtype, output.device) for output in outputs(running, inputs)] == expected
+            peaks.append(gpu.peak)
+            while running.back_off():
+                pass
+    assert 0 < peaks[1] < peaks[0]
+
+
+@pytest.mark.parametrize(("recipe", "spec"), [each for each in VAES if each.values[1].decoder])
+def test_a_decoder_stays_on_the_gpu(tiny_checkpoints, recipe, spec):
+    (latent,) = outputs(spec.load(tiny_checkpoints(recipe), torch.float32, CPU), small_inputs(spec, frames=1))
+    with fake_gpu():
+        decode = resolve_name(spec.decoder)(tiny_checkpoints(recipe), DTYPES[spec.precision], CUDA)
+        assert decode(latent).shape == (1, 32, 48, 3)
+
+
+def test_a_weight_that_is_left_on_the_cpu_fails(checkpoint):
+    spec = get_recipe("hunyuan-video-1.5").encoder("vae")
+    with fake_gpu():
+        running = spec.load(checkpoint, torch.float16, CUDA)
+        running.encoder.stages[0][0].bias = running.encoder.stages[0][0].bias.cpu()
+        with pytest.raises(WrongDevice):
+            outputs(running, small_inputs(spec))
+
+
+@pytest.mark.parametrize(("recipe", "spec"), VAES)
+def test_a_vae_turns_to_the_plain_convolution_when_triton_cannot_compile(tiny_checkpoints, recipe, spec):
+    def convolutions(compile):
+        with fake_gpu() as gpu, patch.object(torch, "compile", compile):
+            running = spec.load(tiny_checkpoints(recipe), DTYPES[spec.precision], CUDA)
+            running.encoder.fuse.enabled = True  # as at the real width
+            outputs(running, small_inputs(spec, frames=5))
+        return gpu.operations["convolution"]
+
+    with pytest.warns(UserWarning, match="Failed to find C compiler"):
+        plain = convolutions(lambda function, **_: Mock(side_effect=RuntimeError("Failed to find C compiler.")))
+    assert plain < 0.7 * convolutions(lambda function, **_: function)  # one in the place of three to five
+
+
+@pytest.mark.parametrize(("recipe", "spec"), TRANSFORMERS)
+@pytest.mark.parametrize("headroom", [0, 10**9], ids=["runs out while loading", "sees that it will not fit"])
+def test_a_model_runs_on_a_gpu_that_is_smaller_than_its_weights(tiny_checkpoints, recipe, spec, headroom, monkeypatch):
+    folder, inputs = tiny_checkpoints(recipe), small_inputs(spec)[:1]
+    with fake_gpu() as gpu:
+        running = spec.load(folder, torch.float32, CUDA)
+        weights = gpu.used
+    with fake_gpu(capacity=0.9 * weights) as gpu:
+        monkeypatch.setattr(offloading, "HEADROOM", headroom)
+        if not headroom:  # as when another process takes memory just after it was counted
+            monkeypatch.setattr("latentprep.recipes.transformers_models.free_memory", lambda device: 80e9)
+        running = spec.load(folder, torch.float32, CUDA)
+        assert 0 < gpu.used < 0.9 * weights
+        gpu.capacity = 80e9  # a tiny model's activations are larger than its weights
+        outputs(running, inputs)
+        assert gpu.used < 0.9 * weights
+
+
+@pytest.mark.parametrize(("recipe", "spec"), ENCODERS)
+def test_when_nothing_helps_the_error_names_the_memory_that_is_needed(tiny_checkpoints, recipe, spec):
+    folder, needs = tiny_checkpoints(recipe), rf"It needs about {spec.least_memory / 1e9:.1f} GB"
+    assert spec.least_memory > 1e9
+    with fake_gpu(capacity=1000), pytest.raises(SettingsError, match=rf"{spec.name} to load. {needs}.*larger GPU"):
+        spec.load(folder, torch.float32, CUDA)
+    with fake_gpu() as gpu:
+        running, gpu.capacity = spec.load(folder, torch.float32, CUDA), 0
+        with pytest.raises(PassingFault, match=rf"{spec.name} to encode .*{needs}.*Free it"):
+            outputs(running, small_inputs(spec))
+
+
+@pytest.mark.parametrize(("recipe", "spec"), TRANSFORMERS)
+def test_no_kernel_is_fetched_from_the_hub(tiny_checkpoints, recipe, spec, tmp_path, monkeypatch):
+    folder, asked = shutil.copytree(tiny_checkpoints(recipe), tmp_path / "own"), []
+    config = folder / spec.files.folders[0] / "config.json"
+    config.write_text(
+        json.dumps(json.loads(config.read_text()) | {"attn_implementation": "kernels-community/flash-attn2"})
+    )
+    for name in ("kernelize", "lazy_import_flash_attention"):  # the two ways to the hub
+        monkeypatch.setattr(transformers.modeling_utils, name, lambda *given, **_: asked.append(given))
+    for load in (spec.load, spec.load_reference):
+        monkeypatch.setenv("USE_HUB_KERNELS", "YES")
+        with fake_gpu():
+            load(folder, DTYPES[spec.precision], CUDA)
+    assert asked == []
