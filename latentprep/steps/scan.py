@@ -18,6 +18,7 @@ from latentprep.steps.plan_warnings import FOUND_BY_PLAN
 from latentprep.steps.probe import queue_probes
 from latentprep.steps.run import Request, Run, Settings, new_run_id
 from latentprep.store.backend import Backend
+from latentprep.store.conditional import require_conditional_writes
 from latentprep.store.features import IMPORTED
 from latentprep.store.locations import Opener
 from latentprep.store.versions import EncoderUsed, Provenance, Version, Versions, VideoUsed
@@ -59,6 +60,8 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         columns=columns,
     )
     guard_unattended(settings, parent)
+    if not request.dry_run:
+        require_conditional_writes(store)
     run = Run(new_run_id(started_at), store, settings, opener, progress)
     with run.lease_released_on_error():
         run.save("settings", settings)

@@ -25,6 +25,7 @@ class Backend(ABC):
     """
 
     url: str
+    server: str = ""  # the endpoint that answers for `url`, if it is not this machine
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...

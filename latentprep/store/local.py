@@ -1,5 +1,6 @@
 """A folder as a backend."""
 
+import errno
 import os
 import shutil
 import uuid
@@ -40,6 +41,13 @@ class LocalBackend(Backend):
                 os.link(staged, self.root / key)  # unlike a rename, a link refuses to replace
             except FileExistsError:
                 return False
+            except OSError as error:
+                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                    raise
+                raise SettingsError(
+                    f"{self.root} is on a file system without hard links, such as exFAT or a mounted bucket, so two "
+                    "runs could overwrite each other's version. Use another disk, or the bucket's s3:// address."
+                ) from error
         return True
 
     def download(self, key: str, path: Path) -> None:

@@ -15,6 +15,7 @@ from botocore.config import Config
 
 from latentprep.errors import LatentprepError, Missing, PassingFault, SettingsError
 from latentprep.store.backend import THREADS, Backend, Entry
+from latentprep.store.s3_handover import client_arguments
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -50,7 +51,7 @@ class _PastTheEnd(LatentprepError):
 def default_client(config: Config = CLIENT_CONFIG) -> "S3Client":
     """A client from boto3's usual settings, AWS_ENDPOINT_URL among them."""
     try:
-        return boto3.Session().client("s3", config=config)
+        return boto3.Session().client("s3", **client_arguments(config))
     except (exceptions.BotoCoreError, ValueError) as error:
         raise SettingsError(f"The AWS settings are not usable: {error}") from error
 
@@ -59,7 +60,7 @@ class S3Backend(Backend):
     def __init__(self, url: str, client: "S3Client") -> None:
         self.url = url.rstrip("/")
         self._bucket, _, self._prefix = f"{self.url}/".removeprefix("s3://").partition("/")
-        self._client = client
+        self._client, self.server = client, client.meta.endpoint_url
 
     def read(self, key: str) -> bytes:
         name = self._prefix + key
@@ -145,6 +146,8 @@ class S3Backend(Backend):
         where = self.url_of(key)
         if isinstance(error, _BAD_SETTINGS):
             return SettingsError(f"{where}: {error}. Check boto3's settings, or the connection named by aws_conn_id.")
+        if isinstance(error, exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return SettingsError(f"{where}: {error}. Set AWS_CA_BUNDLE, or `verify` in the connection's extras.")
         if not isinstance(error, exceptions.ClientError):
             return PassingFault(f"{where}: {error}")
         status, code = _status(error), error.response.get("Error", {}).get("Code")
@@ -156,6 +159,11 @@ class S3Backend(Backend):
             return _Exists()
         if status == 416:
             return _PastTheEnd()
+        if status == 501:
+            return SettingsError(
+                f"{where}: the server does not implement a request that latentprep needs, such as a conditional "
+                "write (If-None-Match). Upgrade it, or use another."
+            )
         if status in (401, 403):
             return SettingsError(f"{where}: access was refused ({code}). Check the credentials and their permissions.")
         return PassingFault(f"{where}: the server answered {status} ({code}).")

@@ -1,6 +1,8 @@
 """Ways to break a store: a process that stops at a write, and a network that misbehaves."""
 
 import socket
+import ssl
+import subprocess
 import threading
 from contextlib import contextmanager
 from http.client import HTTPConnection
@@ -9,6 +11,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from latentprep.store.local import LocalBackend
+
+_CODES = {400: "InvalidArgument", 409: "ConditionalRequestConflict", 501: "NotImplemented", 503: "SlowDown"}
 
 
 class Stopped(BaseException):
@@ -58,14 +62,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.close_connection |= "Transfer-Encoding" in self.headers  # such a body is left unread
         with self.server.lock:
             fault = self.server.choose(self.command, self.path, self.headers)
             self.server.faults += [fault] if fault else []
         if fault == "drop":
             return self._hang_up()
-        if fault in (409, 503):
-            code = "ConditionalRequestConflict" if fault == 409 else "SlowDown"
-            content = f"<Error><Code>{code}</Code></Error>".encode()
+        if fault == "unconditional":
+            del self.headers["If-None-Match"]
+        if fault in _CODES:
+            content = f"<Error><Code>{_CODES[fault]}</Code></Error>".encode()
             status, headers = fault, [("Content-Length", str(len(content)))]
         else:
             status, headers, content = self._forward(body)
@@ -98,17 +104,39 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def faulty_proxy(upstream, choose):
+def faulty_proxy(upstream, choose, tls=None):
     """In front of one of the tests' own S3 servers. `choose(method, path, headers)` gives each request's fault:
 
-    None, 409, 503, "drop" (never forwarded), "lose_reply" (carried out, but not answered) or "cut_body".
+    None, a status, "drop" (never forwarded), "lose_reply" (carried out, but not answered), "cut_body", or
+    "unconditional" (forwarded without its condition, which only moto accepts, since the condition is signed).
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.upstream, server.choose = urlsplit(upstream).netloc, choose
         server.faults, server.lock = [], threading.Lock()
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def picky_proxy(upstream, folder):
+    """Like many a private S3 server, it has a certificate of its own and refuses boto3's newer checksums.
+
+    Yields its address and its certificate.
+    """
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    request = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+
+    def choose(method, path, headers):
+        return 400 if method == "PUT" and "x-amz-sdk-checksum-algorithm" in headers else None
+
+    with faulty_proxy(upstream, choose, tls) as proxy:
+        yield proxy.url, certificate
