@@ -29,6 +29,7 @@ class Checkpoint(BaseModel, frozen=True):
     parts: dict[str, Part]  # by encoder
     hashes: dict[str, str]  # "vae/model.safetensors" -> SHA-256
     stamps: dict[str, str]  # of a folder's files, when they were hashed
+    sizes: dict[str, int] = {}  # of the hashed files
 
     @property
     def stand_in(self) -> bool:
@@ -36,6 +37,9 @@ class Checkpoint(BaseModel, frozen=True):
 
     def files_of(self, spec: EncoderSpec) -> tuple[str, ...]:
         return self.parts[spec.name].config_files + self.parts[spec.name].hashed
+
+    def bytes_of(self, spec: EncoderSpec) -> int:
+        return sum(self.sizes.get(name, 0) for name in self.files_of(spec))
 
     def fingerprint(self, spec: EncoderSpec, precision: Dtype | None) -> str:
         """Covers neither the checkpoint's location, nor the device, nor the other encoders."""
@@ -75,7 +79,9 @@ def identify(location: str, recipe: Recipe, store: Backend) -> Checkpoint:
     stamps = _stamps(root, recipe.encoders)
     parts = _select(location, recipe, list(stamps), root.joinpath)
     stamps = {name: stamps[name] for part in parts.values() for name in part.hashed}
-    return Checkpoint(location=location, commit=None, parts=parts, hashes=_hash(root, stamps, store), stamps=stamps)
+    hashes = _hash(root, stamps, store)
+    sizes = {name: (root / name).stat().st_size for name in hashes}
+    return Checkpoint(location=location, commit=None, parts=parts, hashes=hashes, stamps=stamps, sizes=sizes)
 
 
 def _on_the_hub(repo: str, recipe: Recipe) -> Checkpoint:
@@ -87,8 +93,9 @@ def _on_the_hub(repo: str, recipe: Recipe) -> Checkpoint:
         return hub.download(repo, commit, [name]) / name
 
     parts = _select(repo, recipe, list(listed), fetch)
-    hashes = {name: listed[name] or file_sha256(fetch(name)) for part in parts.values() for name in part.hashed}
-    return Checkpoint(location=repo, commit=commit, parts=parts, hashes=hashes, stamps={})
+    sizes = {name: listed[name].size for part in parts.values() for name in part.hashed}
+    hashes = {name: listed[name].sha256 or file_sha256(fetch(name)) for name in sizes}
+    return Checkpoint(location=repo, commit=commit, parts=parts, hashes=hashes, stamps={}, sizes=sizes)
 
 
 def _select(location: str, recipe: Recipe, names: Sequence[str], fetch: Fetch) -> dict[str, Part]:

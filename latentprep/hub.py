@@ -3,20 +3,27 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from huggingface_hub import HfApi, RepoFile, hf_hub_download
+from huggingface_hub import HfApi, RepoFile, constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError
 
 from latentprep.errors import PassingFault, SettingsError
 
 
-def list_files(repo: str) -> tuple[str, dict[str, str | None]]:
-    """The newest commit, and each of its files with its SHA-256. The hub knows that only for large files."""
+class HubFile(NamedTuple):
+    size: int
+    sha256: str | None  # the hub knows it only for large files
+
+
+def list_files(repo: str) -> tuple[str, dict[str, HubFile]]:
+    """The newest commit, and its files by name."""
     with _errors(repo):
         api = HfApi()
         commit = str(api.model_info(repo).sha)
         entries = api.list_repo_tree(repo, revision=commit, recursive=True)
-        return commit, {e.path: e.lfs.sha256 if e.lfs else None for e in entries if isinstance(e, RepoFile)}
+        files = [entry for entry in entries if isinstance(entry, RepoFile)]
+    return commit, {file.path: HubFile(file.size, file.lfs.sha256 if file.lfs else None) for file in files}
 
 
 def download(repo: str, commit: str, names: Iterable[str]) -> Path:
@@ -25,6 +32,14 @@ def download(repo: str, commit: str, names: Iterable[str]) -> Path:
         paths = {name: Path(hf_hub_download(repo, name, revision=commit)) for name in names}
     name, path = paths.popitem()
     return path.parents[name.count("/")]
+
+
+def cache_folder() -> Path:
+    return Path(constants.HF_HUB_CACHE)
+
+
+def is_cached(repo: str, commit: str, name: str) -> bool:
+    return isinstance(try_to_load_from_cache(repo, name, revision=commit), str)
 
 
 @contextmanager

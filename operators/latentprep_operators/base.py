@@ -13,7 +13,7 @@ from latentprep.errors import Held, LatentprepError, PassingFault, StartAgain
 from latentprep.progress import Progress, ProgressLines
 from latentprep.steps.run import Run
 from latentprep.store.locations import Opener
-from latentprep_operators.connections import opener_for
+from latentprep_operators.connections import hub_token_set, opener_for
 from latentprep_operators.links import ReportLink
 
 # The XCom in which a task says why it stopped. The store cannot hold that: it may be what was wrong.
@@ -68,7 +68,7 @@ class StepOperator(DatasetOperator):
             return self.idle(None, context)
         run = Run.open(self.dataset.output, run_id, self.opener, self.progress)
         self.label_task(run, context)
-        with run.lease_released_on_error():
+        with run.lease_released_on_error(), hub_token_set(self.dataset):
             if not run.abandoned() and (self.in_dry_run or not run.settings.request.dry_run):
                 try:
                     return self.step(run, context)

@@ -1,7 +1,6 @@
 """Credentials from Airflow connections. They are fetched when a task runs, so they are in no DAG and no XCom."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,29 +17,31 @@ from latentprep.store.locations import Opener, open_backend
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-# Naming one of these would stop boto3 from following a bucket to its region.
-_AWS_OWN_ENDPOINT = r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com(\.cn)?"
-
 
 def opener_for(dataset: Dataset, patient: bool = True) -> Opener:
     return partial(open_backend, s3_client=partial(_s3_client, dataset, patient))
 
 
 def plain_variables(dataset: Dataset) -> dict[str, str]:
-    """Tells a container which servers this worker uses. None of it is secret."""
-    variables = {"HF_ENDPOINT": os.environ.get("HF_ENDPOINT")}
+    """Tells a container which servers this worker uses, and how it talks to them. None of it is secret."""
+    from latentprep.store import s3_handover
+
+    variables = {name: os.environ[name] for name in ("HF_ENDPOINT", "AWS_EC2_METADATA_DISABLED") if os.getenv(name)}
+    return variables | (s3_handover.plain_variables(_s3_client(dataset)) if _uses_s3(dataset) else {})
+
+
+def secret_variables(dataset: Dataset, with_s3_keys: bool) -> dict[str, str]:
+    """The secrets that a container needs. Each is masked in the task's log from here on."""
+    from latentprep.store import s3_handover
+
+    secrets = _hub_token(dataset)
     if _uses_s3(dataset):
-        client = _s3_client(dataset).meta
-        variables["AWS_DEFAULT_REGION"] = client.region_name
-        if not re.fullmatch(_AWS_OWN_ENDPOINT, client.endpoint_url):
-            variables["AWS_ENDPOINT_URL"] = client.endpoint_url
-    return {name: value for name, value in variables.items() if value}
+        secrets |= _masked(**s3_handover.secret_variables(_s3_client(dataset)))
+        secrets |= _s3_keys(dataset) if with_s3_keys else {}
+    return secrets
 
 
-def s3_secrets(dataset: Dataset) -> dict[str, str]:
-    """The keys that this worker uses, as variables."""
-    if not _uses_s3(dataset):
-        return {}
+def _s3_keys(dataset: Dataset) -> dict[str, str]:
     import boto3
 
     session = _hook(dataset.aws_conn_id).get_session() if dataset.aws_conn_id else boto3.Session()
@@ -51,7 +52,7 @@ def s3_secrets(dataset: Dataset) -> dict[str, str]:
     return {"AWS_ACCESS_KEY_ID": str(keys.access_key), **secrets}
 
 
-def hub_secrets(dataset: Dataset) -> dict[str, str]:
+def _hub_token(dataset: Dataset) -> dict[str, str]:
     if not dataset.hub_conn_id:
         return {}
     if not (token := _connection("hub_conn_id", dataset.hub_conn_id).password):
@@ -61,8 +62,8 @@ def hub_secrets(dataset: Dataset) -> dict[str, str]:
 
 @contextmanager
 def hub_token_set(dataset: Dataset) -> Iterator[None]:
-    """For a step that reaches the hub from this process."""
-    secrets = hub_secrets(dataset)
+    """Lets a step reach the hub from this process."""
+    secrets = _hub_token(dataset)
     before = {name: os.environ[name] for name in secrets if name in os.environ}
     os.environ.update(secrets)
     try:

@@ -11,7 +11,6 @@ from latentprep.runners import Runner
 from latentprep.steps.encode import encode_batch, step_name
 from latentprep.steps.run import Run
 from latentprep_operators.base import BatchOperator
-from latentprep_operators.connections import hub_token_set
 
 # By name, since a provider is slow to import and need not be installed.
 _OPERATORS = {
@@ -37,8 +36,7 @@ class EncodeOperator(BatchOperator):
         return step_name(spec), "text" if not spec.reads_pixels else "clip" if self.dataset.recipe.video else "image"
 
     def step(self, run: Run, context: Context) -> None:
-        with hub_token_set(self.dataset):
-            encode_batch(run, run.dataset.recipe.encoder(self.encoder), self.batch)
+        encode_batch(run, run.dataset.recipe.encoder(self.encoder), self.batch)
 
 
 def operator_for(runner: Runner) -> type[EncodeOperator]:

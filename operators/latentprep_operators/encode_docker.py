@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from airflow.providers.docker.exceptions import DockerContainerFailedSkipException
+from airflow.providers.docker.exceptions import DockerContainerFailedException
 from airflow.providers.docker.operators.docker import DockerOperator
 from airflow.sdk import Context
 from docker.errors import APIError, NotFound
-from docker.types import DeviceRequest, Mount
+from docker.types import Mount
 
-from latentprep import workers
-from latentprep.errors import SettingsError
+from latentprep import containers, workers
+from latentprep.errors import LatentprepError, PassingFault, SettingsError
 from latentprep.runners import Docker
 from latentprep.steps.run import Run
 from latentprep_operators import connections
@@ -20,9 +20,8 @@ from latentprep_operators.encode import CACHE, EncodeOperator, changed_runner
 from latentprep_operators.mounts import folders_to_read
 
 _NETWORK = "LATENTPREP_DOCKER_NETWORK"
-_LABEL = "latentprep.batch"
+_BATCH_LABEL = "latentprep.batch"
 _GPU_LOCKS = Mount("/gpu-locks", "latentprep-gpu-locks")
-_NO_GPU = ("could not select device driver", "nvidia-container-cli", "gpu vendor")  # in the engine's error
 
 
 class DockerEncodeOperator(EncodeOperator, DockerOperator):
@@ -30,46 +29,61 @@ class DockerEncodeOperator(EncodeOperator, DockerOperator):
     template_fields = ()
 
     def __init__(self, **kwargs: Any) -> None:
-        # Only "force" removes a container that timed out.
-        kwargs |= {"image": "", "auto_remove": "force", "mount_tmp_dir": False, "skip_on_exit_code": workers.REFUSED}
+        # We remove the container ourselves, after asking the engine how it ended.
+        kwargs |= {"image": "", "auto_remove": "never", "mount_tmp_dir": False}
         super().__init__(**kwargs)
 
     def step(self, run: Run, context: Context) -> None:
         if not isinstance(runner := self.dataset.runner, Docker):
             raise changed_runner()
+        self._name_container(run, context)
         self._describe_container(run, runner)
-        self._remove_leftovers()
+        self._remove_leftovers(run)
         try:
             DockerOperator.execute(self, context)
-        except DockerContainerFailedSkipException as refusal:
-            raise SettingsError(
-                f"The container refused the work: {' '.join(map(str, (refusal.logs or [])[-1:]))}"
-            ) from None
+        except DockerContainerFailedException as failure:
+            raise self._explained([*map(str, failure.logs or ())]) from None
         except APIError as error:
-            raise self._explained(error) from None
+            raise containers.wrong_setting(error, runner.image) or error from None
+        finally:
+            self._remove_own()
         workers.require_finished(run, self.encoder, self.batch)
 
     def on_kill(self) -> None:
         with suppress(NotFound):  # after a timeout it has gone already
             DockerOperator.on_kill(self)
+        self._remove_own()
+
+    def _name_container(self, run: Run, context: Context) -> None:
+        task = context["ti"]
+        self.container_name = f"{task.dag_id}-{task.task_id}-{self.batch}-{run.id}"
+        self.labels = {
+            _BATCH_LABEL: self._batch_label(run),
+            "latentprep.dataset": run.dataset.name,
+            "airflow.dag_id": task.dag_id,
+            "airflow.run_id": task.run_id,
+            "airflow.task_id": task.task_id,
+            "airflow.map_index": str(self.batch),
+            "airflow.try_number": str(task.try_number),
+        }
+
+    def _batch_label(self, run: Run) -> str:
+        return f"{run.id}/{self.encoder}/{self.batch}"
 
     def _describe_container(self, run: Run, runner: Docker) -> None:
         self.docker_url = runner.docker_url or self.docker_url
         self.image, self.docker_conn_id, self.shm_size = runner.image, runner.docker_conn_id, int(runner.shm_size)
         self.command = workers.command(run, self.encoder, self.batch)
-        self.labels = {_LABEL: f"{run.id}/{self.encoder}/{self.batch}"}
         # The worker's own user can read the source, and must be able to delete what the container writes.
         self.user = runner.user or f"{os.getuid()}:{os.getgid()}"
         # A cache for each user, since none can write in another's folders.
         cache = f"{CACHE}/{self.user.partition(':')[0]}"
         caches = {"HF_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/compiled"}
         self.environment = connections.plain_variables(self.dataset) | caches
-        self._private_environment = connections.s3_secrets(self.dataset) | connections.hub_secrets(self.dataset)
-        s3_is_on_loopback = urlsplit(self.environment.get("AWS_ENDPOINT_URL", "")).hostname in (
-            "localhost",
-            "127.0.0.1",
-        )
-        self.network_mode = runner.network or os.environ.get(_NETWORK) or ("host" if s3_is_on_loopback else None)
+        self._private_environment = connections.secret_variables(self.dataset, with_s3_keys=True)
+        s3_host = urlsplit(self.environment.get("AWS_ENDPOINT_URL", "")).hostname
+        to_reach_s3 = "host" if s3_host in ("localhost", "127.0.0.1") else None
+        self.network_mode = runner.network or os.environ.get(_NETWORK) or to_reach_s3
 
         folders = folders_to_read(run, run.dataset.recipe.encoder(self.encoder), self.batch)
         self.mounts = [Mount(CACHE, runner.cache_volume)]
@@ -77,25 +91,31 @@ class DockerEncodeOperator(EncodeOperator, DockerOperator):
         if not run.dataset.output.startswith("s3://"):
             self.mounts.append(Mount(run.dataset.output, run.dataset.output, "bind"))
         if run.dataset.device_of(self.encoder) != "cpu":
-            # Asked for one GPU, Docker gives every container the first. So each sees them all, and claims a free one.
-            which = {"device_ids": list(runner.gpu_ids)} if runner.gpu_ids else {"count": -1}
-            self.device_requests = [DeviceRequest(capabilities=[["gpu"]], **which)]
+            self.device_requests = [containers.gpu_request(runner)]
             self.mounts.append(_GPU_LOCKS)
 
-    def _remove_leftovers(self) -> None:
-        """A worker that is killed hard leaves its container running, with a GPU."""
-        assert isinstance(self.labels, dict)
-        for container in self.cli.containers(all=True, filters={"label": f"{_LABEL}={self.labels[_LABEL]}"}):
-            self.log.warning("Removing the container %s, which an earlier try left.", container["Id"][:12])
-            with suppress(NotFound):
-                self.cli.remove_container(container["Id"], force=True)
+    def _explained(self, lines: list[str]) -> LatentprepError:
+        try:
+            state = self.cli.inspect_container(self.container["Id"])["State"]
+        except NotFound:
+            return PassingFault(f"The container {self.container_name} was removed before it had finished.")
+        if state["ExitCode"] == workers.REFUSED and lines and lines[-1].startswith("error: "):
+            return SettingsError(f"The container refused the work: {lines[-1]}")
+        return PassingFault(f"The container of {self.image} {containers.how_it_failed(state, lines)}")
 
-    def _explained(self, error: APIError) -> Exception:
-        said = str(error.explanation)
-        if any(sign in said.lower() for sign in _NO_GPU):
-            advice = "Install the NVIDIA Container Toolkit, or set `gpus: 0`."
-            return SettingsError(f"runner: Docker has no GPU to give ({said}). {advice}")
-        if self.container is None and error.status_code in (400, 403, 404):
-            return SettingsError(f"runner: Docker cannot make a container from {self.image}: {said}")
-        unexplained: Exception = error
-        return unexplained
+    def _remove_leftovers(self, run: Run) -> None:
+        """A worker that is killed hard leaves its container running, with a GPU."""
+        for container in self.cli.containers(all=True, filters={"label": f"{_BATCH_LABEL}={self._batch_label(run)}"}):
+            self.log.warning("Removing the container %s, which an earlier try left.", container["Id"][:12])
+            self._remove(container["Id"])
+
+    def _remove_own(self) -> None:
+        if self.container:
+            self._remove(self.container["Id"])
+
+    def _remove(self, container: str) -> None:
+        try:
+            self.cli.remove_container(container, force=True)
+        except APIError as error:
+            if error.status_code not in (404, 409):  # it has gone, or is being removed already
+                raise

@@ -21,6 +21,7 @@ from latentprep_operators.encode import CACHE, EncodeOperator, changed_runner
 _GPU = "nvidia.com/gpu"
 _IMAGE_USER = 1000
 _START_SECONDS = 1800  # the image has several gigabytes
+_SCRATCH_BYTES = 4_000_000_000  # for the clips that are being decoded, compiled kernels and the log
 
 
 class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
@@ -56,9 +57,8 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
     @contextmanager
     def _secret_from_connections(self, run: Run, runner: Kubernetes) -> Iterator[list[str]]:
         """A pod's spec is widely readable, so keys go in a Secret that lasts as long as the task."""
-        values = connections.hub_secrets(self.dataset)
-        if self.dataset.aws_conn_id and not (runner.secrets or runner.service_account):
-            values |= connections.s3_secrets(self.dataset)
+        has_own_keys = bool(runner.secrets or runner.service_account)
+        values = connections.secret_variables(self.dataset, bool(self.dataset.aws_conn_id) and not has_own_keys)
         if not values:
             yield []
             return
@@ -79,6 +79,13 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
             if error.status != 404:
                 raise
 
+    def _ephemeral_storage(self, run: Run, runner: Kubernetes) -> int:
+        """A node that runs short of disk first evicts the pods that use more than they asked for."""
+        checkpoint = run.settings.checkpoint
+        if runner.cache_volume or checkpoint.commit is None:
+            return _SCRATCH_BYTES
+        return _SCRATCH_BYTES + checkpoint.bytes_of(run.dataset.recipe.encoder(self.encoder))
+
     def _pod(self, run: Run, runner: Kubernetes, secrets: list[str]) -> dict[str, Any]:
         """Within the `restricted` Pod Security Standard."""
         gpu = {} if run.dataset.device_of(self.encoder) == "cpu" else {_GPU: "1"}
@@ -89,6 +96,8 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
         for index, (folder, claim) in enumerate(runner.volumes.items()):
             volumes.append({"name": f"data-{index}", "persistentVolumeClaim": {"claimName": claim, "readOnly": True}})
             mounts.append({"name": f"data-{index}", "mountPath": folder, "readOnly": True})
+        storage = self._ephemeral_storage(run, runner)
+        requests = {"cpu": f"{runner.cpus:g}", "memory": str(int(runner.memory)), "ephemeral-storage": str(storage)}
         container = {
             "name": self.base_container_name,
             "image": runner.image,
@@ -97,7 +106,7 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
                 {"name": name, "value": value} for name, value in connections.plain_variables(self.dataset).items()
             ],
             "envFrom": [{"secretRef": {"name": name}} for name in secrets],
-            "resources": {"requests": {"cpu": f"{runner.cpus:g}", "memory": str(int(runner.memory))}, "limits": gpu},
+            "resources": {"requests": requests, "limits": gpu},
             "volumeMounts": mounts,
             "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         }
