@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from latentprep.cli import airflow, build, preview, setup, upkeep, use, verify, worker
+from latentprep.cli import airflow, build, doctor, preview, setup, upkeep, use, verify, worker
 from latentprep.cli.console import complain
 from latentprep.errors import LatentprepError, SettingsError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for command in (
     setup.init,
+    doctor.doctor,
     build.plan,
     preview.preview,
     build.run,
@@ -38,6 +39,7 @@ for command in (
 ):
     app.command()(command)
 app.command(hidden=True)(worker.encode_batch)
+app.command(hidden=True)(worker.examine_worker)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The command that containers run. It is internal: both ends must be the same release."""
+"""The commands that containers run. They are internal: both ends must be the same release."""
 
 import os
 import signal
@@ -14,3 +14,10 @@ def encode_batch(output: str, run: str, encoder: str, batch: int, every: float =
     from latentprep import workers
 
     workers.work(output, run, encoder, batch, ProgressLines(note, every))
+
+
+def examine_worker(question: str) -> None:
+    """Answer `latentprep doctor` from inside a container."""
+    from latentprep.doctor.engine import Answer
+
+    print(Answer.of_this_machine(question).model_dump_json())

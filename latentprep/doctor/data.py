@@ -1,0 +1,142 @@
+"""The doctor's trials of what a run reads and writes: the output, the source, the checkpoint and the disks."""
+
+import shutil
+import tempfile
+import uuid
+from collections import Counter
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from latentprep.checkpoint import Checkpoint, identify
+from latentprep.dataset_file import Dataset
+from latentprep.doctor.findings import Results
+from latentprep.errors import Missing, Rejected, SettingsError
+from latentprep.runners import Local
+from latentprep.samples import NO_FILE
+from latentprep.sources import Source
+from latentprep.store.backend import Backend
+from latentprep.store.conditional import try_conditional_write
+from latentprep.store.local import UNFINISHED, LocalBackend
+from latentprep.store.locations import open_backend
+from latentprep.store.overlay import Overlay
+from latentprep.store.versions import Versions
+
+_FILES_OPENED = 3
+
+
+class Data:
+    """Later trials use what earlier ones found, and do without it if those failed."""
+
+    def __init__(self, dataset: Dataset, scratch: Path) -> None:
+        self._dataset = dataset
+        self._writable: Backend | None = None
+        # Where the hashes and captions of earlier runs are looked up: in the output, once that has proved readable.
+        self._remembered: Backend = LocalBackend(scratch)
+        self._checkpoint: Checkpoint | None = None
+
+    def try_output(self) -> Results:
+        store = open_backend(self._dataset.output)
+        newest = Versions(store).newest_of(self._dataset.name)
+        self._remembered = Overlay(store)
+        key = UNFINISHED + uuid.uuid4().hex
+        store.write(key, b"doctor")
+        store.read(key)
+        store.delete([key])
+        self._writable = store
+        holds = f"version {newest.number}" if newest else "no version yet"
+        yield "ok", f"{store.url} can be listed, written, read and cleaned. It holds {holds}."
+
+    def try_conditional_writes(self) -> Results:
+        if self._writable is None:
+            yield "not tried", "The output must work first."
+            return
+        try_conditional_write(self._writable)
+        yield "ok", "The output refuses to create a file twice."
+
+    def try_source(self) -> Results:
+        dataset = self._dataset
+        source = Source(dataset, self._remembered, open_backend)
+        if dataset.recipe.importable and not source.has_clips() and (parquet := source.parquet_stamps()):
+            yield "ok", f"{dataset.source} has {len(parquet):,} parquet files to import."
+            return
+        listing = source.pair_with_captions()
+        inputs = len(listing.samples) + len(listing.rejections)
+        if not inputs:
+            raise SettingsError(f"{dataset.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
+        if len(listing.rejections) > dataset.max_rejected * inputs or not listing.samples:
+            found = f"{len(listing.rejections):,} of {inputs:,} inputs are rejected, more than max_rejected allows."
+            raise SettingsError(f"{found} For example, {listing.rejections[0]} `latentprep plan` lists them all.")
+        names = [sample.file_name for sample in listing.samples if sample.media_type != NO_FILE][:_FILES_OPENED]
+        unusable = [f"{name}: {reason}" for name in names if (reason := self._why_unusable(source, name))]
+        yield from (("warning", reason) for reason in unusable)
+        opened = f"{len(names) - len(unusable)} of the first {len(names)} files open"
+        yield "ok", f"{dataset.source} has {inputs:,} inputs, and {opened}."
+
+    def _why_unusable(self, source: Source, name: str) -> str | None:
+        from latentprep.media.isolation import isolated
+
+        try:
+            with source.files.local_file(name) as path, isolated(path, name, self._dataset.decode_timeout) as media:
+                media.measure()
+        except (Rejected, Missing) as rejected:
+            return str(rejected)
+        return None
+
+    def try_checkpoint(self) -> Results:
+        recipe = self._dataset.recipe
+        checkpoint = identify(self._dataset.checkpoint or recipe.checkpoint, recipe, self._remembered)
+        _ = recipe.planner(self._dataset, checkpoint).columns  # raises if the configs are another model's
+        if checkpoint.commit is None:
+            _require_whole_weights(checkpoint)
+        self._checkpoint = checkpoint
+        names = ", ".join(spec.name for spec in recipe.encoders)
+        yield "ok", f"{checkpoint.location} has {names}: {decimal(sum(checkpoint.sizes.values()))}."
+        if checkpoint.stand_in:
+            yield "warning", "Its weights are random. Do not train on what it makes."
+
+    def weight_bytes(self) -> dict[str, int]:
+        """The size of each encoder's files, if the checkpoint was found."""
+        found = self._checkpoint
+        return {spec.name: found.bytes_of(spec) for spec in self._dataset.recipe.encoders} if found else {}
+
+    def try_disks(self) -> Results:
+        """Needs that fall on one disk are added up."""
+        shard = int(self._dataset.shard_size)
+        needs = [(Path(tempfile.gettempdir()), 2 * shard, "temporary files (TMPDIR)")]
+        if not self._dataset.output.startswith("s3://"):
+            needs.append((Path(self._dataset.output), 2 * shard, "a shard and its features (output)"))
+        needs += self._downloads()
+        folders = [next(above for above in (folder, *folder.parents) if above.exists()) for folder, _, _ in needs]
+        by_disk = Counter[int]()
+        for folder, (_, size, _) in zip(folders, needs, strict=True):
+            by_disk[folder.stat().st_dev] += size
+        for folder, (_, _, purpose) in zip(folders, needs, strict=True):
+            free, needed = shutil.disk_usage(folder).free, by_disk[folder.stat().st_dev]
+            found = f"{folder} has {decimal(free)} free for {purpose}"
+            if free < needed:
+                yield "problem", f"{found}, and its disk needs {decimal(needed)}. Free some, or choose another."
+            else:
+                yield "ok", f"{found}."
+
+    def _downloads(self) -> list[tuple[Path, int, str]]:
+        checkpoint = self._checkpoint
+        if checkpoint is None or checkpoint.commit is None or not isinstance(self._dataset.runner, Local):
+            return []
+        from latentprep import hub
+
+        sizes = checkpoint.sizes.items()
+        lacking = sum(size for name, size in sizes if not hub.is_cached(checkpoint.location, checkpoint.commit, name))
+        return [(hub.cache_folder(), lacking, f"{decimal(lacking)} of weights (HF_HOME)")] if lacking else []
+
+
+def _require_whole_weights(checkpoint: Checkpoint) -> None:
+    """A download that was cut off, or a Git LFS pointer, would otherwise show only when its encoder is loaded."""
+    from safetensors import SafetensorError, safe_open
+
+    for name in checkpoint.hashes:
+        try:
+            if name.endswith(".safetensors"):
+                safe_open(Path(checkpoint.location, name), framework="pt")
+        except SafetensorError as error:
+            raise SettingsError(f"{checkpoint.location}/{name} is not whole ({error}). Download it again.") from error
