@@ -5,7 +5,8 @@ from latentprep.checks.dataset import validate
 from latentprep.errors import SettingsError
 from latentprep.progress import Progress
 from latentprep.steps import encode
-from latentprep.steps.run import cut
+from latentprep.steps.run import Run, cut
+from latentprep.store.locations import open_backend
 
 
 def test_clips_in_s3_become_a_dataset_in_s3(project, bucket):
@@ -57,7 +58,9 @@ def test_identical_inputs_share_one_feature(project, calls):
 
 def test_many_batches_load_each_model_once(project, calls, monkeypatch):
     monkeypatch.setattr(encode, "_PIXELS_PER_BATCH", 1)
-    assert project.add_three().run().encoded["vae"] == 3
+    report = project.add_three().run()
+    run = Run.open(report.output, report.run, open_backend, Progress())
+    assert (len(run.batches("encode_vae")), report.encoded["vae"]) == (3, 3)
     assert calls.loads == {"vae": 1, "qwen": 1, "byt5": 1}
 
 

@@ -5,7 +5,8 @@ import os
 import pytest
 import safetensors.torch
 
-from latentprep.media import container
+from latentprep.errors import PassingFault
+from latentprep.media import isolation
 from latentprep.store.local import LocalBackend
 from tests.support.project import Project
 
@@ -21,12 +22,17 @@ def built(project, calls):
 def test_no_change_encodes_nothing_reads_no_source_file_and_publishes_nothing(built, calls, monkeypatch):
     opened, local_file = [], LocalBackend.local_file
     monkeypatch.setattr(LocalBackend, "local_file", lambda self, key: opened.append(key) or local_file(self, key))
-    monkeypatch.setattr(container.av, "open", None)
+    # Only child processes decode. With none left over and none able to start, any decoding fails the run.
+    isolation.end_idle_children()
+    monkeypatch.setattr(isolation, "COMMAND", ["false"])
     report = built.run()
     assert (report.changed, report.version, calls.take(), built.versions.numbers()) == (False, 1, {}, [1])
     assert "index/captions.parquet" in opened
     assert not [key for key in opened if key.endswith(".mp4") or key in ("a.txt", "b.txt", "c.txt")]
     assert not [key for key in opened if key.startswith(("shards/", "features/"))]
+    built.add("d")
+    with pytest.raises(PassingFault, match="ended as it started"):  # which shows that the guard is in force
+        built.run()
 
 
 def test_touched_files_are_read_again_but_change_nothing(built, calls):

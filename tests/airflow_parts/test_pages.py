@@ -6,6 +6,7 @@ import shutil
 from html import unescape
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from PIL import Image
@@ -47,7 +48,7 @@ def test_every_route_needs_a_login_and_the_right_to_read_the_datasets_dag(projec
         return {route.path: client.get(route.path.format(name=name), params=query) for route in app.routes}
 
     assert {reply.status_code for reply in walk().values()} == {200}
-    assert name in walk()["/"].text
+    assert (name in walk()["/"].text, "success" in text_of(client.get(""))) == (True, True)
 
     monkeypatch.setattr(client.manager, "is_authorized_dag", lambda details, **_: details.id == "other_refresh")
     for path, reply in walk().items():
@@ -99,6 +100,7 @@ def test_the_gallery_pages_through_what_was_encoded_and_opens_no_video_or_shard(
     project.add("tall", width=32, height=48)
     project.run()
     rows = project.rows()
+    assert pq.read_metadata(project.store.url_of(project.versions.get().samples)).num_row_groups == 2
     shutil.rmtree(project.source)
     shutil.rmtree(project.folder / "out/shards")
     monkeypatch.setattr(gallery, "PER_PAGE", 2)
@@ -191,5 +193,6 @@ def test_damaged_tables_are_mended_or_passed_over_and_old_pins_stay_listed(proje
     project.store.delete([project.versions.get().warnings])
     assert "A refresh mends" in text_of(client.get(here), 502)
     project.run()
-    assert "1 pinned" in text_of(client.get(here))
+    page = client.get(here)
+    assert ("1 pinned" in text_of(page), "?version=2" in page.text) == (True, False)
     assert "cannot be compared with version 2" in text_of(client.get(f"{here}?version=3"))

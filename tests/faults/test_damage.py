@@ -78,12 +78,15 @@ def test_a_shard_that_is_damaged_after_its_check_is_written_again(project, monke
         project.add("tall", width=32, height=48)
         project.upload_source(project.settings["source"])
 
+    damaged = []
+
     def damage():
-        flip_bit(project.store, next(project.store.list("shards/48x32x5/")).key)
+        damaged.append(next(project.store.list("shards/48x32x5/")).key)
+        flip_bit(project.store, damaged[0])
 
     once_after(monkeypatch, *((layout, "layout") if kept else (flow.check_collator, "check_collator")), damage)
     project.run()
-    assert project.problems() == []
+    assert (len(damaged), project.problems()) == (1, [])
     project.assert_as_from_scratch()
 
 

@@ -11,6 +11,7 @@ from latentprep.errors import PassingFault
 from latentprep.recipes.spec import EncoderSpec
 from latentprep.steps.feeding import CLIPS_AHEAD
 from latentprep.store import leases
+from latentprep.store.marks import Marks
 from latentprep.upkeep import cleanup as cleanup_module
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.policy import Policy
@@ -91,7 +92,7 @@ def test_a_run_does_not_encode_the_clips_that_an_overlapping_run_has_done(projec
 
     calls.tamper = another_run_overtakes
     project.run()
-    assert calls.inputs["vae"] <= 10 + 1 + CLIPS_AHEAD  # the clip on the device, and those decoded ahead
+    assert 10 < calls.inputs["vae"] <= 10 + 1 + CLIPS_AHEAD  # the clip on the device, and those decoded ahead
 
 
 def test_a_rollback_supersedes_a_run_that_is_under_way(project, monkeypatch):
@@ -131,15 +132,16 @@ def wants_orphans(project):
 
 @pytest.mark.parametrize("after", ["scan", "plan", "layout", "assemble", "check_collator"])
 def test_a_cleanup_backs_off_at_any_point_of_a_run(wants_orphans, calls, monkeypatch, after):
-    project = wants_orphans
+    project, refusals = wants_orphans, []
 
     def clean_up():
-        with pytest.raises(PassingFault, match="A run is in progress"):
+        with pytest.raises(PassingFault, match="A run is in progress") as refusal:
             cleanup(project.store, EVERYTHING, delete=True)
+        refusals.append(refusal)
 
     once_after(monkeypatch, flow if after in ("scan", "plan") else getattr(flow, after), after, clean_up)
     calls.take()
-    assert (project.run().version, calls.take(), project.problems()) == (3, {}, [])
+    assert (project.run().version, calls.take(), project.problems(), len(refusals)) == (3, {}, [], 1)
     assert cleanup(project.store, EVERYTHING, delete=True).expired == [1, 2]
 
 
@@ -172,4 +174,5 @@ def test_a_run_whose_lease_ran_out_publishes_nothing_that_was_deleted(wants_orph
 
     once_after(monkeypatch, flow.check_collator, "check_collator", clean_up)
     assert (project.run().version, project.problems()) == (3, [])
+    assert Marks(project.store, "expired").numbers() == {1}  # so the clean-up did run
     project.assert_as_from_scratch()

@@ -65,6 +65,7 @@ def test_a_long_run_that_failed_lately_keeps_its_old_features(project, calls, mo
     with monkeypatch.context() as patch:
         patch.setattr("latentprep.flow.publish", lambda run: None)
         last = project.run().run
+    assert project.versions.numbers() == [1, 2, 3]
     age(project, 10)
     os.utime(project.folder / f"out/runs/{last}/layout.json")
     for _ in range(2):
