@@ -2,16 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FASTVIDEO := .tools/fastvideo
-# What the encoder's Dockerfile installs, for the stand-in Docker engine.
-ENCODER_PACKAGES := .tools/encoder-packages
+PROGRAMS := .tools/bin/ffmpeg
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-DEVICE ?= cuda
+# cuda, cuda12 for a driver older than 580, or cpu.
+export DEVICE ?= cuda
 DATA ?= latentprep-data
 DOCKER_SOCKET ?= /var/run/docker.sock
-COMPOSE := docker compose --file docker/compose.yaml $(if $(filter cpu,$(DEVICE)),--file docker/compose.cpu.yaml)
+ENV_FILE ?= docker/.env
+COMPOSE := docker compose --env-file "$(ENV_FILE)" --file docker/compose.yaml \
+  $(if $(filter cpu,$(DEVICE)),--file docker/compose.cpu.yaml)
 
-.PHONY: demo up stack stack-down test test-services test-docker benchmark lint setup requirements
+.PHONY: demo up images stack stack-down test test-services test-docker benchmark lint setup programs requirements
 
 demo: setup
 	$(BIN)/latentprep demo
@@ -19,11 +21,19 @@ demo: setup
 up: setup
 	$(BIN)/latentprep up
 
-stack:
-	$(PYTHON) docker/write_env.py docker/.env "$(DATA)" "$(DOCKER_SOCKET)"
-	$(COMPOSE) build
-	$(COMPOSE) up --detach
-	@echo "Airflow is starting at http://127.0.0.1:8080. The user is admin, with ADMIN_PASSWORD from docker/.env."
+# The encoder's comes first, so that Airflow's finds the layers that they share in the cache.
+images:
+	@docker compose version > /dev/null 2>&1 || { \
+	  echo "The stack needs Docker with its compose plugin, version 2.24 or later, and 'docker compose' is not here."; \
+	  echo "See https://docs.docker.com/compose/install/linux/. The old docker-compose 1 will not do."; exit 1; } >&2
+	$(PYTHON) docker/write_env.py "$(ENV_FILE)" "$(DATA)" "$(DOCKER_SOCKET)"
+	$(COMPOSE) build encoder
+	$(COMPOSE) build init s3
+
+stack: images
+	$(COMPOSE) up --detach --wait
+	@echo "Airflow is ready at http://$$($(COMPOSE) port api-server 8080)." \
+	  "The user is admin, with ADMIN_PASSWORD from $(ENV_FILE)."
 
 stack-down:
 	$(COMPOSE) down
@@ -32,15 +42,14 @@ stack-down:
 test: setup $(FASTVIDEO)
 	$(BIN)/pytest -n 2 --dist worksteal -m "not services and not engine"
 
-# Needs the programs that .ci/run installs, on the PATH or in .tools/bin, and the Hugging Face hub.
+# Needs micromamba, Chromium and the Hugging Face hub.
 # There are more workers than CI has cores, since these tests often wait for a server.
-test-services: setup $(ENCODER_PACKAGES)
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m services
+test-services: setup $(PROGRAMS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "services and not engine"
 
-# Needs a Docker engine with the compose plugin. It replaces the images latentprep-airflow, -encoder and -s3.
-test-docker: setup
-	LATENTPREP_TEST_SOCKET="$(DOCKER_SOCKET)" LATENTPREP_TEST_DEVICE=$(if $(wildcard /dev/nvidia0),$(DEVICE),cpu) \
-	  $(BIN)/pytest -m engine
+# Needs a Docker engine. .ci/with-images says what else, and what BASES and DEVICE choose.
+test-docker: setup $(PROGRAMS)
+	DOCKER_SOCKET="$(DOCKER_SOCKET)" .ci/with-images $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m engine
 
 benchmark: setup
 	$(BIN)/python -m benchmarks.encoders
@@ -52,7 +61,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/mypy examples
 	$(BIN)/lint-imports
-	$(BIN)/hadolint docker/*.Dockerfile
+	$(BIN)/hadolint docker/*.Dockerfile .ci/stand-ins/Dockerfile
 
 setup: $(VENV)/installed
 
@@ -66,10 +75,14 @@ $(VENV)/installed: requirements.txt pyproject.toml
 $(FASTVIDEO): | setup
 	$(BIN)/pip install --quiet --no-deps --target $@ fastvideo==0.2.1
 
-$(ENCODER_PACKAGES): docker/encoder-requirements.txt | setup
-	rm -rf $@ $@.new
-	$(BIN)/pip install --quiet --target $@.new --requirement $<
-	mv $@.new $@
+# The servers and tools that tests start.
+programs: $(PROGRAMS)
+
+$(PROGRAMS):
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/conda" --override-channels --channel conda-forge \
+	  minio-server etcd kubernetes-server docker-compose actionlint ffmpeg
+	mkdir -p .tools/bin
+	cd .tools/bin && ln -sf $(addprefix ../conda/bin/,minio etcd kube-apiserver docker-compose actionlint ffmpeg) .
 
 # Pins what pyproject.toml's ranges give today, and each image's share of that. PyTorch pins its own CUDA libraries,
 # which differ by platform.

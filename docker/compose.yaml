@@ -1,14 +1,23 @@
 # Airflow with Celery, an S3 server and a GPU worker, on one host. `make stack` writes the .env file and starts it.
+# To use a mirror, set PYTHON_IMAGE, POSTGRES_IMAGE, REDIS_IMAGE, MICROMAMBA_IMAGE, TORCH_CPU_INDEX or TORCH_CUDA12_INDEX.
 name: ${STACK:-latentprep}
 
+# The same for both images, so that they share PyTorch. One with no value here keeps the Dockerfiles' default.
+x-build-arguments: &build-arguments
+  DEVICE: ${DEVICE:-cuda}
+  PYTHON_IMAGE:
+  TORCH_CPU_INDEX:
+  TORCH_CUDA12_INDEX:
+
 x-airflow: &airflow
-  image: latentprep-airflow
+  image: latentprep-airflow:${TAG:-latest}
   pull_policy: never
   init: true
   restart: unless-stopped
   user: ${HOST_USER:?run docker/write_env.py}
   environment: &environment
     LATENTPREP_DATASETS: ${DATA:?}
+    AWS_EC2_METADATA_DISABLED:
     AIRFLOW__API__SECRET_KEY: ${API_SECRET:?}
     AIRFLOW__API_AUTH__JWT_SECRET: ${JWT_SECRET:?}
     AIRFLOW__CELERY__BROKER_URL: redis://:${REDIS_PASSWORD:?}@redis:6379/0
@@ -31,9 +40,34 @@ x-s3-access: &s3-access
     {"conn_type": "aws", "login": "latentprep", "password": "${S3_PASSWORD:?}",
     "extra": {"endpoint_url": "http://s3:9000", "region_name": "us-east-1"}}
 
+# The checks import no Airflow, which would take seconds of a core each time.
+x-health: &health
+  interval: 10s
+  timeout: 30s
+  start_period: 10m
+
+# Asks the API server whether the part that HEALTH_OF names has a heartbeat.
+x-part-health: &part-health
+  <<: *health
+  test:
+    - CMD
+    - python
+    - -Sc
+    - |
+      import json, os, urllib.request
+      health = json.load(urllib.request.urlopen("http://api-server:8080/api/v2/monitor/health"))
+      assert health[os.environ["HEALTH_OF"]]["status"] == "healthy"
+
+x-worker-health: &worker-health
+  <<: *health
+  interval: 20s
+  test:
+    - CMD-SHELL
+    - CELERY_BROKER_URL=$$AIRFLOW__CELERY__BROKER_URL celery inspect ping --timeout 10 --destination celery@$$HEALTH_OF
+
 services:
   postgres:
-    image: postgres:18.0-bookworm
+    image: ${POSTGRES_IMAGE:-postgres:18.0-bookworm}
     restart: unless-stopped
     environment:
       POSTGRES_USER: airflow
@@ -45,7 +79,7 @@ services:
       retries: 40
 
   redis:
-    image: redis:8.2.1-bookworm
+    image: ${REDIS_IMAGE:-redis:8.2.1-bookworm}
     restart: unless-stopped
     user: redis
     environment:
@@ -57,8 +91,8 @@ services:
       retries: 40
 
   s3:
-    image: latentprep-s3
-    build: { context: .., dockerfile: docker/s3.Dockerfile }
+    image: latentprep-s3:${TAG:-latest}
+    build: { context: .., dockerfile: docker/s3.Dockerfile, args: [MICROMAMBA_IMAGE] }
     pull_policy: never
     restart: unless-stopped
     environment:
@@ -74,7 +108,7 @@ services:
 
   init:
     <<: *airflow
-    build: { context: .., dockerfile: docker/airflow.Dockerfile }
+    build: { context: .., dockerfile: docker/airflow.Dockerfile, args: *build-arguments }
     restart: "no"
     environment:
       <<: *environment
@@ -95,10 +129,12 @@ services:
       postgres: { condition: service_healthy }
       s3: { condition: service_healthy }
 
+  # Its pages read the datasets' stores, so it has the connection too.
   api-server:
     <<: *airflow
     environment:
-      <<: *environment
+      <<: [*environment, *s3-access]
+      HEALTH_OF: metadatabase
       ADMIN_PASSWORD: ${ADMIN_PASSWORD:?}
     command:
       - sh
@@ -107,20 +143,33 @@ services:
         printf '{"admin": "%s"}' "$$ADMIN_PASSWORD" > "$$AIRFLOW_HOME/simple_auth_manager_passwords.json.generated"
         exec airflow api-server
     ports: ["127.0.0.1:${AIRFLOW_PORT:-8080}:8080"]
+    healthcheck: *part-health
 
   scheduler:
     <<: *airflow
+    environment:
+      <<: *environment
+      HEALTH_OF: scheduler
+      # How long a dead worker's task waits for its retry. It is Airflow's default unless it is set outside.
+      AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT:
     command: [airflow, scheduler, --skip-serve-logs]
+    healthcheck: *part-health
 
   dag-processor:
     <<: *airflow
+    environment:
+      <<: *environment
+      HEALTH_OF: dag_processor
     command: [airflow, dag-processor]
+    healthcheck: *part-health
 
   cpu-worker:
     <<: *airflow
     environment:
       <<: [*environment, *s3-access]
+      HEALTH_OF: cpu
     command: [airflow, celery, worker, --skip-serve-logs, --queues, default, --concurrency, "4", --celery-hostname, cpu]
+    healthcheck: *worker-health
 
   # Starts one encoder container for each task. The socket gives it, and so any task on its queue, root on the host.
   gpu-worker:
@@ -128,8 +177,10 @@ services:
     environment:
       <<: [*environment, *s3-access]
       LATENTPREP_DOCKER_NETWORK: ${STACK:-latentprep}-encoders
+      HEALTH_OF: gpu
     command:
       [airflow, celery, worker, --skip-serve-logs, --queues, gpu, --concurrency, "${GPUS:?}", --celery-hostname, gpu]
+    healthcheck: *worker-health
     group_add: ["${DOCKER_GROUP:?}"]
     volumes:
       - *logs
@@ -141,8 +192,8 @@ services:
 
   # Builds the encoder image, and fails at once if a container cannot use a GPU.
   encoder:
-    image: latentprep-encoder
-    build: { context: .., dockerfile: docker/encoder.Dockerfile }
+    image: latentprep-encoder:${TAG:-latest}
+    build: { context: .., dockerfile: docker/encoder.Dockerfile, args: *build-arguments }
     pull_policy: never
     network_mode: none
     entrypoint: [python, -c, "import torch; print(torch.cuda.get_device_name())"]

@@ -36,7 +36,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest first, so that no worker is left to finish one alone."""
-    items.sort(key=lambda item: item.path.parent.name != "services")
+    items.sort(key=lambda item: item.path.parent.name != "services" and item.path.name != "test_stack.py")
 
 
 def pytest_unconfigure():
@@ -123,16 +123,11 @@ def real_samples():
     return folder
 
 
-@pytest.fixture(scope="session")
-def image(tmp_path_factory):
-    from tests.support.image import Image
-
-    return Image(tmp_path_factory.mktemp("image"))
-
-
 @pytest.fixture
-def engine(image):
+def engine(monkeypatch):
     from tests.support import engine
 
-    with engine.running(image) as running:
-        yield running
+    if not engine.SOCKET:
+        pytest.skip("run `make test-docker`")
+    with engine.watching(monkeypatch) as watched:
+        yield watched

@@ -11,7 +11,7 @@ permissions:
 jobs:
   test-docker:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -21,4 +21,5 @@ jobs:
         run: |
           python -m venv .venv
           .venv/bin/pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch==2.13.0
-      - run: make test-docker
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make test-docker BASES=real

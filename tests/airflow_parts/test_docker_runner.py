@@ -1,93 +1,151 @@
-"""The real DockerOperator, against a stand-in engine that runs the image's entry point."""
+"""The Docker operator on a real engine, with the encoder image."""
 
+import json
 import os
-import signal
-import subprocess
+from pathlib import Path
 
 import pytest
 
 from latentprep.steps import plan
 from tests.support import hub
-from tests.support.project import assert_same_rows
+from tests.support.engine import mounts_of, variables_of
+from tests.support.faults import picky_proxy
+from tests.support.rows import assert_close_rows
 from tests.support.servers import SECRET_KEY
 
-pytestmark = pytest.mark.services
+pytestmark = pytest.mark.engine
+without_a_gpu = pytest.mark.skipif(Path("/dev/nvidia0").exists(), reason="the engine must have no GPU to give")
 
 
 @pytest.fixture
 def in_docker(project, engine):
-    return lambda **keys: project.set(
-        runner={"kind": "docker", "image": "latentprep-encoder", "gpus": 0} | keys | {"docker_url": engine.url}
-    )
+    return lambda **keys: project.set(runner=engine.runner(**keys))
 
 
 @pytest.fixture
 def vae_only(project):
-    """The next run has one batch, of three clips for the VAE."""
+    """The next run has one batch, of three clips for the VAE. Each takes long enough to be interrupted."""
     project.add_three().run()
-    return project.set(video={"sizes": ["32x32"], "frames": [5]})
+    return project.set(video={"sizes": ["256x256"], "frames": [5]})
 
 
-def test_the_image_has_no_airflow(image):
-    found = subprocess.run([image.folder / "bin/python", "-c", "import airflow"], env={}, cwd="/", capture_output=True)
-    assert b"No module named 'airflow'" in found.stderr
+def why_it_stopped(result):
+    return next(xcom for xcom in result.xcoms if isinstance(xcom, str) and "container" in xcom)
 
 
-def test_containers_give_the_local_runners_tensors_and_no_secret_shows(connected, in_docker, engine, run_dag, capfd):
-    in_docker()
-    result = run_dag()
-    assert (result.state, len(engine.created), engine.present) == ("success", 3, {})
-    assert_same_rows(connected.rows(), connected.local_rows)
+def test_containers_give_the_local_runners_tensors_with_the_workers_settings_and_show_no_secret(
+    connected, in_docker, engine, run_dag, capfd, monkeypatch
+):
+    with picky_proxy(os.environ["AWS_ENDPOINT_URL"], connected.folder) as (endpoint, certificate):
+        config = {"request_checksum_calculation": "when_required", "s3": {"addressing_style": "path"}}
+        extra = {"endpoint_url": endpoint, "verify": str(certificate), "config_kwargs": config}
+        connection = json.loads(os.environ["AIRFLOW_CONN_STORE"]) | {"extra": extra}
+        monkeypatch.setenv("AIRFLOW_CONN_STORE", json.dumps(connection))
+        in_docker()
+        result = run_dag()
+    assert (result.state, len(engine.created), engine.present) == ("success", 3, [])
+    assert_close_rows(connected.rows(), connected.local_rows)
     logs = "".join(capfd.readouterr())
     assert "encode_vae: 3 of 3 done" in logs
 
-    requests = [container.request | {"Env": None} for container in engine.created]
+    requests = [container | {"Config": container["Config"] | {"Env": None}} for container in engine.created]
     stored = [connected.store.read(entry.key) for entry in connected.store.list()]
     places = str([result.serialized, result.rendered, result.xcoms, result.events, logs, requests, stored])
-    for container in engine.created:
-        assert {SECRET_KEY, hub.TOKEN} <= {*container.variables.values()}
-        assert container.mounts == {"/cache": ("volume", "latentprep-models", False)}
-        assert container.request["HostConfig"]["NetworkMode"] == "host"  # MinIO is on loopback
     assert [SECRET_KEY in places, hub.TOKEN in places, "HF_TOKEN" in os.environ] == [False] * 3
+    for container in engine.created:
+        assert {SECRET_KEY, hub.TOKEN} <= {*variables_of(container).values()}
+        assert mounts_of(container) == {"/cache": (engine.cache_volume, True)}
+        labels = container["Config"]["Labels"]
+        assert (labels["airflow.dag_id"], labels["airflow.run_id"]) == (result.dag_id, result.run_id)
+        assert container["Name"].startswith(f"/{result.dag_id}-{labels['airflow.task_id']}-0-")
+    tasks = {container["Config"]["Labels"]["airflow.task_id"] for container in engine.created}
+    assert tasks == {"encode_vae", "encode_qwen", "encode_byt5"}
 
 
-def test_a_gpu_container_gets_its_mounts_and_fails_at_once_without_a_gpu(vae_only, in_docker, engine, run_dag, capfd):
-    project, elsewhere = vae_only, vae_only.folder / "{{ elsewhere }}"
+def test_a_container_follows_links_writes_as_its_user_and_cannot_change_the_source(
+    vae_only, in_docker, engine, run_dag
+):
+    project, elsewhere, output = vae_only, vae_only.folder / "{{ elsewhere }}", Path(vae_only.settings["output"])
     elsewhere.mkdir()
     (project.source / "a.mp4").symlink_to((project.source / "a.mp4").rename(elsewhere / "a.mp4"))
-    in_docker(gpus=1, shm_size="1GiB")
-    engine.image.variables["CUDA_VISIBLE_DEVICES"] = ""
-    result = run_dag()
-    assert (result.in_state("failed"), result.tries["encode_vae"], engine.present) == ({"encode_vae"}, 1, {})
-    assert "refused the work: error: The dataset file asks for a GPU" in "".join(capfd.readouterr())
+    read = [project.source, elsewhere, project.own_checkpoint()]
+    user = 4321 if os.getuid() == 0 else os.getuid()  # one that the image's /etc/passwd does not know
+    for path in project.folder.rglob("*"):
+        os.chown(path, user, -1)
+    before, refusals = set(output.glob("features/*/*")), []
+
+    def try_to_write(container, text):
+        if not refusals:
+            refusals.extend(container.exec_run(["touch", str(folder / "new")]).output for folder in read)
+
+    engine.on_output = try_to_write
+    in_docker(user=f"{user}:{os.getgid()}", shm_size="1GiB")
+    # The worker makes these two first, and here it is not the container's user.
+    for folder in ("tmp", "runs", "marks/leases/runs"):
+        (output / folder).chmod(0o777)
+    umask = os.umask(0)
+    try:
+        result = run_dag()
+    finally:
+        os.umask(umask)
+    assert (result.state, [b"Read-only file system" in said for said in refusals]) == ("success", [True] * 3)
+    assert [path.stat().st_uid for path in set(output.glob("features/*/*")) - before] == [user] * 3
 
     (container,) = engine.created
-    host, output = container.request["HostConfig"], project.settings["output"]
-    assert [(request["Count"], request["Capabilities"]) for request in host["DeviceRequests"]] == [(-1, [["gpu"]])]
-    assert (host["ShmSize"], container.request["User"]) == (2**30, f"{os.getuid()}:{os.getgid()}")
-    assert container.mounts == {
-        "/cache": ("volume", "latentprep-models", False),
-        "/gpu-locks": ("volume", "latentprep-gpu-locks", False),
-        output: ("bind", output, False),
-        **{str(f): ("bind", str(f), True) for f in (project.source, elsewhere, project.settings["checkpoint"])},
+    assert container["HostConfig"]["ShmSize"] == 2**30
+    assert mounts_of(container) == {
+        "/cache": (engine.cache_volume, True),
+        str(output): (str(output), True),
+        **{str(folder): (str(folder), False) for folder in read},
     }
-    assert not [name for name in container.variables if name.startswith("AWS")]
+    assert not [name for name in variables_of(container) if "KEY" in name and name.startswith("AWS")]
+
+
+@without_a_gpu
+@pytest.mark.parametrize(("keys", "asked"), [({}, (-1, None)), ({"gpu_ids": [2, 3]}, (0, ["2", "3"]))])
+def test_a_gpu_that_the_engine_cannot_give_fails_at_once(vae_only, in_docker, engine, run_dag, capfd, keys, asked):
+    in_docker(gpus=1, **keys)
+    result = run_dag()
+    assert (result.state, result.tries["encode_vae"], engine.present) == ("failed", 1, [])
+    assert "Docker has no GPU to give" in "".join(capfd.readouterr())
+    (container,) = engine.created
+    (request,) = container["HostConfig"]["DeviceRequests"]
+    assert (request["Count"], request["DeviceIDs"] or None, request["Capabilities"]) == (*asked, [["gpu"]])
+    assert mounts_of(container)["/gpu-locks"] == ("latentprep-gpu-locks", True)
+
+
+def test_an_image_that_no_registry_has_fails_at_once(vae_only, in_docker, engine, run_dag):
+    with hub.serve(vae_only.source) as (registry, _):  # it answers 404 to all that an engine asks
+        in_docker(image=f"{registry.removeprefix('http://')}/typo")
+        result = run_dag()
+    assert (result.state, result.tries["encode_vae"], engine.created) == ("failed", 1, [])
+    assert "cannot make a container from 127.0.0.1" in why_it_stopped(result)
 
 
 @pytest.mark.parametrize(
-    ("keys", "message"),
-    [({"gpus": 1, "gpu_ids": [2, 3]}, "Docker has no GPU to give"), ({"image": "typo"}, "a container from typo")],
+    ("entry_point", "tries", "message"),
+    [
+        (["python", "-c", "import gone"], 3, "ended with status 1. Its last lines:\n  Traceback"),
+        (["python", "/gone.py"], 3, "ended with status 2. Its last lines:\n  python: can't open file"),
+        (["gone"], 1, "executable file not found"),
+    ],
 )
-def test_what_the_engine_cannot_do_fails_at_once(vae_only, in_docker, engine, run_dag, capfd, keys, message):
-    engine.has_gpu_runtime = False
-    in_docker(**keys)
+def test_a_broken_image_is_explained(vae_only, in_docker, engine, run_dag, entry_point, tries, message):
+    in_docker(image=engine.image_with(f"ENTRYPOINT {json.dumps(entry_point)}"))
     result = run_dag()
-    assert (result.state, result.tries["encode_vae"], engine.present) == ("failed", 1, {})
-    assert message in "".join(capfd.readouterr())
-    assert all(c.request["HostConfig"]["DeviceRequests"][0]["DeviceIDs"] == ["2", "3"] for c in engine.created)
+    assert (result.state, result.tries["encode_vae"], engine.present) == ("failed", tries, [])
+    assert message in why_it_stopped(result)
 
 
-def test_an_image_of_another_release_refuses_the_work(vae_only, in_docker, run_dag, monkeypatch, capfd):
+def test_a_container_that_runs_out_of_memory_says_so(vae_only, in_docker, engine, run_dag):
+    engine.on_create = lambda container: container.update(mem_limit="24m", memswap_limit="24m")
+    in_docker()
+    result = run_dag()
+    assert (result.state, engine.present) == ("failed", [])
+    assert "was killed because it ran out of memory" in why_it_stopped(result)
+
+
+def test_an_image_of_another_release_refuses_the_work(vae_only, in_docker, run_dag, monkeypatch):
     monkeypatch.setattr("latentprep.checkpoint.FEATURE_FORMAT", 99)  # here, and not in the container
     monkeypatch.setattr(
         plan, "_work", lambda run, spec, *rest, work=plan._work: work(run, spec, *rest) * spec.reads_pixels
@@ -96,50 +154,34 @@ def test_an_image_of_another_release_refuses_the_work(vae_only, in_docker, run_d
     in_docker()
     result = run_dag()
     assert (result.state, result.tries["encode_vae"], list(vae_only.store.list("features/"))) == ("failed", 1, before)
-    assert "does not have the planned fingerprint" in "".join(capfd.readouterr())
+    assert "does not have the planned fingerprint" in why_it_stopped(result)
 
 
-def test_a_container_that_dies_is_tried_again_and_its_finished_clips_are_kept(vae_only, in_docker, engine, run_dag):
-    def die_once(container):
-        if container is engine.created[0] and b"1 of 3 done" in container.output:
-            container.process.kill()
-
-    engine.on_output = die_once
-    in_docker()
+def test_a_container_that_hangs_is_removed_at_the_timeout(vae_only, in_docker, engine, run_dag, capfd):
+    in_docker(image=engine.image_with('ENTRYPOINT ["sh", "-c", "sleep 600"]'), timeout_minutes=0.08)
     result = run_dag()
-    assert (result.state, result.tries["encode_vae"], engine.present) == ("success", 2, {})
-    assert [xcom["encoded"]["vae"] < 3 for xcom in result.xcoms if isinstance(xcom, dict) and "encoded" in xcom] == [
-        True
-    ]
-    vae_only.assert_as_from_scratch()
-
-
-def test_a_container_that_hangs_is_removed_at_the_timeout(vae_only, in_docker, engine, run_dag, monkeypatch, capfd):
-    start = engine.start
-    monkeypatch.setattr(engine, "start", lambda c: start(c) or c.process.send_signal(signal.SIGSTOP))
-    in_docker(timeout_minutes=0.03)
-    result = run_dag()
-    assert (result.state, len(engine.created), engine.present) == ("failed", 3, {})
-    assert [container.process.returncode for container in engine.created] == [-signal.SIGKILL] * 3
+    assert (result.state, result.tries["encode_vae"], engine.present) == ("failed", 3, [])
+    assert engine.created
     assert "AirflowTaskTimeout" in "".join(capfd.readouterr())
 
 
-def test_a_task_that_is_killed_stops_and_removes_its_container(vae_only, in_docker, engine, run_dag, monkeypatch):
-    from airflow.providers.docker.operators import docker
-
+def test_a_task_that_is_killed_removes_its_container_and_the_retry_keeps_its_clips(
+    vae_only, in_docker, engine, run_dag, monkeypatch
+):
     from latentprep_operators.encode_docker import DockerEncodeOperator
 
-    tasks, step, fetch = [], DockerEncodeOperator.step, docker.fetch_logs
+    tasks, step, left = [], DockerEncodeOperator.step, []
     monkeypatch.setattr(DockerEncodeOperator, "step", lambda task, *rest: tasks.append(task) or step(task, *rest))
 
-    def killed_once(stream, log):
-        if len(tasks) == 1:
-            next(stream)  # the container is at work
+    def kill_once(container, text):
+        if not left and "1 of 3 done" in text:
             tasks[0].on_kill()  # as Airflow does on SIGTERM
-            seen.append((dict(engine.present), engine.created[0].process.poll()))
-        return fetch(stream, log)
+            left.append(engine.present)
 
-    seen = []
-    monkeypatch.setattr(docker, "fetch_logs", killed_once)
+    engine.on_output = kill_once
     in_docker()
-    assert (run_dag().state, seen) == ("success", [({}, 128 + signal.SIGTERM)])
+    result = run_dag()
+    assert (result.state, result.tries["encode_vae"], left, engine.present) == ("success", 2, [[]], [])
+    (published,) = (xcom for xcom in result.xcoms if isinstance(xcom, dict) and "encoded" in xcom)
+    assert published["encoded"]["vae"] < 3
+    assert vae_only.problems() == []

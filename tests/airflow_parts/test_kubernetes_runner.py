@@ -4,12 +4,13 @@ import pytest
 
 from tests.support import cluster, hub
 from tests.support.cluster import NAMESPACE
-from tests.support.project import assert_same_rows
+from tests.support.engine import IMAGE
+from tests.support.rows import assert_close_rows
 from tests.support.servers import ACCESS_KEY, SECRET_KEY
 
-pytestmark = pytest.mark.services
+pytestmark = pytest.mark.engine
 
-RUNNER = {"kind": "kubernetes", "image": "latentprep-encoder", "namespace": NAMESPACE}
+RUNNER = {"kind": "kubernetes", "image": IMAGE, "namespace": NAMESPACE}
 
 
 @pytest.fixture(scope="module")
@@ -19,21 +20,28 @@ def api_server(tmp_path_factory):
 
 
 @pytest.fixture
-def node(api_server, image, tmp_path, monkeypatch):
+def node(engine, api_server, monkeypatch):
     from kubernetes.config import kube_config
 
     core, kubeconfig = api_server
     monkeypatch.setenv("AIRFLOW_CONN_KUBERNETES_DEFAULT", f"kubernetes://?kube_config_path={kubeconfig}")
     monkeypatch.setattr(kube_config, "KUBE_CONFIG_DEFAULT_LOCATION", str(kubeconfig))
-    with cluster.Node(core, image, tmp_path) as running:
+    with cluster.Node(core, engine) as running:
         yield running
 
 
-def test_pods_give_the_local_runners_tensors_and_leave_no_secret(connected, node, run_dag, capfd):
+def resources_of(pod):
+    return pod["spec"]["containers"][0]["resources"]
+
+
+def test_pods_give_the_local_runners_tensors_and_leave_no_secret(connected, node, run_dag, capfd, checkpoint):
     connected.set(runner=RUNNER | {"gpus": 0})
     result = run_dag()
     assert (result.state, len(node.pods)) == ("success", 3), node.output
-    assert_same_rows(connected.rows(), connected.local_rows)
+    assert_close_rows(connected.rows(), connected.local_rows)
+    requests = {pod["spec"]["containers"][0]["args"][3]: resources_of(pod)["requests"] for pod in node.pods.values()}
+    weights = sum(path.stat().st_size for path in checkpoint.glob("vae/*") if path.name != "config.json")
+    assert int(requests["vae"]["ephemeral-storage"]) == 4_000_000_000 + weights
     places = str([result.serialized, result.rendered, result.xcoms, capfd.readouterr(), node.pods, node.output])
     assert [SECRET_KEY in places, hub.TOKEN in places] == [False, False]
     assert node.core.list_namespaced_secret(NAMESPACE).items == node.core.list_namespaced_pod(NAMESPACE).items == []
@@ -61,6 +69,7 @@ def test_a_gpu_pod_is_accepted_as_configured_and_fails_at_once_without_a_gpu(con
     spec = next(iter(node.pods.values()))["spec"]
     (container,) = spec["containers"]
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "1"}
+    assert container["resources"]["requests"]["ephemeral-storage"] == "4G"  # the weights are on a volume
     assert container["envFrom"] == [{"secretRef": {"name": "keys"}}]
     assert [mount["mountPath"] for mount in container["volumeMounts"]] == ["/cache", str(checkpoint.parent)]
     assert [volume["persistentVolumeClaim"]["claimName"] for volume in spec["volumes"]] == ["models", "shared"]

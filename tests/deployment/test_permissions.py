@@ -5,7 +5,7 @@ import boto3
 import pytest
 
 from latentprep.errors import SettingsError
-from tests.support.image import ROOT
+from tests.support.compose import ROOT
 
 pytestmark = pytest.mark.services
 

@@ -35,12 +35,12 @@ class Api:
         self.wait_for_dag(dag_id)
         return self.call(f"/api/v2/dags/{dag_id}/dagRuns", {"logical_date": None, "conf": conf})
 
-    def finished_runs(self, dag_id, at_least=1):
+    def finished_runs(self, dag_id, at_least=1, seconds=400):
         def finished():
             runs = self.call(f"/api/v2/dags/{dag_id}/dagRuns?order_by=id")["dag_runs"]
             return len(runs) >= at_least and all(run["state"] in ("success", "failed") for run in runs) and runs
 
-        return wait_for(finished, 400, f"runs of {dag_id}", every=2)
+        return wait_for(finished, seconds, f"runs of {dag_id}", every=2)
 
 
 class Airflow(Api):

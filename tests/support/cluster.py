@@ -1,4 +1,4 @@
-"""A real kube-apiserver on loopback. It has no nodes, so a thread runs its pods and reports on them."""
+"""A real kube-apiserver on loopback. It has no nodes, so a thread runs its pods on the Docker engine."""
 
 import base64
 import json
@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from kubernetes import client, config
 from ruamel.yaml import YAML
 
-from tests.support.image import ROOT
+from tests.support.compose import ROOT
 from tests.support.servers import free_port, process, wait_for
 
 NAMESPACE = "encoders"
@@ -81,8 +81,8 @@ def _set_up(core, rbac):
 
 
 class Node:
-    def __init__(self, core, image, folder):
-        self.core, self.image, self.folder = core, image, folder
+    def __init__(self, core, engine):
+        self.core, self.engine = core, engine
         self.pods, self.output, self._stop = {}, "", threading.Event()  # pods: as the API server stored them
 
     def __enter__(self):
@@ -107,13 +107,15 @@ class Node:
             secret = self.core.read_namespaced_secret(source.secret_ref.name, NAMESPACE)
             variables |= {name: base64.b64decode(value).decode() for name, value in secret.data.items()}
         variables |= {variable.name: variable.value for variable in container.env or []}
-        running = self.image.start(container.args, variables, {"/cache": self.folder})
-        self.output += running.communicate()[0].decode()
+        # As the pod asks: no capabilities, and the image's own user. The tests' servers are on the host's loopback.
+        options = {"environment": variables, "cap_drop": ["ALL"], "network_mode": "host"}
+        exit_code, output = self.engine.run(container.args, container.image, **options)
+        self.output += output
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        state = {"terminated": {"exitCode": running.returncode, "startedAt": now, "finishedAt": now}}
+        state = {"terminated": {"exitCode": exit_code, "startedAt": now, "finishedAt": now}}
         about = {"name": container.name, "image": container.image, "imageID": "", "ready": False, "restartCount": 0}
         status = {
-            "phase": "Failed" if running.returncode else "Succeeded",
+            "phase": "Failed" if exit_code else "Succeeded",
             "containerStatuses": [about | {"state": state}],
         }
         self.core.patch_namespaced_pod_status(pod.metadata.name, NAMESPACE, {"status": status})

@@ -1,10 +1,12 @@
 """The compose stack's files, with generated settings."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
-from tests.support.image import ROOT
+ROOT = Path(__file__).parents[2]
 
 
 def write_env(folder, data, socket):
@@ -19,11 +21,7 @@ def options(folder, device):
     return [f"--env-file={folder / 'stack.env'}", *(f"--file={ROOT / 'docker' / name}" for name in files)]
 
 
-def services(folder, device):
+def services(folder, device, **variables):
     command = ["docker-compose", *options(folder, device), "config", "--format=json"]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["services"]
-
-
-def dataset_in_the_stack(project, **runner):
-    runner = {"kind": "docker", "image": "latentprep-encoder", "queue": "gpu"} | runner
-    return project.set(output="s3://datasets/signs", aws_conn_id="store", runner=runner)
+    variables |= {"PATH": os.environ["PATH"], "DEVICE": device}
+    return json.loads(subprocess.run(command, env=variables, check=True, stdout=subprocess.PIPE).stdout)["services"]

@@ -7,9 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import contextmanager, suppress
 from urllib.request import urlopen
 
 ACCESS_KEY, SECRET_KEY = "test-access-key", "planted-secret-7f3a9c"
@@ -65,31 +63,3 @@ def minio(folder):
         MINIO_ROOT_USER=ACCESS_KEY,
         MINIO_ROOT_PASSWORD=SECRET_KEY,
     )
-
-
-@contextmanager
-def postgres(password):
-    """Yields the address of a server with the user and the database `airflow`."""
-    import psycopg2
-
-    port, user = free_port(), "nobody" if os.getuid() == 0 else None  # it refuses to run as root
-    with TemporaryDirectory() as folder:
-        shutil.chown(folder, user or os.getuid())
-        Path(folder, "password").write_text(password)
-        options = ["--username=airflow", f"--pwfile={folder}/password", "--auth=scram-sha-256", "--encoding=UTF8"]
-        subprocess.run(["initdb", "--no-sync", *options, f"{folder}/data"], user=user, check=True, capture_output=True)
-        server = ["postgres", "-F", "-D", f"{folder}/data", "-k", folder, "-h", "127.0.0.1", "-p", str(port)]
-        with process(server, stop=signal.SIGQUIT, user=user):
-            address = f"postgresql://airflow:{password}@127.0.0.1:{port}/postgres"
-            with closing(wait_for(lambda: psycopg2.connect(address), 60, "Postgres", ignoring=psycopg2.Error)) as link:
-                link.autocommit = True
-                link.cursor().execute("CREATE DATABASE airflow")
-            yield f"127.0.0.1:{port}"
-
-
-@contextmanager
-def redis(password):
-    port = free_port()
-    with process(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--requirepass", password]):
-        wait_for(lambda: socket.create_connection(("127.0.0.1", port)), 60, "Redis").close()
-        yield f"127.0.0.1:{port}"
