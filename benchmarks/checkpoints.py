@@ -7,20 +7,20 @@ from diffusers import AutoencoderKLHunyuanVideo15
 from transformers import Qwen2_5_VLTextConfig, Qwen2_5_VLTextModel, UMT5Config
 
 from benchmarks.measuring import DEVICE
-from latentprep.recipes.hunyuan_video_15 import tiny
-from latentprep.recipes.stand_ins import randomise_vectors
+from latentprep.recipes.tiny import pipelines
+from latentprep.recipes.tiny.pipelines import randomise_vectors
 
 
 def write(folder: Path, qwen_blocks: int, captions: list[str]) -> None:
     """ByT5 stays tiny. The tokenizer knows the captions' words, as the real one knows nearly all of them."""
-    tiny.write(folder, 0)
+    pipelines.hunyuan_video(folder, 0)
     torch.manual_seed(0)
     with DEVICE:
         vae = AutoencoderKLHunyuanVideo15()
         randomise_vectors(vae)
         vae.save_pretrained(folder / "vae")
         del vae
-        tokenizer = tiny.qwen_tokenizer(captions)
+        tokenizer = pipelines.qwen_tokenizer(captions)
         tokenizer.save_pretrained(folder / "tokenizer")
         config = qwen_config(len(tokenizer), qwen_blocks)
         Qwen2_5_VLTextModel._from_config(config, dtype=torch.bfloat16).save_pretrained(folder / "text_encoder")

@@ -16,7 +16,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import docker
-
 from latentprep.local_airflow import demo
 from latentprep.local_airflow.home import Home
 

@@ -17,9 +17,8 @@ import numpy as np
 
 from benchmarks.footage import write_1080p
 from latentprep.media import isolation
-from latentprep.media.geometry import nearest_size
 from latentprep.media.measure import measure
-from latentprep.media.timing import Window, consecutive
+from latentprep.media.windows import Window, consecutive, nearest_size
 
 ROUNDS = 15
 

@@ -17,7 +17,7 @@ import torch
 
 from benchmarks import checkpoints
 from benchmarks.measuring import DEVICE, ON_GPU
-from latentprep.checks.encoders import device_name
+from latentprep.encoders.trial import device_name
 
 HUNYUAN_VIDEO = {"vae": "vae:speed", "memory": "vae:memory", "qwen": "qwen:speed", "run": "whole_run:busy"}
 PARTS = HUNYUAN_VIDEO | {"wan": "wan:speed", "image": "image_vae:speed", "peaks": "gpu_memory:peaks"}

@@ -20,13 +20,13 @@ from diffusers import AutoencoderKLHunyuanVideo15, AutoencoderKLWan
 from benchmarks import checkpoints, fake_cuda
 from benchmarks.image_vae import FULL_SIZE
 from benchmarks.measuring import ON_GPU
-from latentprep.checks.encoders import outputs
-from latentprep.errors import LatentprepError
+from latentprep.encoders.parts.memory import free_memory, release_memory
+from latentprep.encoders.trial import outputs
 from latentprep.recipes import RECIPES
-from latentprep.recipes.hunyuan_image_3 import tiny as tiny_image
-from latentprep.recipes.memory import free_memory, release_memory
-from latentprep.recipes.spec import EncoderSpec
-from latentprep.tensors import DTYPES
+from latentprep.recipes.recipe import EncoderSpec
+from latentprep.recipes.tiny import hunyuan_image_3 as tiny_image
+from latentprep.schema.errors import LatentprepError
+from latentprep.schema.tensors import DTYPES
 
 # Of a GPU's memory, for CUDA itself and for cuDNN's workspace, neither of which an estimate counts.
 OVERHEAD = 1e9

@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 
 from benchmarks.measuring import DEVICE, ON_GPU, compare
-from latentprep.checks.encoders import outputs, relative_error
-from latentprep.recipes.hunyuan_image_3 import RECIPE, tiny
-from latentprep.recipes.hunyuan_image_3.reference import PlainVae
-from latentprep.recipes.hunyuan_image_3.vae import ImageVae
-from latentprep.recipes.trials import trial_clip
+from latentprep.encoders.hunyuan_image_3.reference import PlainVae
+from latentprep.encoders.hunyuan_image_3.vae import ImageVae
+from latentprep.encoders.trial import outputs, relative_error, trial_clip
+from latentprep.recipes.hunyuan_image_3 import RECIPE
+from latentprep.recipes.tiny import hunyuan_image_3 as tiny
 
 DTYPE = torch.float16 if ON_GPU else torch.float32
 SIDE = 1024 if ON_GPU else 256

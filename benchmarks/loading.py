@@ -21,16 +21,16 @@ import torch
 import latentprep
 from benchmarks.measuring import measure
 from benchmarks.memory_s3 import Bucket
-from latentprep.columns import Columns
-from latentprep.hashing import digest
-from latentprep.progress import Progress
-from latentprep.pull import pull
 from latentprep.recipes.hunyuan_video_15 import RECIPE
+from latentprep.schema.columns import Columns
+from latentprep.schema.hashing import digest
+from latentprep.schema.progress import Progress
 from latentprep.store.backend import Backend
 from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer
 from latentprep.store.shards import Shard, store_shard
 from latentprep.store.versions import Provenance, Version, Versions, VideoUsed
+from latentprep.upkeep.pull import pull
 from tests.support import fastvideo
 from tests.support.rows import columns, make_row
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import torch
 
-from latentprep.checks.encoders import outputs, relative_error
-from latentprep.errors import LatentprepError
-from latentprep.recipes.spec import Encoder
+from latentprep.encoders.trial import outputs, relative_error
+from latentprep.recipes.recipe import Encoder
+from latentprep.schema.errors import LatentprepError
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"

@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from latentprep.errors import Missing
+from latentprep.schema.errors import Missing
 from latentprep.store.backend import Backend, Entry
 
 _MODIFIED, _PAGE = 1_700_000_000, 1000

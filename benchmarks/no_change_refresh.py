@@ -18,16 +18,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.memory_s3 import Bucket
-from latentprep import dataset_file
-from latentprep.progress import Progress
-from latentprep.recipes.hunyuan_video_15 import tiny
-from latentprep.samples import Notice, Sample
-from latentprep.steps import probe
-from latentprep.steps.caption_step import derive_texts
-from latentprep.steps.layout import place
-from latentprep.steps.plan import plan
-from latentprep.steps.run import Request, Run
-from latentprep.steps.scan import scan
+from latentprep.config import dataset_file
+from latentprep.pipeline.run import Request, Run
+from latentprep.pipeline.steps import probe
+from latentprep.pipeline.steps.caption_step import derive_texts
+from latentprep.pipeline.steps.layout import place
+from latentprep.pipeline.steps.plan import plan
+from latentprep.pipeline.steps.scan import scan
+from latentprep.recipes.tiny import pipelines
+from latentprep.schema.progress import Progress
+from latentprep.schema.samples import Notice, Sample
 from latentprep.store.index import Stamped
 from latentprep.store.shards import Shard, intact
 from latentprep.store.versions import Version
@@ -140,7 +140,7 @@ def compare(count: int, file: Path) -> None:
 
 def main() -> None:
     with TemporaryDirectory() as folder:
-        tiny.write(Path(folder, "checkpoint"), 0)
+        pipelines.hunyuan_video(Path(folder, "checkpoint"), 0)
         settings = {"name": "bench", "source": f"{Bucket.url}/raw", "output": f"{Bucket.url}/out"}
         file = Path(folder, "bench.yaml")
         file.write_text(json.dumps(settings | {"checkpoint": "./checkpoint"}))

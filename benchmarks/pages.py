@@ -19,8 +19,8 @@ from urllib.request import Request, urlopen
 
 from benchmarks.memory_s3 import Bucket
 from benchmarks.no_change_refresh import fill_source, plan_without_media, publish_without_tensors
-from latentprep.recipes.hunyuan_video_15 import tiny
-from latentprep.samples import Notice, Sample
+from latentprep.recipes.tiny import pipelines
+from latentprep.schema.samples import Notice, Sample
 from tests.support.airflow_server import Airflow
 
 ROUNDS = 7
@@ -53,7 +53,7 @@ def main() -> None:
         folder = Path(temporary)
         os.environ.update(AWS_ENDPOINT_URL=bucket.endpoint, AWS_ACCESS_KEY_ID="none", AWS_SECRET_ACCESS_KEY="none")
         os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_DEFAULT_REGION="us-east-1")
-        tiny.write(folder / "checkpoint", 0)
+        pipelines.hunyuan_video(folder / "checkpoint", 0)
         settings = {"name": "bench", "source": f"{Bucket.url}/raw", "output": f"{Bucket.url}/out"}
         (folder / "bench.yaml").write_text(json.dumps(settings | {"checkpoint": "./checkpoint"}))
         seed(bucket, folder / "bench.yaml", count)

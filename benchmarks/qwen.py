@@ -7,9 +7,9 @@ import torch
 from diffusers import HunyuanVideo15Pipeline
 
 from benchmarks.measuring import DEVICE, in_turns, matmul_rate, print_table
-from latentprep.checks.encoders import outputs, relative_error
-from latentprep.recipes.hunyuan_video_15.qwen import QwenEncoder, chat
-from latentprep.recipes.transformers_models import each_text
+from latentprep.encoders.parts.transformers_models import each_text
+from latentprep.encoders.qwen import QwenEncoder, chat
+from latentprep.encoders.trial import outputs, relative_error
 
 
 def speed(checkpoint: Path, rounds: int, captions: list[str]) -> None:

@@ -9,10 +9,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measuring import DEVICE, ON_GPU, in_turns, matmul_rate, measure, print_table
-from latentprep.checks.encoders import outputs, relative_error
-from latentprep.recipes.hunyuan_video_15 import RECIPE, reference
-from latentprep.recipes.hunyuan_video_15.vae import StreamingVae
-from latentprep.recipes.trials import trial_clip
+from latentprep.encoders.hunyuan_video_vae.streaming import StreamingVae
+from latentprep.encoders.parts.diffusers_vae import hunyuan_video_reference
+from latentprep.encoders.trial import outputs, relative_error, trial_clip
+from latentprep.recipes.hunyuan_video_15 import RECIPE
 
 DTYPE = torch.float16 if ON_GPU else torch.bfloat16  # CPUs have no fast float16
 SHAPES = [(848, 480, 121), (1280, 720, 121)] if ON_GPU else [(464, 272, 17)]
@@ -23,11 +23,13 @@ _CONTEXT_BYTES = 1e9  # of a GPU's memory, for CUDA itself
 
 
 def speed(checkpoint: Path, rounds: int) -> None:
-    ours, untiled, tiled = (kind(checkpoint, DTYPE, DEVICE) for kind in (StreamingVae, reference.vae, reference.vae))
+    ours, untiled, tiled = (
+        kind(checkpoint, DTYPE, DEVICE) for kind in (StreamingVae, hunyuan_video_reference, hunyuan_video_reference)
+    )
     tiled.model.enable_tiling()
     encoders = {"ours": ours, "diffusers, untiled": untiled, "diffusers, tiled": tiled}
     if ON_GPU:
-        encoders["diffusers, compiled"] = compiled = reference.vae(checkpoint, DTYPE, DEVICE)
+        encoders["diffusers, compiled"] = compiled = hunyuan_video_reference(checkpoint, DTYPE, DEVICE)
         # Block by block. As a whole, the compiler would unroll the attention mask's loop over every token.
         for block in [*compiled.model.encoder.down_blocks, *compiled.model.encoder.mid_block.resnets]:
             block.compile()

@@ -8,9 +8,10 @@ from transformers import AutoTokenizer, UMT5EncoderModel
 
 from benchmarks.checkpoints import umt5_config
 from benchmarks.measuring import DEVICE, ON_GPU, compare
-from latentprep.recipes.stand_ins import save_pipeline
-from latentprep.recipes.trials import trial_clip
-from latentprep.recipes.wan_21 import RECIPE, tiny
+from latentprep.encoders.trial import trial_clip
+from latentprep.recipes.tiny import pipelines
+from latentprep.recipes.tiny.pipelines import save_pipeline
+from latentprep.recipes.wan_21 import RECIPE
 
 SHAPE = (832, 480, 81) if ON_GPU else (416, 240, 17)
 BLOCKS = 24 if ON_GPU else 2
@@ -31,7 +32,7 @@ def speed(folder: Path, rounds: int, captions: list[str]) -> None:
 
 def _write(folder: Path, captions: list[str]) -> None:
     """The tokenizer knows the captions' words, as the real one knows nearly all of them."""
-    tiny.write(folder, 0)
+    pipelines.wan(folder, 0)
     tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer")
     words = sorted({f"▁{word.strip('.,')}" for caption in captions for word in caption.split()} - {"▁"})
     pieces = [*sorted(tokenizer.get_vocab(), key=tokenizer.get_vocab().get), *words]

@@ -8,12 +8,11 @@ from tempfile import TemporaryDirectory
 from benchmarks.footage import write_1080p
 from benchmarks.measuring import DEVICE, ON_GPU, in_turns
 from benchmarks.vae import DTYPE
-from latentprep import flow
-from latentprep.checks.encoders import outputs
-from latentprep.recipes.hunyuan_video_15.vae import StreamingVae
-from latentprep.recipes.trials import trial_clip
-from latentprep.steps.run import Request
-from latentprep.tensors import dtype_name
+from latentprep.encoders.hunyuan_video_vae.streaming import StreamingVae
+from latentprep.encoders.trial import outputs, trial_clip
+from latentprep.executors import in_process
+from latentprep.pipeline.run import Request
+from latentprep.schema.tensors import dtype_name
 
 CLIPS, WIDTH, HEIGHT, FRAMES = (48, 848, 480, 121) if ON_GPU else (6, 224, 128, 17)
 
@@ -25,7 +24,7 @@ def busy(checkpoint: Path, rounds: int) -> None:
         settings = {"name": "bench", "source": "clips", "output": "out", "checkpoint": str(checkpoint)}
         video = {"sizes": [f"{WIDTH}x{HEIGHT}"], "frames": [FRAMES]}
         (folder / "d.yaml").write_text(json.dumps(settings | {"video": video, "precision": {"vae": dtype_name(DTYPE)}}))
-        report = flow.build(folder / "d.yaml", Request())
+        report = in_process.build(folder / "d.yaml", Request())
     assert report.encoded["vae"] == CLIPS, report.error
     timing, encoder = report.timing["vae"], StreamingVae(checkpoint, DTYPE, DEVICE)
     alone = in_turns({"alone": partial(outputs, encoder, [trial_clip(WIDTH, HEIGHT, FRAMES)])}, 3)["alone"].seconds

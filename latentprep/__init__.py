@@ -7,22 +7,22 @@ training job pays only for what it calls.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from latentprep.errors import LatentprepError
+from latentprep.schema.errors import LatentprepError
 
 if TYPE_CHECKING:
+    from latentprep.encoders.quotes import glyph_text
+    from latentprep.formats.hunyuan_image_3.batch import Batch
     from latentprep.media.decode import read_clip
-    from latentprep.recipes.hunyuan_image_3.batch import Batch
-    from latentprep.recipes.hunyuan_video_15.extract_quotes import glyph_text
     from latentprep.training.collator import collate
     from latentprep.training.loader import dataloader
 
 __all__ = ["Batch", "LatentprepError", "collate", "dataloader", "glyph_text", "read_clip"]
 
 _MODULES = {
-    "Batch": "latentprep.recipes.hunyuan_image_3.batch",
+    "Batch": "latentprep.formats.hunyuan_image_3.batch",
     "collate": "latentprep.training.collator",
     "dataloader": "latentprep.training.loader",
-    "glyph_text": "latentprep.recipes.hunyuan_video_15.extract_quotes",
+    "glyph_text": "latentprep.encoders.quotes",
     "read_clip": "latentprep.media.decode",
 }
 

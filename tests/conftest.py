@@ -73,7 +73,7 @@ def project(tmp_path, checkpoint):
 def _no_automatic_check(request, monkeypatch):
     """It would load diffusers' models for each of hundreds of new stores. Commands and containers still make it."""
     if "automatic_check" not in request.keywords:
-        monkeypatch.setattr("latentprep.steps.loading.verified", lambda *arguments: arguments[-1]())
+        monkeypatch.setattr("latentprep.pipeline.model.verified", lambda *arguments: arguments[-1]())
 
 
 @pytest.fixture

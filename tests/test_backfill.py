@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from latentprep import recipes
-from latentprep.columns import T2V
-from latentprep.errors import SettingsError
+from latentprep.schema.columns import T2V
+from latentprep.schema.errors import SettingsError
 from tests.support.project import tensor_of
 
 
@@ -70,7 +70,7 @@ def test_a_backfill_that_lacks_pixels_names_the_rows_and_publishes_nothing(built
 
 
 def test_a_backfill_goes_through_the_checks(built, monkeypatch):
-    from latentprep.recipes.fastvideo import collator
+    from latentprep.formats.fastvideo import collator
 
     collate = collator.collate
     monkeypatch.setattr(collator, "collate", lambda rows: collate(rows, cfg_rate=1))

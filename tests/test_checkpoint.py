@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from tests.support import hub
 
 

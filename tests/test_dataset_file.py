@@ -1,7 +1,7 @@
 import pytest
 
-from latentprep import dataset_file
-from latentprep.errors import SettingsError
+from latentprep.config import dataset_file
+from latentprep.schema.errors import SettingsError
 
 LEAST = "name: signs\nsource: clips\noutput: s3://datasets/signs/\n"
 

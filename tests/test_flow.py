@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from latentprep.checks.dataset import validate
-from latentprep.errors import SettingsError
-from latentprep.progress import Progress
-from latentprep.steps import encode
-from latentprep.steps.run import Run, cut
+from latentprep.pipeline.run import Run, cut
+from latentprep.pipeline.steps import encode
+from latentprep.schema.errors import SettingsError
+from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
+from latentprep.upkeep.validate import validate
 
 
 def test_clips_in_s3_become_a_dataset_in_s3(project, bucket):

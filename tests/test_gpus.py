@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from latentprep import gpus
-from latentprep.steps import encode
-from latentprep.steps.run import MAX_BATCHES, cut
+from latentprep.encoders import devices as gpus
+from latentprep.pipeline.run import MAX_BATCHES, cut
+from latentprep.pipeline.steps import encode
 from tests.support.project import assert_same_rows
 
 # Loaded by every Python process. Each notes the GPU that it has claimed, and waits until the other has one too.
 TWO_GPUS = """
 import os, pathlib, time, torch
-from latentprep import gpus
+from latentprep.encoders import devices as gpus
 devices = {"GPU-a": torch.device("cpu"), "GPU-b": torch.device("cpu")}
 gpus.visible = lambda: devices
 def set_device(device):
@@ -59,7 +59,8 @@ def test_each_claim_gets_its_own_gpu_and_a_third_waits_for_the_first_that_is_fre
 
 def test_a_process_that_is_killed_frees_its_gpu(two_gpus, tmp_path):
     (tmp_path / "locks").mkdir()
-    code = "import sys, pathlib, latentprep.gpus as g\nwith g._try_lock(pathlib.Path(sys.argv[1])): input('held')"
+    code = "import sys, pathlib, latentprep.encoders.devices as g\n"
+    code += "with g._try_lock(pathlib.Path(sys.argv[1])): input('held')"
     command = [sys.executable, "-c", code, tmp_path / "locks/GPU-a"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.read(4) == b"held"

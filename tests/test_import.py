@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from latentprep.store.shards import RowFile
 from tests.support import reference
 from tests.support.project import Project, flip_bit, tensor_of
@@ -65,7 +65,7 @@ def test_a_dry_run_of_an_import_counts_the_work_and_writes_nothing(project, thei
 
 
 def test_one_huge_row_group_is_read_in_pieces_and_becomes_one_group_for_each_row(project):
-    from latentprep.sources.parquet import Importer
+    from latentprep.formats.fastvideo.importer import Importer
 
     write(project, "small", [make_row("a")])
     project.run(kind="backfill")

@@ -10,8 +10,8 @@ import pytest
 import torch
 from PIL import Image
 
-from latentprep.recipes.hunyuan_video_15.qwen import QwenEncoder
-from latentprep.recipes.hunyuan_video_15.vae import StreamingVae
+from latentprep.encoders.hunyuan_video_vae.streaming import StreamingVae
+from latentprep.encoders.qwen import QwenEncoder
 from latentprep.store.local import LocalBackend
 from tests.support import reference
 from tests.support.clips import noise, numbered, write_clip
@@ -195,5 +195,5 @@ def test_plan_warns_of_exactly_the_captions_that_qwen_cuts_off(project, checkpoi
     project.add("fits", fits)
     project.add("over", fits + "~")
     assert reasons(project.run().warnings) == [("over.mp4", "caption_truncated")]
-    monkeypatch.setattr("latentprep.recipes.hunyuan_video_15.qwen.count_tokens", None)
+    monkeypatch.setattr("latentprep.encoders.qwen.count_tokens", None)
     assert reasons(project.run(dry_run=True).warnings) == [("over.mp4", "caption_truncated")]

@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from latentprep import dataset_file, nvidia
-from latentprep.errors import SettingsError
-from latentprep.steps.loading import usable_gpus
+from latentprep.config import dataset_file
+from latentprep.encoders import nvidia
+from latentprep.pipeline.model import usable_gpus
+from latentprep.schema.errors import SettingsError
 
 PASCAL = SimpleNamespace(name="GTX 1080", major=6, minor=1, uuid="a")
 ADA = SimpleNamespace(name="RTX 4090", major=8, minor=9, uuid="b")

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from latentprep.errors import DataError, SettingsError
-from latentprep.progress import Progress
-from latentprep.pull import pull
+from latentprep.schema.errors import DataError, SettingsError
+from latentprep.schema.progress import Progress
+from latentprep.upkeep.pull import pull
 from tests.support import fastvideo
 from tests.support.project import flip_bit, tensor_of
 

@@ -5,8 +5,8 @@ import os
 import pytest
 import safetensors.torch
 
-from latentprep.errors import PassingFault
 from latentprep.media import isolation
+from latentprep.schema.errors import PassingFault
 from latentprep.store.local import LocalBackend
 from tests.support.project import Project
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import latentprep
-from latentprep.checks.dataset import validate
-from latentprep.errors import SettingsError
-from latentprep.progress import Progress
+from latentprep.schema.errors import SettingsError
+from latentprep.schema.progress import Progress
+from latentprep.upkeep.validate import validate
 from tests.support.project import flip_bit, tensor_of
 from tests.support.rows import make_row, nulls
 

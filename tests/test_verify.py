@@ -5,13 +5,15 @@ import safetensors.torch
 import torch
 from typer.testing import CliRunner
 
-from latentprep.checks import encoders
 from latentprep.cli import app
-from latentprep.dataset_file import Dataset
-from latentprep.recipes import fusing
-from latentprep.recipes.hunyuan_video_15 import qwen, vae, vae_conv
-from latentprep.recipes.trials import trial_clip
-from latentprep.recipes.wan_21.vae import WanVae
+from latentprep.config.dataset_file import Dataset
+from latentprep.encoders import qwen
+from latentprep.encoders import trial as encoders
+from latentprep.encoders.hunyuan_video_vae import convolution as vae_conv
+from latentprep.encoders.hunyuan_video_vae import streaming as vae
+from latentprep.encoders.parts import fusing
+from latentprep.encoders.trial import trial_clip
+from latentprep.encoders.wan_vae import WanVae
 
 pytestmark = pytest.mark.automatic_check
 
@@ -89,7 +91,7 @@ def test_a_compiled_path_that_is_wrong_gives_way_to_the_portable_one_in_later_ru
 
 
 def test_the_command_gives_errors_and_speeds_and_fails_on_a_mismatch(overflowing, monkeypatch):
-    monkeypatch.setattr("latentprep.recipes.trials.trial_clips", lambda *_: [trial_clip(32, 32, 9)])  # float16 is slow
+    monkeypatch.setattr("latentprep.encoders.trial.trial_clips", lambda *_: [trial_clip(32, 32, 9)])  # float16 is slow
     result = CliRunner().invoke(app, ["verify", str(overflowing.file), "--json"])
     found = {each["encoder"]: each for each in json.loads(result.stdout)["encoders"]}
     assert (result.exit_code, found["vae"]["error"], "vae in float16" in result.stderr) == (1, None, True)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from airflow.sdk import DAG, Asset, TriggerRule, chain
 
-from latentprep.dataset_file import Dataset
-from latentprep.runners import Local
-from latentprep.steps.encode import step_name
+from latentprep.config.dataset_file import Dataset
+from latentprep.config.runners import Local
+from latentprep.pipeline.steps.encode import step_name
 from latentprep_operators import steps
 from latentprep_operators.base import LABEL
 from latentprep_operators.encode import encode_task

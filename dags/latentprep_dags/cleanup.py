@@ -11,7 +11,7 @@ from pathlib import Path
 
 from airflow.sdk import DAG
 
-from latentprep.dataset_file import Dataset
+from latentprep.config.dataset_file import Dataset
 from latentprep_operators.cleanup import CleanupOperator
 from latentprep_operators.params import cleanup_params
 

@@ -4,9 +4,9 @@ import sys
 
 import typer
 
-from latentprep.cli import airflow, build, doctor, preview, setup, upkeep, use, verify, worker
+from latentprep.cli import build, check, setup, upkeep
 from latentprep.cli.console import complain
-from latentprep.errors import LatentprepError, SettingsError
+from latentprep.schema.errors import LatentprepError, SettingsError
 
 _EXTRAS = dict.fromkeys(["av", "PIL", "diffusers", "transformers", "huggingface_hub"], "encode")
 
@@ -19,14 +19,14 @@ app = typer.Typer(
 )
 for command in (
     setup.init,
-    doctor.doctor,
+    check.doctor,
     build.plan,
-    preview.preview,
+    build.preview,
     build.run,
     build.backfill,
-    use.pull,
-    use.validate,
-    verify.verify,
+    check.pull,
+    check.validate,
+    check.verify,
     upkeep.versions,
     upkeep.show,
     upkeep.diff,
@@ -34,12 +34,12 @@ for command in (
     upkeep.rollback,
     upkeep.cleanup,
     setup.tiny_checkpoint,
-    airflow.demo,
-    airflow.up,
+    setup.demo,
+    setup.up,
 ):
     app.command()(command)
-app.command(hidden=True)(worker.encode_batch)
-app.command(hidden=True)(worker.examine_worker)
+app.command(hidden=True)(build.encode_batch)
+app.command(hidden=True)(build.examine_worker)
 
 
 def main() -> None:

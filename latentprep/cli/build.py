@@ -1,13 +1,16 @@
 """Commands that build a dataset."""
 
+import os
+import signal
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from latentprep.cli.arguments import All, File, Json
-from latentprep.cli.console import complain, progress_bars
-from latentprep.cli.summary import print_report
+from latentprep.cli.console import All, File, Json, complain, count, note, progress_bars, say
+from latentprep.cli.summary import STAND_IN, print_report
+from latentprep.schema.errors import SettingsError
+from latentprep.schema.progress import ProgressLines
 
 Force = Annotated[bool, typer.Option("--force", help="Go on past max_rejected and max_removed.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the work to do, and write nothing.")]
@@ -31,11 +34,11 @@ def backfill(
 
 
 def _build(file: Path, as_json: bool, everything: bool, **request: Any) -> None:
-    from latentprep import flow
-    from latentprep.steps.run import Request
+    from latentprep.executors import in_process
+    from latentprep.pipeline.run import Request
 
     with progress_bars() as progress:
-        report = flow.build(file, Request(**request), progress)
+        report = in_process.build(file, Request(**request), progress)
     if as_json:
         print(report.model_dump_json())
     else:
@@ -43,3 +46,44 @@ def _build(file: Path, as_json: bool, everything: bool, **request: Any) -> None:
     if report.error:
         complain(report.error)
         raise typer.Exit(1)
+
+
+def preview(
+    file: File,
+    out: Annotated[Path | None, typer.Option(help="A .png or .jpg file. NAME-preview.png by default.")] = None,
+    samples: Annotated[int, typer.Option(min=1, max=100, help="How many to show.")] = 12,
+    match: Annotated[str, typer.Option(metavar="GLOB", help="Only files whose name matches.")] = "*",
+    decode: Annotated[bool, typer.Option("--decode", help="Add each stored latent, decoded again.")] = False,
+) -> None:
+    """Draw a contact sheet of the frames that will be encoded."""
+    from latentprep.executors import in_process
+    from latentprep.preview import choose, sheet, strips
+
+    if out and (out.suffix.lower() not in (".png", ".jpg", ".jpeg") or not out.parent.is_dir()):
+        raise SettingsError(f"--out: {out} is not a .png or .jpg file in a folder that exists.")
+    with progress_bars() as progress:
+        run = in_process.planned(file, progress)
+        drawn = list(strips(run, choose(run, samples, match), decode))
+    out = out or Path(f"{run.dataset.name}-preview.png")
+    sheet.draw(drawn).save(out)
+    say(f"Wrote {out}, with {count(len(drawn), 'sample')}.")
+    if decode:
+        say("Each sample's last line is its stored latent, decoded again.")
+    if decode and run.settings.made_with.stand_in:
+        say(STAND_IN)
+
+
+def encode_batch(output: str, run: str, encoder: str, batch: int, every: float = 30) -> None:
+    """Encode one batch of a planned run, with a line of progress every so many seconds."""
+    # A container's first process ignores signals that it has no handler for. Every write is atomic, so just stop.
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    from latentprep.executors import workers
+
+    workers.work(output, run, encoder, batch, ProgressLines(note, every))
+
+
+def examine_worker(question: str) -> None:
+    """Answer `latentprep doctor` from inside a container."""
+    from latentprep.doctor.engine import Answer
+
+    print(Answer.of_this_machine(question).model_dump_json())

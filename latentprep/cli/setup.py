@@ -1,19 +1,23 @@
 """Commands that make what a run needs."""
 
 import json
+import os
 import re
 import shlex
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from pkgutil import resolve_name
+from shutil import which
 from typing import Annotated
 
 import typer
 
-from latentprep.cli.console import say
-from latentprep.errors import SettingsError
+from latentprep.cli.console import note, say
+from latentprep.cli.summary import print_report
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
-from latentprep.recipes.spec import Recipe
+from latentprep.recipes.recipe import Recipe
+from latentprep.schema.errors import SettingsError
 from latentprep.store.locations import absolute
 
 RecipeName = Annotated[str, typer.Option("--recipe", metavar="R", help="The model family.")]
@@ -60,7 +64,7 @@ def init(
     checkpoint: Annotated[str | None, typer.Option(help="A hub id or a folder, in place of the recipe's.")] = None,
 ) -> None:
     """Write a commented dataset file, NAME.yaml, in this folder."""
-    from latentprep import dataset_file
+    from latentprep.config import dataset_file
 
     chosen = get_recipe(recipe)
     name = name or re.sub(r"[^A-Za-z0-9_-]+", "_", absolute(output).rpartition("/")[2]).strip("_-") or "dataset"
@@ -98,3 +102,44 @@ def tiny_checkpoint(
     resolve_name(writer)(folder, seed)
     say("Wrote a checkpoint with random weights. To try it, put this in a dataset file:")
     say(f"  checkpoint: {shlex.quote(str(folder.resolve()))}")
+
+
+_DEMO = Path("latentprep-demo")
+
+
+def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the demo goes.")] = _DEMO) -> None:
+    """Run the refresh DAG through Airflow, on sample clips."""
+    from latentprep.local_airflow import demo
+
+    dataset_file = demo.prepare(folder, note)
+    report = demo.refresh(dataset_file, note)
+    say()
+    print_report(report)
+    program = "latentprep" if which("latentprep") else shlex.quote(os.path.relpath(sys.argv[0]))
+    output, pulled, here, file = (
+        shlex.quote(str(path)) for path in (os.path.relpath(report.output), folder / "pulled", folder, dataset_file)
+    )
+    say(f"\nWhat to try next:\n  {program} pull {output} {pulled}\n      a local copy for FastVideo")
+    say(f"  {program} run {file}\n      after editing a caption in {folder / 'clips'}: only that is encoded again")
+    say(f"  {program} up {here}\n      the DAG in Airflow's web interface")
+    say(f"  {program} init YOUR_CLIPS OUTPUT\n      your own clips, with the real model")
+
+
+def up(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="A folder of dataset files. A new one gets the demo.")
+    ] = _DEMO,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 8080,
+) -> None:
+    """Start a local Airflow with the DAGs. Ctrl-C stops it."""
+    from latentprep.encoders import devices
+    from latentprep.local_airflow import demo, server
+    from latentprep.local_airflow.home import Home
+
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        demo.prepare(folder, note)
+    home = Home(folder, port, tasks_at_once=len(devices.visible()) or 1)
+    with server.running(home, note) as airflow:
+        say(f"Airflow is at {home.url}\n  user      {home.user}\n  password  {home.password}")
+        say(f"Its DAGs come from the dataset files in {folder}, and its logs go to {home.logs}. Ctrl-C stops it.")
+        airflow.wait()

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from latentprep.cli.console import count, say, say_some, size
 from latentprep.recipes import get_recipe
-from latentprep.samples import Notice
+from latentprep.schema.samples import Notice
 
 if TYPE_CHECKING:
-    from latentprep.report import Report
+    from latentprep.pipeline.report import Report
 
 STAND_IN = "The checkpoint is a tiny stand-in with random weights. Do not train on this dataset."
 _SHOWN = 10

@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from latentprep.cli.arguments import All, Json, Number, Output, open_store
-from latentprep.cli.console import count, say, say_some, size
+from latentprep.cli.console import All, Json, Number, Output, count, open_store, say, say_some, size
 from latentprep.cli.summary import STAND_IN, print_buckets, print_notices
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from latentprep.upkeep.policy import Policy
 
 Which = Annotated[int, typer.Argument(metavar="N", help="The version.")]

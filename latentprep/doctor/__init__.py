@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from latentprep import dataset_file
+from latentprep.config import dataset_file
+from latentprep.config.runners import Docker, Kubernetes
 from latentprep.doctor.data import Data
 from latentprep.doctor.engine import Engine
 from latentprep.doctor.findings import Finding, attempt
 from latentprep.doctor.machine import examine_machine
-from latentprep.errors import SettingsError
-from latentprep.runners import Docker, Kubernetes
+from latentprep.schema.errors import SettingsError
 
 
 def examine(file: Path) -> Iterator[Finding]:

@@ -8,18 +8,17 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from latentprep.checkpoint import Checkpoint, identify
-from latentprep.dataset_file import Dataset
+from latentprep.config.dataset_file import Dataset
+from latentprep.config.runners import Local
 from latentprep.doctor.findings import Results
-from latentprep.errors import Missing, Rejected, SettingsError
-from latentprep.runners import Local
-from latentprep.samples import NO_FILE
+from latentprep.encoders.checkpoint import Checkpoint, identify
+from latentprep.schema.errors import Missing, Rejected, SettingsError
+from latentprep.schema.samples import NO_FILE
 from latentprep.sources import Source
-from latentprep.store.backend import Backend
+from latentprep.store.backend import Backend, Overlay
 from latentprep.store.conditional import try_conditional_write
 from latentprep.store.local import UNFINISHED, LocalBackend
 from latentprep.store.locations import open_backend
-from latentprep.store.overlay import Overlay
 from latentprep.store.versions import Versions
 
 _FILES_OPENED = 3
@@ -123,7 +122,7 @@ class Data:
         checkpoint = self._checkpoint
         if checkpoint is None or checkpoint.commit is None or not isinstance(self._dataset.runner, Local):
             return []
-        from latentprep import hub
+        from latentprep.encoders import hub
 
         sizes = checkpoint.sizes.items()
         lacking = sum(size for name, size in sizes if not hub.is_cached(checkpoint.location, checkpoint.commit, name))

@@ -9,14 +9,14 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from latentprep.dataset_file import Dataset
+from latentprep.config.dataset_file import Dataset
+from latentprep.config.runners import Docker
 from latentprep.doctor.findings import Finding, Results, attempt
 from latentprep.doctor.machine import examine_machine
-from latentprep.errors import SettingsError
-from latentprep.hashing import digest
 from latentprep.media import DECODER_REVISION
 from latentprep.recipes import RECIPES
-from latentprep.runners import Docker
+from latentprep.schema.errors import SettingsError
+from latentprep.schema.hashing import digest
 from latentprep.store.features import FEATURE_FORMAT
 from latentprep.store.records import FORMAT
 
@@ -75,7 +75,7 @@ class Engine:
             return
         from docker.errors import APIError, ImageNotFound
 
-        from latentprep import containers
+        from latentprep.executors import containers
 
         image, dataset = self._runner.image, self._dataset
         question = {"release": release(), "dataset": dataset.model_dump(mode="json"), "weight_bytes": weight_bytes}
@@ -98,7 +98,7 @@ class Engine:
         yield "ok", f"{image} has this release, {release()}. What follows was tried in a container of it."
 
     def _ask(self, question: Mapping[str, Any], device_requests: list[Any]) -> Answer:
-        from latentprep.containers import how_it_failed
+        from latentprep.executors.containers import how_it_failed
 
         image = self._runner.image
         container = self._client.containers.create(

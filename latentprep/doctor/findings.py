@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from latentprep.errors import LatentprepError
+from latentprep.schema.errors import LatentprepError
 
 State = Literal["ok", "warning", "problem", "not tried"]
 Results = Iterator[tuple[State, str]]  # what a trial gives: each state, and its detail

@@ -9,10 +9,10 @@ from importlib import import_module
 
 from rich.filesize import decimal
 
-from latentprep import gpus
-from latentprep.dataset_file import Dataset
+from latentprep.config.dataset_file import Dataset
 from latentprep.doctor.findings import Finding, Results, attempt
-from latentprep.steps.loading import usable_gpus
+from latentprep.encoders import devices
+from latentprep.pipeline.model import usable_gpus
 
 
 def examine_machine(dataset: Dataset, weight_bytes: Mapping[str, int]) -> Iterator[Finding]:
@@ -34,7 +34,7 @@ def _try_device(dataset: Dataset, on_gpu: dict[str, bool]) -> Results:
     weighted = [spec.name for spec in dataset.recipe.encoders if spec.precision]
     on_gpu |= {name: usable_gpus(dataset, name) > 0 for name in weighted}
     if names := [name for name in weighted if on_gpu[name]]:
-        cards = ", ".join(torch.cuda.get_device_name(device) for device in gpus.visible().values())
+        cards = ", ".join(torch.cuda.get_device_name(device) for device in devices.visible().values())
         yield "ok", f"{', '.join(names)} will run on: {cards}, with CUDA {torch.version.cuda}."
     if names := [name for name in weighted if dataset.device_of(name) == "cpu"]:
         yield "ok", f"{', '.join(names)} will run on the CPU, as the dataset file asks."
@@ -58,7 +58,7 @@ def _try_memory(dataset: Dataset, on_gpu: Mapping[str, bool], weight_bytes: Mapp
         yield "problem" if hopeless else "warning", f"{found} Close other programs, or use a larger machine."
 
     specs = [dataset.recipe.encoder(name) for name in on_gpu if on_gpu[name]]
-    for device in gpus.visible().values() if specs else ():
+    for device in devices.visible().values() if specs else ():
         free, total = torch.cuda.mem_get_info(device)
         largest = max(specs, key=lambda spec: spec.least_memory)
         found = f"{device} has {decimal(free)} free of {decimal(total)}"
@@ -73,12 +73,12 @@ def _try_memory(dataset: Dataset, on_gpu: Mapping[str, bool], weight_bytes: Mapp
 def _try_compiler(on_gpu: Mapping[str, bool]) -> Results:
     import torch
 
-    from latentprep.recipes.fusing import compiler_problem
+    from latentprep.encoders.parts.fusing import compiler_problem
 
     if not on_gpu:
         yield "not tried", "The device must work first."
         return
-    device = next(iter(gpus.visible().values())) if on_gpu.get("vae") else torch.device("cpu")
+    device = next(iter(devices.visible().values())) if on_gpu.get("vae") else torch.device("cpu")
     if problem := compiler_problem(device):
         yield "warning", f"{problem} Until then the VAE runs uncompiled, which is slower."
     else:

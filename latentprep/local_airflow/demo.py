@@ -6,14 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
 
-from latentprep import dataset_file
-from latentprep.errors import SettingsError
+from latentprep.config import dataset_file
 from latentprep.local_airflow.home import Home, require_airflow
 from latentprep.local_airflow.server import Processes
-from latentprep.progress import Progress
+from latentprep.pipeline.report import Report, report_of
+from latentprep.pipeline.run import Run
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
-from latentprep.report import Report, report_of
-from latentprep.steps.run import Run
+from latentprep.schema.errors import SettingsError
+from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
 
 _DATASET_FILE = """\

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import av
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 
 _FPS = 25
 

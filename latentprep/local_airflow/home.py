@@ -9,8 +9,8 @@ from importlib import resources
 from importlib.util import find_spec
 from pathlib import Path
 
-from latentprep.dataset_file import files_in
-from latentprep.errors import LatentprepError, SettingsError
+from latentprep.config.dataset_file import files_in
+from latentprep.schema.errors import LatentprepError, SettingsError
 
 
 def require_airflow() -> None:

@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 from typing import Self
 
-from latentprep.errors import SettingsError
 from latentprep.local_airflow.home import Home
+from latentprep.schema.errors import SettingsError
 
 # Not `airflow standalone`, whose log servers listen on every interface. No task here needs a triggerer.
 _PARTS = {"api-server": [], "scheduler": ["--skip-serve-logs"], "dag-processor": []}

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from latentprep.errors import Rejected
 from latentprep.media.decode import Reader
 from latentprep.media.measure import measure
-from latentprep.media.timing import Window
+from latentprep.media.windows import Window
+from latentprep.schema.errors import Rejected
 
 
 def serve() -> None:

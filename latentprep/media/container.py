@@ -13,7 +13,7 @@ from av.stream import Disposition
 from av.video.reformatter import Colorspace
 from av.video.stream import VideoStream
 
-from latentprep.errors import Rejected
+from latentprep.schema.errors import Rejected
 
 MAX_PIXELS = 8192 * 4320
 

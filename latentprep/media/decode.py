@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from latentprep.errors import Rejected, SettingsError
 from latentprep.media.container import ffmpeg_errors
 from latentprep.media.picture import Fitter
 from latentprep.media.player import Player
 from latentprep.media.stills import is_still, read_still
-from latentprep.media.timing import Window, sample_time, too_short
+from latentprep.media.windows import Window, sample_time, too_short
+from latentprep.schema.errors import Rejected, SettingsError
 
 
 def read_clip(

@@ -16,9 +16,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from latentprep.errors import PassingFault, Rejected
 from latentprep.media.measure import Measures
-from latentprep.media.timing import Window
+from latentprep.media.windows import Window
+from latentprep.schema.errors import PassingFault, Rejected
 
 COMMAND = [sys.executable, "-P", "-m", "latentprep.media.child"]
 _BYTES_PER_DEADLINE = 1e9  # measuring reads the whole file

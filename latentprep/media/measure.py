@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from latentprep.errors import Rejected
 from latentprep.media.container import (
     Display,
     ffmpeg_errors,
@@ -13,8 +12,8 @@ from latentprep.media.container import (
     seconds,
     time_on_screen,
 )
-from latentprep.media.declared_size import declared_size
 from latentprep.media.stills import is_still, still_size
+from latentprep.schema.errors import Rejected
 
 
 class Measures(NamedTuple):
@@ -48,3 +47,27 @@ def measure(path: Path) -> Measures:
 
 def _time(span: tuple[int, int | None]) -> int:
     return span[0]
+
+
+_EBML, _SEGMENT = bytes.fromhex("1a45dfa3"), bytes.fromhex("18538067")
+
+
+def declared_size(path: Path) -> int:
+    """In bytes. 0 for other containers, and for a recording that was written as a stream."""
+    with path.open("rb") as file:
+        head = file.read(256)
+    if head.startswith(b"RIFF"):
+        # Its own 8 bytes are not added, since a writer may have counted them already.
+        return 0 if head[4:8] == b"\xff" * 4 else int.from_bytes(head[4:8], "little")
+    if head.startswith(_EBML) and head.startswith(_SEGMENT, segment := _element_end(head, 0)):
+        return _element_end(head, segment)
+    return 0
+
+
+def _element_end(head: bytes, start: int) -> int:
+    """After a 4-byte id comes a size. Its first 1 bit marks its width, and all ones mean that it is unknown."""
+    field = head[start + 4 : start + 12].ljust(8, b"\0")
+    width = 9 - field[0].bit_length()
+    unknown = (1 << 7 * width) - 1
+    size = int.from_bytes(field[:width]) & unknown
+    return 0 if size == unknown else start + 4 + width + size

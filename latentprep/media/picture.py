@@ -8,8 +8,8 @@ from av.video.reformatter import ColorRange, Colorspace, ColorTrc, Interpolation
 from numpy.typing import NDArray
 
 from latentprep.media.container import Display
-from latentprep.media.geometry import cover, margin
 from latentprep.media.tone_mapping import Transfer, to_sdr
+from latentprep.media.windows import cover, margin
 
 # FFmpeg's bicubic filter widens as it shrinks, so it does not alias. The flags give the same bytes on every processor.
 _SCALING = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT | Interpolation.BITEXACT

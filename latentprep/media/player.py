@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import av
 
-from latentprep.errors import Rejected
 from latentprep.media.container import Display, has_only_decoding_times, no_frames, open_video, seconds, time_on_screen
+from latentprep.schema.errors import Rejected
 
 _WORTH_SEEKING = 10  # seconds ahead
 # Each works on a frame. With more than there are cores, some have work while a picture is being scaled.

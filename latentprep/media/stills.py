@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from latentprep.errors import Rejected
-from latentprep.media.geometry import cover, margin
-from latentprep.media.timing import Fit
+from latentprep.media.windows import Fit, cover, margin
+from latentprep.schema.errors import Rejected
 
 MAX_PIXELS = 80_000_000
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from latentprep.errors import RunFailed, SettingsError
+from latentprep.pipeline.model import claim_device, load_errors
+from latentprep.pipeline.run import Run
 from latentprep.preview.sheet import Strip
-from latentprep.recipes.spec import Pixels
-from latentprep.samples import Sample
-from latentprep.steps.loading import claim_device, load_errors
-from latentprep.steps.planned_file import PlannedFile
-from latentprep.steps.run import Run
-from latentprep.timing import Stopwatch
+from latentprep.recipes.recipe import Pixels
+from latentprep.schema.errors import RunFailed, SettingsError
+from latentprep.schema.samples import Sample
+from latentprep.schema.timing import Stopwatch
+from latentprep.sources.planned_file import PlannedFile
 
 
 def choose(run: Run, count: int, pattern: str) -> list[Sample]:
@@ -52,7 +52,7 @@ def _frames(run: Run, pixels: Pixels) -> Any:
 
 
 def _decoder(run: Run, samples: Sequence[Sample], claims: ExitStack) -> Callable[[Sample], Any]:
-    from latentprep.tensors import DTYPES
+    from latentprep.schema.tensors import DTYPES
 
     spec, checkpoint = run.dataset.recipe.encoders[0], run.settings.checkpoint
     if spec.decoder is None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from latentprep.samples import Sample
+from latentprep.schema.samples import Sample
 
 _FRAMES = 5
 _CELL, _GAP, _LINE = (300, 200), 8, 20  # pixels

@@ -2,10 +2,10 @@
 
 from pkgutil import resolve_name
 
-from latentprep.columns import Columns
-from latentprep.errors import SettingsError
 from latentprep.recipes import hunyuan_image_3, hunyuan_video_15, hunyuan_video_15_i2v, wan_21
-from latentprep.recipes.spec import Recipe, Rows
+from latentprep.recipes.recipe import Recipe, Rows
+from latentprep.schema.columns import Columns
+from latentprep.schema.errors import SettingsError
 
 _FOLDERS = (hunyuan_video_15, hunyuan_video_15_i2v, wan_21, hunyuan_image_3)
 RECIPES: dict[str, Recipe] = {folder.RECIPE.name: folder.RECIPE for folder in _FOLDERS}

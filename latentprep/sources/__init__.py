@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from latentprep.dataset_file import Dataset
-from latentprep.errors import SettingsError
+from latentprep.config.dataset_file import Dataset
+from latentprep.schema.errors import SettingsError
 from latentprep.sources.discovery import find_manifest, is_manifest_name, is_well_known, read_manifest
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.folder import read_folder

@@ -2,8 +2,8 @@
 
 from posixpath import basename, dirname
 
-from latentprep.dataset_file import Dataset
-from latentprep.errors import SettingsError
+from latentprep.config.dataset_file import Dataset
+from latentprep.schema.errors import SettingsError
 from latentprep.sources import fastvideo
 from latentprep.sources.fields import NoManifest
 from latentprep.sources.files import SourceFiles

@@ -2,9 +2,9 @@
 
 from posixpath import basename, dirname, join
 
-from latentprep.dataset_file import ColumnNames
-from latentprep.errors import Rejected, SettingsError
-from latentprep.recipes.spec import ManifestKeys
+from latentprep.config.dataset_file import ColumnNames
+from latentprep.recipes.recipe import ManifestKeys
+from latentprep.schema.errors import Rejected, SettingsError
 from latentprep.sources.fields import Fields
 from latentprep.sources.manifest import ManifestReader
 from latentprep.sources.names import Names

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from latentprep.dataset_file import ColumnNames
-from latentprep.errors import Rejected, SettingsError
-from latentprep.recipes.spec import ManifestKeys
+from latentprep.config.dataset_file import ColumnNames
+from latentprep.recipes.recipe import ManifestKeys
+from latentprep.schema.errors import Rejected, SettingsError
 
 USUAL = {
     "path": ("path", "file_name", "filename", "file_path", "file", "video", "video_path", "image", "image_path"),

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from posixpath import join, normpath
 
-from latentprep.errors import Rejected
+from latentprep.schema.errors import Rejected
 from latentprep.sources.names import Names
 from latentprep.store.backend import Entry
 from latentprep.store.locations import Opener

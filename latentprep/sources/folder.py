@@ -4,8 +4,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from latentprep.errors import Missing
-from latentprep.samples import Sample, sample_id
+from latentprep.schema.errors import Missing
+from latentprep.schema.samples import Sample, sample_id
 from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing, decode_text
 from latentprep.sources.names import Names, is_hidden, is_image, is_video, legible, stem_of, suffix_of
 from latentprep.store.backend import THREADS, Backend, Entry

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import webencodings
 
-from latentprep.samples import Notice, Sample, sample_id
+from latentprep.schema.samples import Notice, Sample, sample_id
 
 MAX_CAPTION_BYTES = 1_000_000
 

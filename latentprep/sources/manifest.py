@@ -9,10 +9,10 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from latentprep.dataset_file import ColumnNames
-from latentprep.errors import Rejected, SettingsError
-from latentprep.recipes.spec import ManifestKeys
-from latentprep.samples import NO_FILE, Attachment, Sample, sample_id
+from latentprep.config.dataset_file import ColumnNames
+from latentprep.recipes.recipe import ManifestKeys
+from latentprep.schema.errors import Rejected, SettingsError
+from latentprep.schema.samples import NO_FILE, Attachment, Sample, sample_id
 from latentprep.sources.fields import Fields, span_of
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic_core import from_json
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import decode_text
 from latentprep.sources.names import is_image, is_video, suffix_of

@@ -6,8 +6,8 @@ gateways accept the condition and ignore it, and the second run would then repla
 
 import uuid
 
-from latentprep.errors import SettingsError
-from latentprep.hashing import digest
+from latentprep.schema.errors import SettingsError
+from latentprep.schema.hashing import digest
 from latentprep.store.backend import Backend
 from latentprep.store.local import UNFINISHED
 from latentprep.store.records import Record

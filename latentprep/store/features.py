@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from latentprep.errors import Missing, StartAgain
-from latentprep.hashing import digest
+from latentprep.schema.errors import Missing, StartAgain
+from latentprep.schema.hashing import digest
 from latentprep.store.backend import Backend
 from latentprep.store.records import Record
 
@@ -115,7 +115,7 @@ def _checksum(name: str, tensor: "torch.Tensor") -> "torch.Tensor":
     """Covers the name too, so that a sound file under the wrong key is caught."""
     import torch
 
-    from latentprep.tensors import dtype_name, to_bytes
+    from latentprep.schema.tensors import dtype_name, to_bytes
 
     checksum = hashlib.sha256(f"{name} {dtype_name(tensor.dtype)} {list(tensor.shape)}".encode())
     checksum.update(to_bytes(tensor))

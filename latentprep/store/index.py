@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from latentprep.errors import DataError, Missing
+from latentprep.schema.errors import DataError, Missing
 from latentprep.store import tables
 from latentprep.store.backend import Backend
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import ClassVar, Self
 
-from latentprep.errors import Missing, PassingFault
+from latentprep.schema.errors import Missing, PassingFault
 from latentprep.store.backend import Backend
 from latentprep.store.records import Record
 

@@ -10,7 +10,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-from latentprep.errors import Missing, PassingFault, SettingsError
+from latentprep.schema.errors import Missing, PassingFault, SettingsError
 from latentprep.store.backend import Backend, Entry
 
 # Writes are finished here and then moved, so that a killed process leaves nothing half-written under a real key.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from latentprep.store.backend import Backend
 from latentprep.store.local import LocalBackend
 

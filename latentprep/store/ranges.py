@@ -9,7 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from latentprep.errors import DataError
+from latentprep.schema.errors import DataError
 from latentprep.store.backend import Backend
 from latentprep.store.shards import unreadable
 

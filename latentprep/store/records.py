@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
-from latentprep.errors import DataError, NewerFormat
+from latentprep.schema.errors import DataError, NewerFormat
 from latentprep.store.backend import Backend
 
 FORMAT = 1

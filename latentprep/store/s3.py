@@ -13,7 +13,7 @@ from boto3.exceptions import Boto3Error
 from botocore import exceptions
 from botocore.config import Config
 
-from latentprep.errors import LatentprepError, Missing, PassingFault, SettingsError
+from latentprep.schema.errors import LatentprepError, Missing, PassingFault, SettingsError
 from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.s3_handover import client_arguments
 

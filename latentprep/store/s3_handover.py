@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING, Any
 from botocore import UNSIGNED
 from botocore.config import Config
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
-from latentprep.columns import Columns, arrow_schema
-from latentprep.errors import DataError, Missing
-from latentprep.hashing import file_sha256
+from latentprep.schema.columns import Columns, arrow_schema
+from latentprep.schema.errors import DataError, Missing
+from latentprep.schema.hashing import file_sha256
 from latentprep.store.backend import Backend
 from latentprep.store.index import Index, Stamped
 from latentprep.store.records import Record

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from latentprep.errors import DataError
-from latentprep.samples import Attachment
+from latentprep.schema.errors import DataError
+from latentprep.schema.samples import Attachment
 from latentprep.store.records import FORMAT, require_known_format
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from io import BytesIO
 from typing import TYPE_CHECKING
 
-from latentprep.errors import Missing
+from latentprep.schema.errors import Missing
 from latentprep.store.backend import Backend
 from latentprep.store.records import FORMAT
 

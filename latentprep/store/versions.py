@@ -11,9 +11,9 @@ from typing import Any, Literal
 import pyarrow as pa
 from pydantic import BaseModel
 
-from latentprep.columns import Columns, Dtype, Latents
-from latentprep.errors import DataError, Missing, SettingsError
-from latentprep.samples import Notice, Sample
+from latentprep.schema.columns import Columns, Dtype, Latents
+from latentprep.schema.errors import DataError, Missing, SettingsError
+from latentprep.schema.samples import Notice, Sample
 from latentprep.store import tables
 from latentprep.store.backend import Backend
 from latentprep.store.marks import Marks

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow.parquet as pq
 from torch.utils.data import Dataset
 
-from latentprep.columns import tensor_names
-from latentprep.errors import DataError, LatentprepError, Missing, PassingFault
+from latentprep.schema.columns import tensor_names
+from latentprep.schema.errors import DataError, LatentprepError, Missing, PassingFault
+from latentprep.schema.tensors import from_columns
 from latentprep.store.backend import THREADS
 from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer, RangedFile
-from latentprep.tensors import from_columns
 from latentprep.training.catalog import Catalog
 
 log = logging.getLogger("latentprep")

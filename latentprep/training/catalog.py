@@ -12,16 +12,16 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from latentprep.columns import RECIPE_COLUMN, tensor_names
-from latentprep.errors import DataError, SettingsError
-from latentprep.hashing import digest
-from latentprep.pull import EMPTY_CAPTION, FOOTERS, MARKER
-from latentprep.recipes.fastvideo.collator import MASKS
+from latentprep.formats.fastvideo.collator import MASKS
+from latentprep.schema.columns import RECIPE_COLUMN, tensor_names
+from latentprep.schema.errors import DataError, SettingsError
+from latentprep.schema.hashing import digest
 from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.ranges import Footer, RangedFile
 from latentprep.store.shards import BUCKET_PATTERN, FOOTER_KEY
 from latentprep.store.versions import Version, Versions
 from latentprep.training.schedule import Numbers
+from latentprep.upkeep.pull import EMPTY_CAPTION, FOOTERS, MARKER
 
 log = logging.getLogger("latentprep")
 

@@ -6,9 +6,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from latentprep.columns import RECIPE_COLUMN
-from latentprep.errors import DataError, SettingsError
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
+from latentprep.schema.columns import RECIPE_COLUMN
+from latentprep.schema.errors import DataError, SettingsError
 
 
 def collate(rows: Sequence[Mapping[str, Any]], **options: Any) -> dict[str, Any]:

@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from latentprep.errors import NewerFormat, SettingsError
 from latentprep.recipes import DEFAULT_RECIPE
+from latentprep.schema.errors import NewerFormat, SettingsError
 from latentprep.store.locations import open_backend
 from latentprep.training.batches import Batches, Order
 from latentprep.training.catalog import Catalog, open_catalog

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from latentprep.hashing import digest
+from latentprep.schema.hashing import digest
 
 Numbers = NDArray[np.int64]
 Leftovers = Literal["drop", "pad"]

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from latentprep.samples import Sample
-from latentprep.steps import empty_caption
-from latentprep.steps.run import new_run_id
+from latentprep.pipeline import empty_caption
+from latentprep.pipeline.run import new_run_id
+from latentprep.schema.samples import Sample
 from latentprep.store import tables, thumbnails
 from latentprep.store.backend import Backend, Entry
 from latentprep.store.features import is_rejection, name_of

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from latentprep.errors import DataError, SettingsError
-from latentprep.steps.run import new_run_id
+from latentprep.pipeline.run import new_run_id
+from latentprep.schema.errors import DataError, SettingsError
 from latentprep.store.backend import Backend
 from latentprep.store.leases import RunLease
 from latentprep.store.marks import Marks

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from latentprep import dataset_file
-from latentprep.dataset_file import Dataset
-from latentprep.errors import Held, LatentprepError, PassingFault, StartAgain
-from latentprep.progress import Progress, ProgressLines
-from latentprep.steps.run import Run
+from latentprep.config import dataset_file
+from latentprep.config.dataset_file import Dataset
+from latentprep.pipeline.run import Run
+from latentprep.schema.errors import Held, LatentprepError, PassingFault, StartAgain
+from latentprep.schema.progress import Progress, ProgressLines
 from latentprep.store.locations import Opener
 from latentprep_operators.connections import hub_token_set, opener_for
 from latentprep_operators.links import ReportLink

@@ -10,8 +10,8 @@ from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
-from latentprep.dataset_file import Dataset
-from latentprep.errors import SettingsError
+from latentprep.config.dataset_file import Dataset
+from latentprep.schema.errors import SettingsError
 from latentprep.store.locations import Opener, open_backend
 
 if TYPE_CHECKING:

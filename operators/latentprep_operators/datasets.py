@@ -5,9 +5,9 @@ from pathlib import Path
 
 from airflow.sdk import Context
 
-from latentprep import dataset_file
-from latentprep.dataset_file import Dataset
-from latentprep.errors import SettingsError
+from latentprep.config import dataset_file
+from latentprep.config.dataset_file import Dataset
+from latentprep.schema.errors import SettingsError
 from latentprep_operators.base import DatasetOperator
 from latentprep_operators.encode import operator_for
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from latentprep.errors import SettingsError
-from latentprep.runners import Runner
-from latentprep.steps.encode import encode_batch, step_name
-from latentprep.steps.run import Run
+from latentprep.config.runners import Runner
+from latentprep.pipeline.run import Run
+from latentprep.pipeline.steps.encode import encode_batch, step_name
+from latentprep.schema.errors import SettingsError
 from latentprep_operators.base import BatchOperator
 
 # By name, since a provider is slow to import and need not be installed.

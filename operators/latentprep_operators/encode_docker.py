@@ -11,10 +11,10 @@ from airflow.sdk import Context
 from docker.errors import APIError, NotFound
 from docker.types import Mount
 
-from latentprep import containers, workers
-from latentprep.errors import LatentprepError, PassingFault, SettingsError
-from latentprep.runners import Docker
-from latentprep.steps.run import Run
+from latentprep.config.runners import Docker
+from latentprep.executors import containers, workers
+from latentprep.pipeline.run import Run
+from latentprep.schema.errors import LatentprepError, PassingFault, SettingsError
 from latentprep_operators import connections
 from latentprep_operators.encode import CACHE, EncodeOperator, changed_runner
 from latentprep_operators.mounts import folders_to_read

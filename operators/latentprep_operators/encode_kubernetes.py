@@ -10,11 +10,11 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 from kubernetes.client import ApiException
 
-from latentprep import workers
-from latentprep.errors import SettingsError
-from latentprep.hashing import digest
-from latentprep.runners import Kubernetes
-from latentprep.steps.run import Run
+from latentprep.config.runners import Kubernetes
+from latentprep.executors import workers
+from latentprep.pipeline.run import Run
+from latentprep.schema.errors import SettingsError
+from latentprep.schema.hashing import digest
 from latentprep_operators import connections
 from latentprep_operators.encode import CACHE, EncodeOperator, changed_runner
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from os.path import normpath
 from pathlib import Path
 
-from latentprep.recipes.spec import EncoderSpec
-from latentprep.steps import encode
-from latentprep.steps.run import Run
+from latentprep.pipeline.run import Run
+from latentprep.pipeline.steps import encode
+from latentprep.recipes.recipe import EncoderSpec
 
 
 def folders_to_read(run: Run, spec: EncoderSpec, batch: int) -> list[Path]:

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from airflow.sdk import Context, Param
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from latentprep.upkeep.policy import Policy
 
 

@@ -6,18 +6,18 @@ from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOpe
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from latentprep.errors import RunFailed
-from latentprep.report import Report, report_of
-from latentprep.steps.assemble import assemble
-from latentprep.steps.caption_step import derive_texts
-from latentprep.steps.check_collator import check_collator
-from latentprep.steps.layout import layout
-from latentprep.steps.plan import plan
-from latentprep.steps.probe import probe
-from latentprep.steps.publish import publish
-from latentprep.steps.run import MAX_ATTEMPTS, Request, Run
-from latentprep.steps.scan import scan
-from latentprep.steps.validate_schema import validate_schema
+from latentprep.pipeline.report import Report, report_of
+from latentprep.pipeline.run import MAX_ATTEMPTS, Request, Run
+from latentprep.pipeline.steps.assemble import assemble
+from latentprep.pipeline.steps.caption_step import derive_texts
+from latentprep.pipeline.steps.check_collator import check_collator
+from latentprep.pipeline.steps.layout import layout
+from latentprep.pipeline.steps.plan import plan
+from latentprep.pipeline.steps.probe import probe
+from latentprep.pipeline.steps.publish import publish
+from latentprep.pipeline.steps.scan import scan
+from latentprep.pipeline.steps.validate_schema import validate_schema
+from latentprep.schema.errors import RunFailed
 from latentprep_operators.base import BatchOperator, DatasetOperator, StepOperator
 from latentprep_operators.connections import hub_token_set
 from latentprep_operators.params import build_params, refuse_unknown_params

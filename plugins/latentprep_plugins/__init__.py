@@ -9,7 +9,7 @@ from latentprep_operators.links import PAGES, REPORT_TAB, ui_path
 
 def newest_version(name: str) -> int:
     """For templates in other DAGs: `{{ macros.latentprep.newest_version("signs") }}`."""
-    from latentprep.errors import SettingsError
+    from latentprep.schema.errors import SettingsError
     from latentprep.store.versions import Versions
     from latentprep_operators.connections import opener_for
     from latentprep_operators.datasets import read_datasets

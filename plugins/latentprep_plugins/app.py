@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 
-from latentprep.dataset_file import Dataset
-from latentprep.errors import LatentprepError, Missing, PassingFault
+from latentprep.config.dataset_file import Dataset
+from latentprep.schema.errors import LatentprepError, Missing, PassingFault
 from latentprep.store.backend import THREADS, Backend
 from latentprep.store.marks import Marks
 from latentprep.store.versions import Version, Versions

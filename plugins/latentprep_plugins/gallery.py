@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from fastapi import HTTPException
 
-from latentprep.columns import TokenShape
 from latentprep.recipes import get_recipe
-from latentprep.recipes.spec import Recipe, encoder_of
-from latentprep.samples import Sample
+from latentprep.recipes.recipe import Recipe, encoder_of
+from latentprep.schema.columns import TokenShape
+from latentprep.schema.samples import Sample
 from latentprep.store import thumbnails
 from latentprep.store.backend import THREADS, Backend
 from latentprep.store.features import Features

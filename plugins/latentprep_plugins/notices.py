@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fastapi import Response
 
-from latentprep.samples import Notice
+from latentprep.schema.samples import Notice
 
 
 def by_reason(notices: Sequence[Notice]) -> list[tuple[str, list[Notice]]]:

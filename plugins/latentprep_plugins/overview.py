@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from latentprep.errors import DataError, Missing
 from latentprep.recipes import get_recipe
+from latentprep.schema.errors import DataError, Missing
 from latentprep.store.backend import THREADS, Backend
 from latentprep.store.marks import Marks
 from latentprep.store.versions import Version, Versions

@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from latentprep.dataset_file import Dataset
-from latentprep.errors import LatentprepError, Missing
-from latentprep.progress import Progress
-from latentprep.report import report_of
-from latentprep.steps import check_collator, layout, validate_schema
-from latentprep.steps.plan import Plan
-from latentprep.steps.run import Run
+from latentprep.config.dataset_file import Dataset
+from latentprep.pipeline.report import report_of
+from latentprep.pipeline.run import Run
+from latentprep.pipeline.steps import check_collator, layout, validate_schema
+from latentprep.pipeline.steps.plan import Plan
+from latentprep.schema.errors import LatentprepError, Missing
+from latentprep.schema.progress import Progress
 from latentprep_plugins.access import DagRunFacts, store_of
 from latentprep_plugins.notices import by_reason
 

@@ -11,7 +11,7 @@ import pytest
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from PIL import Image
 
-from latentprep.recipes.fastvideo import collator
+from latentprep.formats.fastvideo import collator
 from latentprep.store.local import LocalBackend
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.policy import Policy

@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 from airflow.serialization.serialized_objects import DagSerialization
 
-from latentprep.recipes.fastvideo import collator
-from latentprep.steps import encode, layout
+from latentprep.formats.fastvideo import collator
+from latentprep.pipeline.steps import encode, layout
 from latentprep_dags.factory import build_dags
 from tests.support.servers import ACCESS_KEY, SECRET_KEY
 

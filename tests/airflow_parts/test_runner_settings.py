@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from latentprep import dataset_file
-from latentprep.errors import SettingsError
+from latentprep.config import dataset_file
+from latentprep.schema.errors import SettingsError
 from latentprep_dags.factory import build_dags
 from latentprep_operators import encode
 from latentprep_operators.mounts import _with_links

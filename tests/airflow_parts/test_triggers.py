@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from latentprep.errors import PassingFault
+from latentprep.schema.errors import PassingFault
 from latentprep.store import leases
 from latentprep_operators import steps
 from tests.support.project import flip_bit

@@ -62,7 +62,7 @@ def test_a_failed_run_exits_with_1_and_file_names_stay_text(project):
         ("import latentprep_dags.datasets", "torch transformers diffusers av"),
         ("import latentprep.cli", "torch transformers diffusers av airflow boto3 pyarrow"),
         ("from latentprep import collate, glyph_text", "transformers diffusers av airflow"),
-        ("from latentprep.recipes.hunyuan_video_15 import vae", "diffusers av boto3 airflow"),
+        ("from latentprep.encoders.hunyuan_video_vae import streaming", "diffusers av boto3 airflow"),
     ],
 )
 def test_heavy_libraries_are_imported_only_by_what_needs_them(project, monkeypatch, code, banned):

@@ -7,15 +7,15 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from latentprep import gpus
 from latentprep.cli import app
+from latentprep.encoders import devices as gpus
 from tests.support.faults import faulty_proxy
 
 
 @pytest.fixture(autouse=True)
 def _no_compiling(monkeypatch):
     """It takes half a minute. The doctor's test in a container does compile."""
-    monkeypatch.setattr("latentprep.recipes.fusing.compiler_problem", lambda device: None)
+    monkeypatch.setattr("latentprep.encoders.parts.fusing.compiler_problem", lambda device: None)
 
 
 def doctor(project):

@@ -49,7 +49,7 @@ def _command_group():
 
 def settings_of(file):
     """Give a dataset file's settings under the file's own keys, with the defaults filled in."""
-    from latentprep.dataset_file import load
+    from latentprep.config.dataset_file import load
 
     return load(file).model_dump(mode="json", by_alias=True)
 

@@ -4,7 +4,7 @@ import re
 import boto3
 import pytest
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from tests.support.compose import ROOT
 
 pytestmark = pytest.mark.services

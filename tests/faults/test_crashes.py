@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from latentprep.errors import PassingFault
+from latentprep.schema.errors import PassingFault
 from latentprep.store import leases
 from latentprep.store.marks import Marks
 from latentprep.upkeep.cleanup import cleanup

@@ -2,8 +2,8 @@
 
 import pytest
 
-from latentprep import flow
-from latentprep.steps import layout
+from latentprep.executors import in_process
+from latentprep.pipeline.steps import layout
 from tests.support.project import flip_bit, once_after
 
 
@@ -25,7 +25,7 @@ def test_a_file_that_changes_between_plan_and_encode_is_neither_cached_nor_remem
         project.add("b", "A plain street.", seed="other")
         project.upload_source(project.settings["source"])
 
-    once_after(monkeypatch, flow, "plan", replace_b)
+    once_after(monkeypatch, in_process, "plan", replace_b)
     report = project.set(max_rejected=0.5).run()
     assert [(rejection.file_name, rejection.reason) for rejection in report.rejected] == [("b.mp4", "changed")]
     assert calls.take()["vae"] == 2
@@ -64,7 +64,7 @@ def test_a_new_shard_with_a_flipped_bit_stops_the_publish(project, monkeypatch):
     def damage():
         flip_bit(project.store, next(project.store.list("shards/")).key)
 
-    once_after(monkeypatch, flow.assemble, "assemble", damage)
+    once_after(monkeypatch, in_process.assemble, "assemble", damage)
     assert "the file is damaged" in project.attempt().error
     assert project.versions.numbers() == []
     project.run()
@@ -84,7 +84,7 @@ def test_a_shard_that_is_damaged_after_its_check_is_written_again(project, monke
         damaged.append(next(project.store.list("shards/48x32x5/")).key)
         flip_bit(project.store, damaged[0])
 
-    once_after(monkeypatch, *((layout, "layout") if kept else (flow.check_collator, "check_collator")), damage)
+    once_after(monkeypatch, *((layout, "layout") if kept else (in_process.check_collator, "check_collator")), damage)
     project.run()
     assert (len(damaged), project.problems()) == (1, [])
     project.assert_as_from_scratch()

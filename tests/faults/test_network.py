@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from latentprep.errors import PassingFault
+from latentprep.schema.errors import PassingFault
 from tests.support.faults import faulty_proxy
 
 pytestmark = pytest.mark.services

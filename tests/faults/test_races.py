@@ -6,10 +6,10 @@ from datetime import timedelta
 
 import pytest
 
-from latentprep import flow
-from latentprep.errors import PassingFault
-from latentprep.recipes.spec import EncoderSpec
-from latentprep.steps.feeding import CLIPS_AHEAD
+from latentprep.executors import in_process
+from latentprep.pipeline.feeding import CLIPS_AHEAD
+from latentprep.recipes.recipe import EncoderSpec
+from latentprep.schema.errors import PassingFault
 from latentprep.store import leases
 from latentprep.store.marks import Marks
 from latentprep.upkeep import cleanup as cleanup_module
@@ -63,19 +63,19 @@ def test_an_older_view_never_replaces_a_newer_one(project, monkeypatch):
         project.caption("b", "Newer.")
         project.run()
 
-    once_after(monkeypatch, flow.layout, "layout", a_later_run_overtakes)
+    once_after(monkeypatch, in_process.layout, "layout", a_later_run_overtakes)
     assert (project.run().state, project.versions.numbers()) == ("superseded", [1])
     assert project.rows()["b.mp4@0#0"]["caption"] == "Newer."
 
 
 def test_a_newer_view_that_loses_starts_again_and_encodes_nothing_twice(project, calls, monkeypatch):
-    publish, held = flow.publish, []
-    monkeypatch.setattr(flow, "publish", held.append)
+    publish, held = in_process.publish, []
+    monkeypatch.setattr(in_process, "publish", held.append)
     project.run()
-    monkeypatch.setattr(flow, "publish", publish)
+    monkeypatch.setattr(in_process, "publish", publish)
     project.caption("b", "Newer.")
     calls.take()
-    once_after(monkeypatch, flow.layout, "layout", lambda: publish(held[0]))
+    once_after(monkeypatch, in_process.layout, "layout", lambda: publish(held[0]))
     report = project.run()
     assert (report.state, report.version, calls.take()) == ("published", 2, {"qwen": 1})
     assert [project.rows(number)["b.mp4@0#0"]["caption"] for number in (1, 2)] == ["A plain street.", "Newer."]
@@ -100,7 +100,7 @@ def test_a_rollback_supersedes_a_run_that_is_under_way(project, monkeypatch):
     project.remove("c")
     project.run()
     project.caption("b", "Edited.")
-    once_after(monkeypatch, flow.layout, "layout", lambda: rollback(project.store, 1))
+    once_after(monkeypatch, in_process.layout, "layout", lambda: rollback(project.store, 1))
     assert (project.run().state, project.rows()) == ("superseded", project.rows(1))
 
 
@@ -108,7 +108,7 @@ def test_a_rollback_ends_a_backfill_that_is_under_way(project, monkeypatch):
     project.run()
     project.remove("c")
     project.run()
-    once_after(monkeypatch, flow.layout, "layout", lambda: rollback(project.store, 1))
+    once_after(monkeypatch, in_process.layout, "layout", lambda: rollback(project.store, 1))
     assert "under way" in project.set(storage_dtype="bfloat16").attempt(kind="backfill").error
     assert project.versions.numbers() == [1, 2, 3]
 
@@ -116,7 +116,9 @@ def test_a_rollback_ends_a_backfill_that_is_under_way(project, monkeypatch):
 def test_a_run_that_starts_again_does_not_undo_the_backfill_that_overtook_it(project, monkeypatch):
     project.run()
     project.add("d")
-    once_after(monkeypatch, flow.layout, "layout", lambda: project.set(storage_dtype="bfloat16").run(kind="backfill"))
+    once_after(
+        monkeypatch, in_process.layout, "layout", lambda: project.set(storage_dtype="bfloat16").run(kind="backfill")
+    )
     assert (project.run().rows, project.versions.get(3).columns.dtype) == (4, "bfloat16")
 
 
@@ -139,7 +141,7 @@ def test_a_cleanup_backs_off_at_any_point_of_a_run(wants_orphans, calls, monkeyp
             cleanup(project.store, EVERYTHING, delete=True)
         refusals.append(refusal)
 
-    once_after(monkeypatch, flow if after in ("scan", "plan") else getattr(flow, after), after, clean_up)
+    once_after(monkeypatch, in_process if after in ("scan", "plan") else getattr(in_process, after), after, clean_up)
     calls.take()
     assert (project.run().version, calls.take(), project.problems(), len(refusals)) == (3, {}, [], 1)
     assert cleanup(project.store, EVERYTHING, delete=True).expired == [1, 2]
@@ -172,7 +174,7 @@ def test_a_run_whose_lease_ran_out_publishes_nothing_that_was_deleted(wants_orph
         for key, data in runs.items():  # with the usual orphan_days these are too young to go
             project.store.write(key, data)
 
-    once_after(monkeypatch, flow.check_collator, "check_collator", clean_up)
+    once_after(monkeypatch, in_process.check_collator, "check_collator", clean_up)
     assert (project.run().version, project.problems()) == (3, [])
     assert Marks(project.store, "expired").numbers() == {1}  # so the clean-up did run
     project.assert_as_from_scratch()

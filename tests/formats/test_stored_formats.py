@@ -9,14 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import latentprep
-from latentprep.errors import NewerFormat
-from latentprep.progress import Progress
-from latentprep.pull import pull
-from latentprep.samples import Notice
+from latentprep.schema.errors import NewerFormat
+from latentprep.schema.progress import Progress
+from latentprep.schema.samples import Notice
 from latentprep.store import records, tables
 from latentprep.store.features import Features
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.policy import Policy
+from latentprep.upkeep.pull import pull
 from latentprep.upkeep.restore import rollback
 
 STORED = Path(__file__).with_name("store-1")

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 import latentprep
-from latentprep.errors import Rejected
 from latentprep.media.measure import measure
-from latentprep.media.timing import consecutive
 from latentprep.media.tone_mapping import to_sdr
+from latentprep.media.windows import consecutive
+from latentprep.schema.errors import Rejected
 from tests.support.clips import noise, numbered, write_clip
 
 

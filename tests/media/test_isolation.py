@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from latentprep.errors import PassingFault
 from latentprep.media import isolation
+from latentprep.schema.errors import PassingFault
 
 # The real child, with a decoder that misbehaves for a file named after the way, such as read-hang.mp4.
 FAULTY = """

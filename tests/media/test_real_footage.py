@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 import latentprep
-from latentprep.errors import Rejected
 from latentprep.media.measure import measure
-from latentprep.media.timing import consecutive
+from latentprep.media.windows import consecutive
+from latentprep.schema.errors import Rejected
 
 SDR = [
     "video/bbb_720p_25fps.mp4",

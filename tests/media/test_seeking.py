@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import latentprep
-from latentprep.errors import Rejected
 from latentprep.media.decode import Reader
 from latentprep.media.measure import measure
 from latentprep.media.player import Player
-from latentprep.media.timing import Window
+from latentprep.media.windows import Window
+from latentprep.schema.errors import Rejected
 from tests.support.clips import noise
 
 FPS = 25

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageCms
 
 import latentprep
-from latentprep.errors import Rejected
 from latentprep.media.measure import measure
+from latentprep.schema.errors import Rejected
 from tests.support.clips import noise
 
 

@@ -3,9 +3,10 @@
 import pytest
 import torch
 
-from latentprep.checks.encoders import outputs, relative_error
-from latentprep.recipes import get_recipe, offloading, transformers_models
-from latentprep.recipes.running import Running
+from latentprep.encoders.parts import offloading, transformers_models
+from latentprep.encoders.running import Running
+from latentprep.encoders.trial import outputs, relative_error
+from latentprep.recipes import get_recipe
 from tests.support.encoders import ENCODERS, small_inputs
 
 CPU = torch.device("cpu")

@@ -9,13 +9,14 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import latentprep
-from latentprep import dataset_file
-from latentprep.checks.dataset import validate
 from latentprep.cli import app
-from latentprep.progress import Progress
-from latentprep.pull import pull
-from latentprep.recipes import RECIPES, trials
-from latentprep.recipes.spec import encoder_of
+from latentprep.config import dataset_file
+from latentprep.encoders import trial as trials
+from latentprep.recipes import RECIPES
+from latentprep.recipes.recipe import encoder_of
+from latentprep.schema.progress import Progress
+from latentprep.upkeep.pull import pull
+from latentprep.upkeep.validate import validate
 from tests.support.recipes import with_recipe
 
 

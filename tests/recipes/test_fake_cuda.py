@@ -10,11 +10,11 @@ import torch
 import transformers
 
 from benchmarks.fake_cuda import CUDA, IS_POSSIBLE, WrongDevice, fake_gpu
-from latentprep.checks.encoders import outputs
-from latentprep.errors import PassingFault, SettingsError
-from latentprep.recipes import get_recipe, offloading
-from latentprep.recipes.trials import trial_clip
-from latentprep.tensors import DTYPES
+from latentprep.encoders.parts import offloading
+from latentprep.encoders.trial import outputs, trial_clip
+from latentprep.recipes import get_recipe
+from latentprep.schema.errors import PassingFault, SettingsError
+from latentprep.schema.tensors import DTYPES
 from tests.support.encoders import ENCODERS, small_inputs
 
 pytestmark = pytest.mark.skipif(not IS_POSSIBLE, reason="needs a CUDA build of PyTorch, though no GPU")
@@ -85,7 +85,7 @@ def test_a_model_runs_on_a_gpu_that_is_smaller_than_its_weights(tiny_checkpoints
     with fake_gpu(capacity=0.9 * weights) as gpu:
         monkeypatch.setattr(offloading, "HEADROOM", headroom)
         if not headroom:  # as when another process takes memory just after it was counted
-            monkeypatch.setattr("latentprep.recipes.transformers_models.free_memory", lambda device: 80e9)
+            monkeypatch.setattr("latentprep.encoders.parts.transformers_models.free_memory", lambda device: 80e9)
         running = spec.load(folder, torch.float32, CUDA)
         assert 0 < gpu.used < 0.9 * weights
         gpu.capacity = 80e9  # a tiny model's activations are larger than its weights

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 import latentprep
-from latentprep.errors import SettingsError
-from latentprep.media.geometry import nearest_size
-from latentprep.recipes import transformers_models
-from latentprep.recipes.hunyuan_video_15 import RECIPE, vae
-from latentprep.recipes.hunyuan_video_15.extract_quotes import quote_warnings
-from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
+from latentprep.encoders.hunyuan_video_vae import streaming as vae
+from latentprep.encoders.parts import transformers_models
+from latentprep.encoders.quotes import quote_warnings
+from latentprep.encoders.qwen import SYSTEM_PROMPT
+from latentprep.media.windows import nearest_size
+from latentprep.recipes.hunyuan_video_15 import RECIPE
+from latentprep.schema.errors import SettingsError
 from tests.support import reference
 from tests.support.clips import noise
 

@@ -7,10 +7,10 @@ from PIL import Image
 from transformers import SiglipImageProcessorPil, SiglipVisionModel
 
 import latentprep
-from latentprep.errors import SettingsError
-from latentprep.progress import Progress
-from latentprep.pull import pull
+from latentprep.schema.errors import SettingsError
+from latentprep.schema.progress import Progress
 from latentprep.store import shards
+from latentprep.upkeep.pull import pull
 from tests.support import reference
 from tests.support.image_rows import edit_json
 from tests.support.project import tensor_of

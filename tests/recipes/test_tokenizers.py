@@ -9,12 +9,11 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoTokenizer, UMT5Config, UMT5EncoderModel
 
-from latentprep.checks.encoders import outputs
-from latentprep.errors import SettingsError
+from latentprep.encoders import qwen, umt5
+from latentprep.encoders.hunyuan_image_3.tokens import TokenEncoder
+from latentprep.encoders.trial import outputs
 from latentprep.recipes import get_recipe
-from latentprep.recipes.hunyuan_image_3.tokens import TokenEncoder
-from latentprep.recipes.hunyuan_video_15 import qwen
-from latentprep.recipes.wan_21 import umt5
+from latentprep.schema.errors import SettingsError
 
 CPU = torch.device("cpu")
 HUNYUAN, WAN = get_recipe("hunyuan-video-1.5"), get_recipe("wan-2.1")

@@ -6,11 +6,12 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from latentprep.errors import PassingFault
-from latentprep.recipes import fusing
-from latentprep.recipes.hunyuan_video_15 import RECIPE, vae
-from latentprep.recipes.hunyuan_video_15.vae_conv import CausalConv
-from latentprep.recipes.weights import Weights
+from latentprep.encoders.hunyuan_video_vae import streaming as vae
+from latentprep.encoders.hunyuan_video_vae.convolution import CausalConv
+from latentprep.encoders.parts import fusing
+from latentprep.encoders.parts.weights import Weights
+from latentprep.recipes.hunyuan_video_15 import RECIPE
+from latentprep.schema.errors import PassingFault
 from tests.support import reference
 from tests.support.clips import noise
 
@@ -58,7 +59,7 @@ def test_without_a_compiler_the_functions_run_as_they_are(monkeypatch):
 
 @pytest.mark.services  # needs g++
 def test_the_compiler_is_really_tried_and_what_is_missing_is_named():
-    code = "import torch, latentprep.recipes.fusing as f; print(f.compiler_problem(torch.device('cpu')))"
+    code = "import torch, latentprep.encoders.parts.fusing as f; print(f.compiler_problem(torch.device('cpu')))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "None"
     said = subprocess.check_output([sys.executable, "-c", code], text=True, env=os.environ | {"CXX": "/absent/g++"})
     assert "Install a C++ compiler (g++)." in said

@@ -6,11 +6,11 @@ from diffusers import AutoencoderKLWan, WanPipeline
 from transformers import AutoTokenizer, UMT5EncoderModel
 
 import latentprep
-from latentprep import dataset_file
-from latentprep.columns import T2V, arrow_schema
-from latentprep.errors import SettingsError
-from latentprep.progress import Progress
-from latentprep.pull import pull
+from latentprep.config import dataset_file
+from latentprep.schema.columns import T2V, arrow_schema
+from latentprep.schema.errors import SettingsError
+from latentprep.schema.progress import Progress
+from latentprep.upkeep.pull import pull
 from tests.support import fastvideo, reference
 from tests.support.project import Project, tensor_of
 from tests.support.recipes import with_recipe

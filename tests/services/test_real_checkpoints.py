@@ -9,9 +9,9 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 import latentprep
+from latentprep.encoders.parts.tokenizing import load_tokenizer
+from latentprep.encoders.qwen import SYSTEM_PROMPT
 from latentprep.recipes.hunyuan_video_15 import RECIPE
-from latentprep.recipes.hunyuan_video_15.qwen import SYSTEM_PROMPT
-from latentprep.recipes.tokenizing import load_tokenizer
 from tests.support import reference
 
 pytestmark = pytest.mark.services

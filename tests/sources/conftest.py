@@ -1,6 +1,6 @@
 import pytest
 
-from latentprep import dataset_file
+from latentprep.config import dataset_file
 from latentprep.sources import Source
 from latentprep.store.locations import open_backend
 

@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from tests.support.sources import captions, reasons
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from tests.support.sources import captions, reasons
 
 CLIPS = {"videos/a.mp4": "", "videos/é b.MOV": ""}

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from latentprep.recipes.fastvideo import collator
-from latentprep.steps import assemble, check_collator, layout, validate_schema
+from latentprep.formats.fastvideo import collator
+from latentprep.pipeline.steps import assemble, check_collator, layout, validate_schema
 from latentprep.store import shards
 from tests.support.project import flip_bit, tensor_of
 from tests.support.rows import columns, nulls

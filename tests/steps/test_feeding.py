@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from latentprep.media.isolation import IsolatedFile
+from latentprep.schema.timing import Timing
 from latentprep.store.features import Features
-from latentprep.timing import Timing
 
 
 def test_the_next_clip_is_decoded_and_the_last_is_stored_while_the_encoder_works(project, calls, monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from latentprep.upkeep.restore import rollback
 
 

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from latentprep.errors import Missing, SettingsError
+from latentprep.schema.errors import Missing, SettingsError
+from latentprep.store.backend import Overlay
 from latentprep.store.locations import open_backend
-from latentprep.store.overlay import Overlay
 
 
 @pytest.fixture(params=["local", "overlay", "moto", pytest.param("minio", marks=pytest.mark.services)])

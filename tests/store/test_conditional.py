@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from latentprep.errors import SettingsError
+from latentprep.schema.errors import SettingsError
 from latentprep.store.conditional import require_conditional_writes
 from latentprep.store.locations import open_backend
 from tests.support.faults import faulty_proxy

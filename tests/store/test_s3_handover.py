@@ -9,7 +9,7 @@ import pytest
 from botocore import UNSIGNED
 from botocore.config import Config
 
-from latentprep.errors import LatentprepError, SettingsError
+from latentprep.schema.errors import LatentprepError, SettingsError
 from latentprep.store import s3_handover
 from latentprep.store.locations import open_backend
 from latentprep.store.s3 import default_client

@@ -3,9 +3,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import latentprep
-from latentprep.columns import Columns
-from latentprep.errors import DataError
 from latentprep.recipes.hunyuan_video_15 import RECIPE
+from latentprep.schema.columns import Columns
+from latentprep.schema.errors import DataError
 from latentprep.store.shards import RowFile, write_rows
 from tests.support import fastvideo
 from tests.support.rows import make_row, nulls

@@ -2,8 +2,8 @@
 
 import pytest
 
+from latentprep.encoders.trial import trial_clip
 from latentprep.recipes import RECIPES
-from latentprep.recipes.trials import trial_clip
 
 _RECIPE_OF = {id(spec): recipe.name for recipe in reversed(RECIPES.values()) for spec in recipe.encoders}
 # An encoder that recipes share comes once.

@@ -5,8 +5,9 @@ import os
 import uuid
 from contextlib import contextmanager, suppress
 
-import docker
 from docker.errors import NotFound
+
+import docker
 
 SOCKET = os.environ.get("LATENTPREP_TEST_SOCKET")
 IMAGE = "latentprep-encoder:test"

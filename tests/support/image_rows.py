@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 
-from latentprep import dataset_file
-from latentprep.checkpoint import identify
-from latentprep.errors import Rejected
+from latentprep.config import dataset_file
+from latentprep.encoders.checkpoint import identify
 from latentprep.recipes import rows_of
 from latentprep.recipes.hunyuan_image_3 import RECIPE
-from latentprep.samples import Sample
+from latentprep.schema.errors import Rejected
+from latentprep.schema.samples import Sample
+from latentprep.schema.tensors import from_columns
 from latentprep.store.local import LocalBackend
-from latentprep.tensors import from_columns
 
 
 def edit_json(path, change):

@@ -14,13 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from latentprep import flow
-from latentprep.checks.dataset import validate
-from latentprep.progress import Progress
-from latentprep.recipes.spec import EncoderSpec
-from latentprep.steps.run import Request
+from latentprep.executors import in_process
+from latentprep.pipeline.run import Request
+from latentprep.recipes.recipe import EncoderSpec
+from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
 from latentprep.store.versions import Versions
+from latentprep.upkeep.validate import validate
 from tests.support.clips import noise, write_clip
 
 PROGRAM = str(Path(sys.executable).with_name("latentprep"))
@@ -76,7 +76,7 @@ class Project:
         return folder
 
     def attempt(self, opener=open_backend, **request):
-        return flow.build(self.file, Request(**request), opener=opener)
+        return in_process.build(self.file, Request(**request), opener=opener)
 
     def run(self, **request):
         report = self.attempt(**request)

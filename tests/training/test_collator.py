@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from latentprep import collate
-from latentprep.errors import DataError
+from latentprep.schema.errors import DataError
 from tests.support import fastvideo
 from tests.support.project import tensor_of
 from tests.support.rows import make_row, nulls

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from latentprep import dataloader
-from latentprep.errors import NewerFormat, SettingsError
+from latentprep.schema.errors import NewerFormat, SettingsError
 from latentprep.store.local import LocalBackend
 from tests.support import fastvideo
 from tests.support.batches import ids

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 from latentprep import dataloader
-from latentprep.errors import DataError, Missing, SettingsError
-from latentprep.progress import Progress
-from latentprep.pull import pull
+from latentprep.schema.errors import DataError, Missing, SettingsError
+from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
 from latentprep.training import batches
+from latentprep.upkeep.pull import pull
 from tests.support import fastvideo
 from tests.support.batches import ids
 from tests.support.faults import faulty_proxy

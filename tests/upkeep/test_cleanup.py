@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from latentprep.errors import DataError, SettingsError
+from latentprep.schema.errors import DataError, SettingsError
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.policy import Policy
 from latentprep.upkeep.restore import pin, rollback, unpin
@@ -63,7 +63,7 @@ def test_orphans_wait_seven_days(project):
 def test_a_long_run_that_failed_lately_keeps_its_old_features(project, calls, monkeypatch):
     project.add("d")
     with monkeypatch.context() as patch:
-        patch.setattr("latentprep.flow.publish", lambda run: None)
+        patch.setattr("latentprep.executors.in_process.publish", lambda run: None)
         last = project.run().run
     assert project.versions.numbers() == [1, 2, 3]
     age(project, 10)

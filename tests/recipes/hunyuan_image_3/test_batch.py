@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from latentprep import Batch, collate
-from latentprep.errors import DataError, SettingsError
+from latentprep.schema.errors import DataError, SettingsError
 from tests.support.image_project import REASONING
 from tests.support.image_rows import assert_same
 

@@ -13,8 +13,9 @@ from PIL import Image
 from transformers import Siglip2ImageProcessorPil
 
 import latentprep
-from latentprep.errors import SettingsError
-from latentprep.recipes.hunyuan_image_3 import collator, reference
+from latentprep.encoders.hunyuan_image_3 import reference
+from latentprep.formats.hunyuan_image_3 import collator
+from latentprep.schema.errors import SettingsError
 from latentprep.store import shards
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.diff import diff

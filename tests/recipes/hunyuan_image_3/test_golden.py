@@ -13,9 +13,12 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer
 
 import latentprep
-from latentprep.errors import Rejected
-from latentprep.media.geometry import nearest_size
-from latentprep.recipes.hunyuan_image_3 import attention, planner, reference, schema, sizes, template, tiny, vae
+from latentprep.encoders.hunyuan_image_3 import reference, sizes, template, vae
+from latentprep.formats.hunyuan_image_3 import attention, schema
+from latentprep.media.windows import nearest_size
+from latentprep.recipes import hunyuan_image_3 as planner
+from latentprep.recipes.tiny import hunyuan_image_3 as tiny
+from latentprep.schema.errors import Rejected
 from tests.support.image_project import write_image, write_lines
 from tests.support.image_rows import RowMaker, variant
 

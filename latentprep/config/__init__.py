@@ -1,0 +1,1 @@
+"""The dataset file as its author wrote it. Nothing here knows a recipe."""

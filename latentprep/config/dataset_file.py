@@ -1,0 +1,288 @@
+"""The dataset file: what to read, how to encode it and where to publish."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from croniter import croniter
+from pydantic import ByteSize, Field, StrictInt, ValidationError, field_validator, model_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from latentprep.config.runners import Kubernetes, Local, Runner
+from latentprep.config.sections import Section, Text
+from latentprep.recipes import DEFAULT_RECIPE, get_recipe
+from latentprep.recipes.recipe import EncoderSpec, Recipe, Size, VideoRules
+from latentprep.schema.columns import Dtype
+from latentprep.schema.errors import SettingsError
+from latentprep.store.locations import absolute
+
+MAX_FILE_BYTES = 1_000_000
+MAX_SIDE = 4096
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Device = Literal["auto", "cpu", "cuda"]
+
+
+class Video(Section, frozen=True):
+    """None stands for the recipe's own value."""
+
+    sizes: tuple[str, ...] | None = Field(None, min_length=1)
+    frames: tuple[StrictInt, ...] | None = Field(None, min_length=1)
+    fps: float | None = Field(None, gt=0, le=240)
+    clips: Literal["first", "all"] = "first"
+
+    @field_validator("sizes", "frames", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str | int) else given
+
+
+class ColumnNames(Section, frozen=True):
+    """None stands for any of the usual names."""
+
+    path: Text | None = None
+    caption: Text | None = None
+    start: Text | None = None
+    end: Text | None = None
+
+
+class Manifest(Section, frozen=True):
+    columns: ColumnNames = ColumnNames()
+    allow: tuple[Text, ...] = ()  # places outside the source that its paths may lead to
+    ignore: bool = False
+
+    @field_validator("allow", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+
+class Dataset(Section, frozen=True, serialize_by_alias=True):
+    name: str
+    source: Text
+    output: Text
+    manifest: Manifest = Manifest()
+    recipe_name: str = Field(default=DEFAULT_RECIPE, alias="recipe")
+    checkpoint: Text | None = None
+    precision: Literal["auto"] | Dtype | dict[str, Dtype] = "auto"
+    device: Device | dict[str, Device] = "auto"
+    video: Video = Video()
+    options: dict[str, Any] = Field(default_factory=dict)
+    decode_timeout: float = Field(300, gt=0, le=86_400)
+    storage_dtype: Literal["float32", "bfloat16"] = "float32"
+    shard_size: ByteSize = Field(ByteSize(512_000_000), gt=0)
+    max_rejected: Share = 0.05
+    max_removed: Share = 0.5
+    schedule: str | None = None
+    aws_conn_id: Text | None = None
+    hub_conn_id: Text | None = None
+    runner: Runner = Local()
+
+    @field_validator("name")
+    @classmethod
+    def _fits_a_dag_id(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", name):
+            raise ValueError("use up to 100 letters, digits, _ and -, since it becomes part of the DAG ids")
+        return name
+
+    @field_validator("precision", mode="wrap")
+    @classmethod
+    def _one_message_for_precision(cls, given: Any, validate: Any) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError("use auto, float32, float16 or bfloat16, or a map such as {vae: float32}") from None
+
+    @field_validator("device", mode="wrap")
+    @classmethod
+    def _one_message_for_device(cls, given: Any, validate: Any) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError("use auto, cpu or cuda, or a map such as {vae: cuda, qwen: cpu}") from None
+
+    @field_validator("schedule")
+    @classmethod
+    def _is_cron(cls, schedule: str) -> str:
+        if not croniter.is_valid(schedule):
+            raise ValueError(f'{schedule!r} is not a cron expression such as "0 3 * * *" or "@daily"')
+        return schedule
+
+    @model_validator(mode="after")
+    def _suits_the_recipe(self) -> Self:
+        if problems := list(self._recipe_problems()):
+            raise ValueError(" ".join(problems))
+        return self
+
+    @model_validator(mode="after")
+    def _device_suits_the_runner(self) -> Self:
+        asked = {self._device_asked_for(spec.name) for spec in self.recipe.encoders if spec.precision}
+        if self.runner.gpus == 0 and "cuda" in asked:
+            raise ValueError("`device: cuda` contradicts the runner's `gpus: 0`.")
+        if self.runner.gpus == 1 and asked == {"cpu"}:
+            raise ValueError("`device: cpu` contradicts the runner's `gpus: 1`.")
+        return self
+
+    def _recipe_problems(self) -> Iterator[str]:
+        recipe = self.recipe
+        if recipe.video:
+            yield from self._video_problems(recipe.video)
+        elif self.video != Video():
+            yield f"video: {recipe.name} has no such settings. Remove them."
+        if recipe.options:
+            try:
+                recipe.options.model_validate(self.options)
+            except ValidationError as error:
+                yield from (_describe(problem, "options") for problem in error.errors())
+        elif self.options:
+            yield f"options: {recipe.name} has none. Remove them."
+        names = [spec.name for spec in recipe.encoders if spec.precision]
+        for key, setting in (("precision", self.precision), ("device", self.device)):
+            for name in setting if isinstance(setting, dict) else ():
+                if name not in names:
+                    yield f"{key}: there is no encoder {name!r} with weights. Choose from: {', '.join(names)}."
+
+    def _video_problems(self, rules: VideoRules) -> Iterator[str]:
+        side, step = rules.side_multiple, rules.frame_multiple
+        for width, height in self.sizes:
+            if width % side or height % side or max(width, height) > MAX_SIDE:
+                yield f"video.sizes: the sides of {width}x{height} must be multiples of {side}, up to {MAX_SIDE}."
+        for count in self.frames:
+            if count < 1 or (count - 1) % step:
+                below = max(1, count - (count - 1) % step)
+                yield f"video.frames: {count} is not {step}k+1, as the VAE needs. Use {below} or {below + step}."
+
+    @property
+    def recipe(self) -> Recipe:
+        return get_recipe(self.recipe_name)
+
+    def device_of(self, encoder: str) -> Device:
+        """Where an encoder runs. One without weights has no use for a GPU.
+
+        A container is for a GPU unless the file says otherwise, so that none crawls on the CPU unnoticed.
+        """
+        if self.recipe.encoder(encoder).precision is None:
+            return "cpu"
+        if (asked := self._device_asked_for(encoder)) != "auto":
+            return asked
+        if self.runner.gpus is not None:
+            return "cuda" if self.runner.gpus else "cpu"
+        return "auto" if isinstance(self.runner, Local) else "cuda"
+
+    def _device_asked_for(self, encoder: str) -> Device:
+        return self.device.get(encoder, "auto") if isinstance(self.device, dict) else self.device
+
+    @property
+    def _rules(self) -> VideoRules:
+        assert self.recipe.video, "only a recipe for video asks for sizes, frames and fps"
+        return self.recipe.video
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        return self.video.sizes or tuple(self._rules.size_presets)[:1]
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        presets = self._rules.size_presets
+        sizes: list[Size] = []
+        for given in self.size_names:
+            if given in presets:
+                sizes += presets[given]
+            elif sides := re.fullmatch(r"([1-9]\d*) ?[xX] ?([1-9]\d*)", given):
+                sizes.append((int(sides[1]), int(sides[2])))
+            else:
+                raise ValueError(f"video.sizes: {given!r} is not {', '.join(presets)} or a size such as 848x480.")
+        return tuple(sizes)
+
+    @property
+    def frames(self) -> tuple[int, ...]:
+        return self.video.frames or self._rules.frames
+
+    @property
+    def fps(self) -> float:
+        return self.video.fps or self._rules.fps
+
+    def precision_of(self, encoder: EncoderSpec) -> Dtype | None:
+        if encoder.precision is None:
+            return None
+        if isinstance(self.precision, dict):
+            return self.precision.get(encoder.name, encoder.precision)
+        return encoder.precision if self.precision == "auto" else self.precision
+
+    def uses_tf32(self, encoder: EncoderSpec, device_type: str) -> bool:
+        """Whether cuDNN may compute in TF32, as the model's own code lets it. A precision that is named is exact."""
+        is_named = encoder.name in self.precision if isinstance(self.precision, dict) else self.precision != "auto"
+        return encoder.tf32 and device_type == "cuda" and not is_named
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The dataset files directly in a folder."""
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
+
+
+def load(path: Path) -> Dataset:
+    """Read and check a dataset file. Relative paths in it start at its folder."""
+    try:
+        return parse(_read_yaml(path), path.absolute().parent)
+    except SettingsError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def parse(settings: Any, base: Path) -> Dataset:
+    try:
+        dataset = Dataset.model_validate(settings)
+    except ValidationError as error:
+        # Not chained, and without pydantic's own text: that repeats values, and a stray one may be a secret.
+        raise SettingsError("\n".join(_describe(problem) for problem in error.errors())) from None
+    places = {"source": absolute(dataset.source, base), "output": absolute(dataset.output, base)}
+    if f"{places['source']}/".startswith(f"{places['output']}/"):
+        raise SettingsError("source must not be in output. Give the dataset an output of its own.")
+    allow = tuple(absolute(place, base) for place in dataset.manifest.allow)
+    if "/" in allow:
+        raise SettingsError("manifest.allow: each place is listed whole, so name the folders that hold the clips.")
+    manifest, checkpoint = dataset.manifest.model_copy(update={"allow": allow}), _checkpoint(dataset.checkpoint, base)
+    dataset = dataset.model_copy(update=places | {"manifest": manifest, "checkpoint": checkpoint})
+    if isinstance(dataset.runner, Kubernetes):
+        _require_reach(dataset, dataset.runner)
+    return dataset
+
+
+def _require_reach(dataset: Dataset, pods: Kubernetes) -> None:
+    if not dataset.output.startswith("s3://"):
+        raise SettingsError("output: pods cannot write to a local folder. Give an s3:// address.")
+    allowed = (("manifest.allow", place) for place in dataset.manifest.allow)
+    for key, location in [("source", dataset.source), ("checkpoint", dataset.checkpoint), *allowed]:
+        if location and not pods.reaches(location):
+            raise SettingsError(f"{key}: pods cannot read {location}. Name the claim that holds it in runner.volumes.")
+
+
+def _read_yaml(path: Path) -> Any:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise SettingsError(f"this is no dataset file: it is larger than {MAX_FILE_BYTES:,} bytes.")
+        return YAML(typ="safe", pure=True).load(path.read_bytes())
+    except OSError as error:
+        raise SettingsError(f"{error.strerror}. `latentprep init SOURCE OUTPUT` writes a dataset file.") from None
+    except MarkedYAMLError as error:
+        problem = "this key is given twice" if isinstance(error, DuplicateKeyError) else error.problem
+        raise SettingsError(f"line {error.problem_mark.line + 1}: {problem}.") from None
+    except YAMLError:
+        raise SettingsError("it is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+
+
+def _describe(problem: Any, *within: str) -> str:
+    key = ".".join(str(part) for part in (*within, *problem["loc"]) if isinstance(part, str))
+    message = "this key is required" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
+    return f"{key}: {message}" if key else message
+
+
+def _checkpoint(given: str | None, base: Path) -> str | None:
+    """A folder becomes an absolute path. What looks like owner/model, and is no folder, stays a hub id."""
+    if given is None or (re.fullmatch(r"\w[\w.-]*/[\w.-]+", given) and not (base / given).exists()):
+        return given
+    if "://" in given:
+        raise SettingsError("checkpoint: give a hub id such as owner/model, or a local folder.")
+    return absolute(given, base)

@@ -1,0 +1,1 @@
+"""HunyuanVideo 1.5's VAE encoder. Start with `streaming`."""

@@ -1,0 +1,1 @@
+"""Building blocks that several encoders share. All of them need PyTorch."""

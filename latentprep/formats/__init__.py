@@ -1,0 +1,1 @@
+"""Row layouts. Each builds rows from features, checks them, and collates them into batches."""

@@ -1,0 +1,1 @@
+"""FastVideo's parquet schema, which the video recipes share."""

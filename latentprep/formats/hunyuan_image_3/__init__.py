@@ -1,0 +1,1 @@
+"""HunyuanImage-3's rows and batches."""

@@ -1,0 +1,59 @@
+"""Output frame k is the frame on screen k / fps seconds after the window's start."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from latentprep.schema.errors import Rejected
+
+# Matroska and WebM round timestamps to milliseconds, so a frame may be stamped this much after it is due.
+_ROUNDING = 0.001
+
+# How a still image gets its size: as a video's frame does, by Lanczos and then a centre crop, or stretched bilinearly.
+Fit = Literal["", "lanczos", "stretch"]
+
+
+class Window(NamedTuple):
+    start: float  # seconds after the file's first frame
+    num_frames: int
+    fps: float
+    width: int
+    height: int
+    fit: Fit = ""
+
+
+def sample_time(index: int, fps: float) -> float:
+    return index / fps + _ROUNDING
+
+
+def consecutive(lengths: Sequence[int], fps: float, duration: float) -> Iterator[tuple[int, int]]:
+    """The first frame and the length of each window: the longest while it fits, and then at most one shorter."""
+    first = 0
+    while fitting := [count for count in lengths if sample_time(first + count - 1, fps) < duration]:
+        yield first, max(fitting)
+        if max(fitting) < max(lengths):
+            return
+        first += max(fitting)
+
+
+def too_short(num_frames: int, fps: float, duration: float, source_fps: float) -> Rejected:
+    return Rejected(
+        "too_short",
+        f"{max(duration, 0):.2f} s long at {source_fps:.4g} fps, but {num_frames} frames at {fps:g} fps need "
+        f"{num_frames / fps:.2f} s. Add a shorter length to video.frames.",
+    )
+
+
+def nearest_size(sizes: Sequence[tuple[int, int]], width: int, height: int) -> tuple[int, int]:
+    """The nearest height-to-width ratio, as Tencent's code chooses. Among equals, the first."""
+    return min(sizes, key=lambda size: abs(size[1] / size[0] - height / width))
+
+
+def margin(covering: int, side: int) -> int:
+    """What a centre crop leaves out in front. Rounded as FFmpeg's crop filter does."""
+    return round((covering - side) / 2)
+
+
+def cover(source_width: float, source_height: float, width: int, height: int) -> tuple[int, int]:
+    """The smallest size of the source's shape that covers width x height."""
+    scale = max(width / source_width, height / source_height)
+    return max(width, round(source_width * scale)), max(height, round(source_height * scale))

@@ -1,0 +1,73 @@
+"""Frames from a source file, for as long as it is the one that the run planned with."""
+
+import os
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from latentprep.media.windows import Window
+from latentprep.pipeline.run import Run
+from latentprep.schema.errors import Missing, PassingFault, Rejected
+from latentprep.schema.hashing import file_sha256
+from latentprep.schema.timing import Stopwatch
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from latentprep.media.isolation import IsolatedFile
+
+
+class FileChanged(Exception):
+    pass
+
+
+class PlannedFile:
+    """Fetched on the first read, and once for all its windows."""
+
+    def __init__(self, run: Run, name: str, sha256: str, watch: Stopwatch) -> None:
+        self._run, self._name, self._sha256, self._watch = run, name, sha256, watch
+        self._opened = ExitStack()
+        self._media: IsolatedFile | None = None
+        self._changed = False
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def read(self, window: Window) -> "NDArray[np.uint8] | Rejected | FileChanged":
+        outcome: NDArray[np.uint8] | Rejected | FileChanged = FileChanged()
+        try:
+            if not self._changed:
+                outcome = self._decode(self._media or self._fetch(), window)
+        except (Missing, FileNotFoundError, FileChanged):
+            self._changed = True
+        except OSError as error:
+            raise PassingFault(f"{self._run.source.url_of(self._name)}: {error.strerror}.") from error
+        return outcome
+
+    def _fetch(self) -> "IsolatedFile":
+        from latentprep.media.isolation import isolated
+
+        with self._watch("fetch"):
+            self._path = self._opened.enter_context(self._run.source.local_file(self._name))
+            self._seen = self._path.stat()
+            if file_sha256(self._path) != self._sha256:
+                raise FileChanged
+        self._media = self._opened.enter_context(isolated(self._path, self._name, self._run.dataset.decode_timeout))
+        return self._media
+
+    def _decode(self, media: "IsolatedFile", window: Window) -> "NDArray[np.uint8] | Rejected":
+        with self._watch("decode"):
+            try:
+                return media.read(window)
+            except Rejected as rejected:
+                return rejected
+            finally:  # whatever came of a file that was rewritten meanwhile is void
+                now = self._path.stat()
+                if _version(now) != _version(self._seen):
+                    if file_sha256(self._path) != self._sha256:
+                        raise FileChanged
+                    self._seen = now
+
+
+def _version(stat: os.stat_result) -> tuple[int, ...]:
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
