@@ -21,9 +21,9 @@ from benchmarks import checkpoints, fake_cuda
 from benchmarks.image_vae import FULL_SIZE
 from benchmarks.measuring import ON_GPU
 from latentprep.encoders.parts.memory import free_memory, release_memory
+from latentprep.encoders.spec import EncoderSpec
 from latentprep.encoders.trial import outputs
 from latentprep.recipes import RECIPES
-from latentprep.recipes.recipe import EncoderSpec
 from latentprep.recipes.tiny import hunyuan_image_3 as tiny_image
 from latentprep.schema.errors import LatentprepError
 from latentprep.schema.tensors import DTYPES
@@ -47,7 +47,7 @@ def peaks(folder: Path, rounds: int) -> None:
     for recipe, shape in SHAPES.items():
         _write(recipe, checkpoint := folder / recipe)
         for spec in filter(lambda spec: spec.precision, RECIPES[recipe].encoders):
-            inputs = [np.zeros((*shape, 3), np.uint8)] if spec.reads_pixels else LONG_TEXTS
+            inputs = [np.zeros((*shape, 3), np.uint8)] if spec.reads_files else LONG_TEXTS
             ours, check = partial(_ours, spec, checkpoint, inputs), partial(_check, spec, checkpoint)
             cases = [(ours, whole, False), (ours, small, False), (ours, small, True)]
             cases += [(check, small, False), (check, small, True)]

@@ -8,7 +8,7 @@ from benchmarks.measuring import DEVICE, ON_GPU, compare
 from latentprep.encoders.hunyuan_image_3.reference import PlainVae
 from latentprep.encoders.hunyuan_image_3.vae import ImageVae
 from latentprep.encoders.trial import outputs, relative_error, trial_clip
-from latentprep.recipes.hunyuan_image_3 import RECIPE
+from latentprep.recipes import HUNYUAN_IMAGE
 from latentprep.recipes.tiny import hunyuan_image_3 as tiny
 
 DTYPE = torch.float16 if ON_GPU else torch.float32
@@ -23,7 +23,7 @@ def speed(folder: Path, rounds: int) -> None:
     compare(f"HunyuanImage-3's VAE at {SIDE}x{SIDE} in {DTYPE}", encoders, images, images, rounds)
 
     small = [trial_clip(128, 96, 1)]
-    (exact,) = outputs(RECIPE.encoder("vae").load_reference(folder, torch.float32, DEVICE), small)
+    (exact,) = outputs(HUNYUAN_IMAGE.encoder("vae").load_reference(folder, torch.float32, DEVICE), small)
     for dtype in (torch.float16, torch.bfloat16) if ON_GPU else (torch.bfloat16,):
         ours, plain = (
             relative_error(outputs(kind(folder, dtype, DEVICE), small)[0], exact) for kind in (ImageVae, PlainVae)

@@ -21,22 +21,22 @@ import torch
 import latentprep
 from benchmarks.measuring import measure
 from benchmarks.memory_s3 import Bucket
-from latentprep.recipes.hunyuan_video_15 import RECIPE
-from latentprep.schema.columns import Columns
+from latentprep.recipes import HUNYUAN_VIDEO
+from latentprep.schema.columns import Columns, VideoUsed
 from latentprep.schema.hashing import digest
 from latentprep.schema.progress import Progress
 from latentprep.store.backend import Backend
 from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer
 from latentprep.store.shards import Shard, store_shard
-from latentprep.store.versions import Provenance, Version, Versions, VideoUsed
+from latentprep.store.versions import Provenance, Version, Versions
 from latentprep.upkeep.pull import pull
 from tests.support import fastvideo
 from tests.support.rows import columns, make_row
 
 FILES, PER_FILE = 2, 64  # FastVideo's default is 64 rows, in one row group
 ROUNDS, TOKENS = 9, 128
-COLUMNS = Columns(recipe=RECIPE.name, layout=RECIPE.layout, dtype="float32", shapes={})
+COLUMNS = Columns(recipe=HUNYUAN_VIDEO.name, layout=HUNYUAN_VIDEO.layout, dtype="float32", shapes={})
 
 
 def real_rows(file: int) -> Iterator[dict]:

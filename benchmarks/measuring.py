@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 
+from latentprep.encoders.running import Encoder
 from latentprep.encoders.trial import outputs, relative_error
-from latentprep.recipes.recipe import Encoder
 from latentprep.schema.errors import LatentprepError
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

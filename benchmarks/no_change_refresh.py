@@ -18,13 +18,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.memory_s3 import Bucket
-from latentprep.config import dataset_file
-from latentprep.pipeline.run import Request, Run
+from latentprep.pipeline.artifacts import Request
+from latentprep.pipeline.packing import place
+from latentprep.pipeline.run import Run
 from latentprep.pipeline.steps import probe
 from latentprep.pipeline.steps.caption_step import derive_texts
-from latentprep.pipeline.steps.layout import place
 from latentprep.pipeline.steps.plan import plan
 from latentprep.pipeline.steps.scan import scan
+from latentprep.recipes.dataset import Dataset
 from latentprep.recipes.tiny import pipelines
 from latentprep.schema.progress import Progress
 from latentprep.schema.samples import Notice, Sample
@@ -57,7 +58,7 @@ def fill_source(bucket: Bucket, count: int) -> None:
 
 
 def plan_without_media(bucket: Bucket, file: Path) -> Run:
-    dataset = dataset_file.load(file)
+    dataset = Dataset.load(file)
     run = scan(dataset, Request(), bucket.open(dataset.output), bucket.open, Progress())
     for batch in run.batches(probe.STEP):
         found = [

@@ -12,13 +12,13 @@ from benchmarks.measuring import DEVICE, ON_GPU, in_turns, matmul_rate, measure,
 from latentprep.encoders.hunyuan_video_vae.streaming import StreamingVae
 from latentprep.encoders.parts.diffusers_vae import hunyuan_video_reference
 from latentprep.encoders.trial import outputs, relative_error, trial_clip
-from latentprep.recipes.hunyuan_video_15 import RECIPE
+from latentprep.recipes import HUNYUAN_VIDEO
 
 DTYPE = torch.float16 if ON_GPU else torch.bfloat16  # CPUs have no fast float16
 SHAPES = [(848, 480, 121), (1280, 720, 121)] if ON_GPU else [(464, 272, 17)]
 SMALL = (464, 272, 17) if ON_GPU else (160, 96, 17)
 GPU_SIZES = {(848, 480): 12e9, (1280, 720): 24e9}
-_SPEC = RECIPE.encoder("vae")
+_SPEC = HUNYUAN_VIDEO.encoder("vae")
 _CONTEXT_BYTES = 1e9  # of a GPU's memory, for CUDA itself
 
 

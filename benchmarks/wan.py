@@ -9,9 +9,9 @@ from transformers import AutoTokenizer, UMT5EncoderModel
 from benchmarks.checkpoints import umt5_config
 from benchmarks.measuring import DEVICE, ON_GPU, compare
 from latentprep.encoders.trial import trial_clip
+from latentprep.recipes import WAN
 from latentprep.recipes.tiny import pipelines
 from latentprep.recipes.tiny.pipelines import save_pipeline
-from latentprep.recipes.wan_21 import RECIPE
 
 SHAPE = (832, 480, 81) if ON_GPU else (416, 240, 17)
 BLOCKS = 24 if ON_GPU else 2
@@ -19,7 +19,7 @@ BLOCKS = 24 if ON_GPU else 2
 
 def speed(folder: Path, rounds: int, captions: list[str]) -> None:
     _write(folder := folder / "wan", captions)
-    vae, umt5 = RECIPE.encoders
+    vae, umt5 = WAN.encoders
     clip = trial_clip(*SHAPE)
     for name, tf32 in {"float32": False, "TF32": True}.items() if ON_GPU else [("float32", False)]:
         given = (folder, torch.float32, DEVICE, tf32)

@@ -11,7 +11,7 @@ from benchmarks.vae import DTYPE
 from latentprep.encoders.hunyuan_video_vae.streaming import StreamingVae
 from latentprep.encoders.trial import outputs, trial_clip
 from latentprep.executors import in_process
-from latentprep.pipeline.run import Request
+from latentprep.pipeline.artifacts import Request
 from latentprep.schema.tensors import dtype_name
 
 CLIPS, WIDTH, HEIGHT, FRAMES = (48, 848, 480, 121) if ON_GPU else (6, 224, 128, 17)

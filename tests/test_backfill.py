@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from latentprep import recipes
-from latentprep.schema.columns import T2V
+from latentprep.formats.fastvideo import T2V
 from latentprep.schema.errors import SettingsError
 from tests.support.project import tensor_of
 

@@ -1,6 +1,6 @@
 import pytest
 
-from latentprep.config import dataset_file
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 
 LEAST = "name: signs\nsource: clips\noutput: s3://datasets/signs/\n"
@@ -10,7 +10,7 @@ LEAST = "name: signs\nsource: clips\noutput: s3://datasets/signs/\n"
 def load(tmp_path):
     def load(text, encoding="utf-8"):
         (tmp_path / "d.yaml").write_bytes(text.encode(encoding))
-        return dataset_file.load(tmp_path / "d.yaml")
+        return Dataset.load(tmp_path / "d.yaml")
 
     return load
 

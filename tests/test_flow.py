@@ -1,11 +1,12 @@
 import pytest
 import torch
 
-from latentprep.pipeline.run import Run, cut
+from latentprep.pipeline.run import Run
 from latentprep.pipeline.steps import encode
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
+from latentprep.store.runs import cut
 from latentprep.upkeep.validate import validate
 
 

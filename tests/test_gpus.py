@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from latentprep.encoders import devices as gpus
-from latentprep.pipeline.run import MAX_BATCHES, cut
 from latentprep.pipeline.steps import encode
+from latentprep.store.runs import MAX_BATCHES, cut
 from tests.support.project import assert_same_rows
 
 # Loaded by every Python process. Each notes the GPU that it has claimed, and waits until the other has one too.

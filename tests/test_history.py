@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from latentprep.store.marks import Marks
+from latentprep.store.versions import Marks
+from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
-from latentprep.upkeep.policy import Policy
 from latentprep.upkeep.restore import pin, rollback
 
 NAMES = "abcdef"

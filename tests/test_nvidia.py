@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from latentprep.config import dataset_file
 from latentprep.encoders import nvidia
-from latentprep.pipeline.model import usable_gpus
+from latentprep.encoders.devices import usable_gpus
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 
 PASCAL = SimpleNamespace(name="GTX 1080", major=6, minor=1, uuid="a")
@@ -32,7 +32,7 @@ def machine(tmp_path, monkeypatch):
         monkeypatch.setattr(torch.version, "cuda", cuda)
         monkeypatch.setattr(nvidia, "cards", lambda: list(cards))
         settings = {"name": "n", "source": "a", "output": "b", "device": device}
-        return usable_gpus(dataset_file.parse(settings, tmp_path), "vae")
+        return usable_gpus(Dataset.parse(settings, tmp_path), "vae")
 
     return count
 

@@ -6,7 +6,6 @@ import torch
 from typer.testing import CliRunner
 
 from latentprep.cli import app
-from latentprep.config.dataset_file import Dataset
 from latentprep.encoders import qwen
 from latentprep.encoders import trial as encoders
 from latentprep.encoders.hunyuan_video_vae import convolution as vae_conv
@@ -14,6 +13,7 @@ from latentprep.encoders.hunyuan_video_vae import streaming as vae
 from latentprep.encoders.parts import fusing
 from latentprep.encoders.trial import trial_clip
 from latentprep.encoders.wan_vae import WanVae
+from latentprep.recipes.dataset import Dataset
 
 pytestmark = pytest.mark.automatic_check
 

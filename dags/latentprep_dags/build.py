@@ -1,16 +1,19 @@
 """The refresh and backfill DAGs. They differ only in where scan gets its samples."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from airflow.sdk import DAG, Asset, TriggerRule, chain
+from airflow.sdk import DAG, Asset, TriggerRule
 
-from latentprep.config.dataset_file import Dataset
 from latentprep.config.runners import Local
-from latentprep.pipeline.steps.encode import step_name
+from latentprep.encoders.spec import EncoderSpec
+from latentprep.pipeline import graph
+from latentprep.pipeline.step import Step
+from latentprep.recipes.dataset import Dataset
 from latentprep_operators import steps
-from latentprep_operators.base import LABEL
+from latentprep_operators.base import LABEL, StepOperator
 from latentprep_operators.encode import encode_task
 from latentprep_operators.params import build_params
 
@@ -54,29 +57,34 @@ def build_dag(kind: Literal["refresh", "backfill"], dataset: Dataset, path: Path
         # A map over no batches is skipped, which is usual: a caption edit gives the VAE nothing to do.
         default_args={"trigger_rule": TriggerRule.NONE_FAILED, "retries": 2, "retry_delay": timedelta(minutes=1)},
     ) as dag:
-        file: dict[str, Any] = {"dataset_file": str(path)}
-        mapped = file | {"map_index_template": LABEL}
-
-        scan = steps.ScanOperator(task_id="scan", kind=kind, **file)
-        to_probe = steps.BatchesOperator(task_id="batch_probe", of="probe", **file)
-        probe = steps.ProbeOperator.partial(task_id="probe", **mapped).expand(batch=to_probe.output)
-        captions = [steps.CaptionOperator(task_id=step.name, **file) for step in recipe.caption_steps]
-        plan = steps.PlanOperator(task_id="plan", **file)
-        chain(scan, to_probe, probe, *captions, plan)
-
-        layout = steps.LayoutOperator(task_id="layout", **file)
-        for spec in recipe.encoders:
-            to_encode = steps.BatchesOperator(task_id=f"batch_{spec.name}", of=step_name(spec), **file)
-            runner = dataset.runner if spec.precision else Local()  # with no weights, it needs no GPU worker
-            encode = encode_task(runner, task_id=step_name(spec), encoder=spec.name, **mapped)
-            chain(plan, to_encode, encode.expand(batch=to_encode.output), layout)
-
         asset = Asset(name=dataset.name, uri=f"latentprep://datasets/{dataset.name}", group="dataset")
-        chain(
-            steps.AssembleOperator.partial(task_id="assemble", **mapped).expand(batch=layout.output),
-            steps.ValidateSchemaOperator.partial(task_id="validate_schema", **mapped).expand(batch=layout.output),
-            steps.CheckCollatorOperator.partial(task_id="check_collator", **mapped).expand(batch=layout.output),
-            steps.PublishOperator(task_id="publish", outlets=[asset], **file),
-            steps.StartAgainOperator(task_id="start_again", trigger_dag_id=dag.dag_id, logical_date=None),
-        )
+        special: dict[str, Any] = {
+            "scan": partial(steps.ScanOperator, kind=kind),
+            "publish": partial(steps.PublishOperator, outlets=[asset]),
+        }
+        earlier: list[Any] = []
+        for stage in graph.stages(recipe):
+            earlier = [_add_task(dag, step, earlier, special, dataset, path) for step in stage]
+        again = steps.StartAgainOperator(task_id="start_again", trigger_dag_id=dag.dag_id, logical_date=None)
+        again.set_upstream(earlier)
     return dag
+
+
+def _add_task(dag: DAG, step: Step, earlier: list[Any], special: dict[str, Any], dataset: Dataset, path: Path) -> Any:
+    """Adds a step's task after the earlier stage. A mapped one also gets a task that lists its batches, if need be."""
+    arguments: dict[str, Any] = {"task_id": step.name, "dataset_file": str(path)}
+    if step.mapped is None:
+        task = special.get(step.name, StepOperator)(**arguments)
+        task.set_upstream(earlier)
+        return task
+    if not dag.has_task(lister := step.mapped.listed_by):
+        StepOperator(task_id=lister, dataset_file=str(path)).set_upstream(earlier)
+        earlier = [dag.get_task(lister)]
+    if isinstance(step.subject, EncoderSpec):
+        runner = dataset.runner if step.needs_gpu else Local()
+        unmapped = encode_task(runner, encoder=step.subject.name, map_index_template=LABEL, **arguments)
+    else:
+        unmapped = StepOperator.partial(map_index_template=LABEL, **arguments)
+    task = unmapped.expand(batch=dag.get_task(lister).output)
+    task.set_upstream(earlier)
+    return task

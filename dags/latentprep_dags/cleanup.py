@@ -11,9 +11,9 @@ from pathlib import Path
 
 from airflow.sdk import DAG
 
-from latentprep.config.dataset_file import Dataset
-from latentprep_operators.cleanup import CleanupOperator
+from latentprep.recipes.dataset import Dataset
 from latentprep_operators.params import cleanup_params
+from latentprep_operators.steps import CleanupOperator
 
 
 def cleanup_dag(dataset: Dataset, path: Path) -> DAG:

@@ -24,7 +24,7 @@ for command in (
     build.preview,
     build.run,
     build.backfill,
-    check.pull,
+    upkeep.pull,
     check.validate,
     check.verify,
     upkeep.versions,

@@ -1,4 +1,4 @@
-"""Commands that build a dataset."""
+"""Commands that build a dataset or show what would be built, and the hidden ones that workers and containers run."""
 
 import os
 import signal
@@ -11,6 +11,7 @@ from latentprep.cli.console import All, File, Json, complain, count, note, progr
 from latentprep.cli.summary import STAND_IN, print_report
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.progress import ProgressLines
+from latentprep.store.features import Features
 
 Force = Annotated[bool, typer.Option("--force", help="Go on past max_rejected and max_removed.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the work to do, and write nothing.")]
@@ -35,7 +36,7 @@ def backfill(
 
 def _build(file: Path, as_json: bool, everything: bool, **request: Any) -> None:
     from latentprep.executors import in_process
-    from latentprep.pipeline.run import Request
+    from latentprep.pipeline.artifacts import Request
 
     with progress_bars() as progress:
         report = in_process.build(file, Request(**request), progress)
@@ -57,13 +58,16 @@ def preview(
 ) -> None:
     """Draw a contact sheet of the frames that will be encoded."""
     from latentprep.executors import in_process
-    from latentprep.preview import choose, sheet, strips
+    from latentprep.pipeline.artifacts import Planned
+    from latentprep.preview import sheet
+    from latentprep.preview.strips import Previewer, choose
 
     if out and (out.suffix.lower() not in (".png", ".jpg", ".jpeg") or not out.parent.is_dir()):
         raise SettingsError(f"--out: {out} is not a .png or .jpg file in a folder that exists.")
     with progress_bars() as progress:
         run = in_process.planned(file, progress)
-        drawn = list(strips(run, choose(run, samples, match), decode))
+        previewer = Previewer(run.dataset, run.settings.checkpoint, run.source.files, Features(run.store), progress)
+        drawn = list(previewer.strips(choose(Planned(run.folder).samples.read(), samples, match), decode))
     out = out or Path(f"{run.dataset.name}-preview.png")
     sheet.draw(drawn).save(out)
     say(f"Wrote {out}, with {count(len(drawn), 'sample')}.")
@@ -73,13 +77,19 @@ def preview(
         say(STAND_IN)
 
 
-def encode_batch(output: str, run: str, encoder: str, batch: int, every: float = 30) -> None:
-    """Encode one batch of a planned run, with a line of progress every so many seconds."""
+def encode_batch(output: str, run: str, encoder: str, batch: int, events: int | None = None) -> None:
+    """Encode one batch of a planned run. Progress goes to the file descriptor `events`, or else to the log."""
     # A container's first process ignores signals that it has no handler for. Every write is atomic, so just stop.
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     from latentprep.executors import workers
 
-    workers.work(output, run, encoder, batch, ProgressLines(note, every))
+    if events is None:
+        workers.work(output, run, encoder, batch, ProgressLines(note))
+        return
+    try:
+        workers.work(output, run, encoder, batch, workers.Events(events))
+    except SettingsError as refusal:
+        workers.Events(events).send(refused=str(refusal))
 
 
 def examine_worker(question: str) -> None:

@@ -1,8 +1,7 @@
-"""The command that tries all that a run needs."""
+"""Commands that check a setup, an encoder or a dataset."""
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,7 +11,6 @@ from latentprep.cli.console import (
     File,
     Json,
     Number,
-    Output,
     complain,
     count,
     note,
@@ -20,10 +18,7 @@ from latentprep.cli.console import (
     progress_bars,
     say,
     say_some,
-    size,
 )
-from latentprep.cli.summary import STAND_IN
-from latentprep.schema.columns import RECIPE_COLUMN
 from latentprep.schema.progress import ProgressLines
 
 
@@ -49,10 +44,10 @@ def doctor(file: File, as_json: Json = False) -> None:
 
 def verify(file: File, as_json: Json = False) -> None:
     """Compare the encoders with the reference code on this checkpoint and device."""
-    from latentprep.config import dataset_file
     from latentprep.doctor.comparison import verify
+    from latentprep.recipes.dataset import Dataset
 
-    found = list(verify(dataset_file.load(file), ProgressLines(note)))
+    found = list(verify(Dataset.load(file), ProgressLines(note)))
     problems = [each.problem for each in found if each.problem]
     if as_json:
         print(to_json({"ok": not problems, "encoders": [*map(asdict, found)]}, inf_nan_mode="null").decode())
@@ -71,26 +66,6 @@ def verify(file: File, as_json: Json = False) -> None:
         raise typer.Exit(1)
     if not as_json:
         say("Every encoder matches the reference code.")
-
-
-def pull(
-    output: Output,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder, or an earlier pull to replace.")],
-    number: Number = None,
-) -> None:
-    """Make a verified local copy of one version, for FastVideo."""
-    from latentprep.upkeep.pull import pull
-
-    with progress_bars() as progress:
-        pulled = pull(open_store(output), folder, number, progress)
-    version = pulled.version
-    say(f"Pulled version {version.number} of {version.dataset}: {count(version.rows, 'row')}, {size(version.bytes)}.")
-    say(f"Downloaded {pulled.downloaded:,} of {count(len(version.shards), 'shard')}.")
-    say_some([f"{folder / bucket}  {count(rows, 'row')}" for bucket, rows in version.buckets.items()], 20)
-    if len(version.buckets) > 1 and RECIPE_COLUMN not in version.columns.layout:
-        say("For batches above 1, point FastVideo at one bucket's folder.")
-    if version.made_with.stand_in:
-        say(STAND_IN)
 
 
 def validate(

@@ -1,4 +1,7 @@
-"""Writing to a terminal. Captions and file names pass through here as text, never as markup or control codes."""
+"""What the commands share: their common arguments, and writing to a terminal.
+
+Captions and file names pass through here as text, never as markup or control codes.
+"""
 
 import re
 import sys
@@ -92,13 +95,13 @@ All = Annotated[bool, typer.Option("--all", help="List everything, not the first
 
 
 def open_store(output: str) -> "Backend":
-    from latentprep.config import dataset_file
+    from latentprep.recipes.dataset import Dataset
     from latentprep.store.locations import open_backend
     from latentprep.store.versions import Versions
 
     if not Path(output).is_file():
         return open_backend(output)
-    dataset = dataset_file.load(Path(output))
+    dataset = Dataset.load(Path(output))
     store = open_backend(dataset.output)
     Versions(store).newest_of(dataset.name)
     return store

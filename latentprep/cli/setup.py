@@ -1,11 +1,10 @@
-"""Commands that make what a run needs."""
+"""Commands that get a user started: a dataset file, a tiny checkpoint, the demo and a local Airflow."""
 
 import json
 import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from pkgutil import resolve_name
 from shutil import which
@@ -15,10 +14,9 @@ import typer
 
 from latentprep.cli.console import note, say
 from latentprep.cli.summary import print_report
+from latentprep.config.sections import absolute
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
-from latentprep.recipes.recipe import Recipe
 from latentprep.schema.errors import SettingsError
-from latentprep.store.locations import absolute
 
 RecipeName = Annotated[str, typer.Option("--recipe", metavar="R", help="The model family.")]
 
@@ -47,13 +45,6 @@ checkpoint: {checkpoint}  # a hub id or a folder
 # hub_conn_id: huggingface
 # runner: {{kind: docker, image: latentprep-encoder, gpus: 1}}  # or kubernetes
 """
-_VIDEO = """\
-video:
-  sizes: {sizes}  # {presets}, or a list of width x height such as [512x288, 288x512]
-  frames: {frames}  # each clip gets the longest that it fills
-  fps: {fps:g}
-  clips: first  # or all: consecutive windows of each video
-"""
 
 
 def init(
@@ -64,30 +55,21 @@ def init(
     checkpoint: Annotated[str | None, typer.Option(help="A hub id or a folder, in place of the recipe's.")] = None,
 ) -> None:
     """Write a commented dataset file, NAME.yaml, in this folder."""
-    from latentprep.config import dataset_file
+    from latentprep.recipes.dataset import Dataset
 
     chosen = get_recipe(recipe)
     name = name or re.sub(r"[^A-Za-z0-9_-]+", "_", absolute(output).rpartition("/")[2]).strip("_-") or "dataset"
     given = {"name": name, "source": source, "output": output, "checkpoint": checkpoint or chosen.checkpoint}
-    dataset_file.parse(given | {"recipe": recipe}, Path())
+    Dataset.parse(given | {"recipe": recipe}, Path())
     # A JSON string is a YAML string, whatever characters it holds.
     quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in given.items()}
-    text = _TEMPLATE.format(**quoted, recipe=chosen, settings="".join(_settings_of(chosen)))
+    text = _TEMPLATE.format(**quoted, recipe=chosen, settings=chosen.starter_settings())
     try:
         with Path(f"{name}.yaml").open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         raise SettingsError(f"{name}.yaml: {error.strerror}. Choose another with --name.") from error
     say(f"Wrote {name}.yaml. Next:\n  latentprep plan {name}.yaml\n  latentprep run {name}.yaml")
-
-
-def _settings_of(recipe: Recipe) -> Iterator[str]:
-    if video := recipe.video:
-        presets = list(video.size_presets)
-        yield _VIDEO.format(sizes=presets[0], presets=", ".join(presets), frames=list(video.frames), fps=video.fps)
-    if recipe.options:
-        yield "options:\n"
-        yield from (f"  # {name}:  # {field.description}\n" for name, field in recipe.options.model_fields.items())
 
 
 def tiny_checkpoint(

@@ -1,23 +1,24 @@
-"""Commands that look after a published dataset."""
+"""Commands that copy, describe and look after a published dataset."""
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from latentprep.cli.console import All, Json, Number, Output, count, open_store, say, say_some, size
+from latentprep.cli.console import All, Json, Number, Output, count, open_store, progress_bars, say, say_some, size
 from latentprep.cli.summary import STAND_IN, print_buckets, print_notices
+from latentprep.formats import RECIPE_COLUMN
 from latentprep.schema.errors import SettingsError
-from latentprep.upkeep.policy import Policy
+from latentprep.upkeep import Policy
 
 Which = Annotated[int, typer.Argument(metavar="N", help="The version.")]
 
 
 def versions(output: Output, as_json: Json = False) -> None:
     """List the versions."""
-    from latentprep.store.marks import Marks
-    from latentprep.store.versions import Versions
+    from latentprep.store.versions import Marks, Versions
 
     store = open_store(output)
     newest = Versions(store).get()
@@ -133,3 +134,23 @@ def cleanup(
         say(f"Not needed, but left until {orphan_days} days old: {count(young, 'file')}, {size(done.too_young.bytes)}")
     if not delete:
         say("This was a dry run. Add --delete to do it.")
+
+
+def pull(
+    output: Output,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder, or an earlier pull to replace.")],
+    number: Number = None,
+) -> None:
+    """Make a verified local copy of one version, for FastVideo."""
+    from latentprep.upkeep.pull import pull
+
+    with progress_bars() as progress:
+        pulled = pull(open_store(output), folder, number, progress)
+    version = pulled.version
+    say(f"Pulled version {version.number} of {version.dataset}: {count(version.rows, 'row')}, {size(version.bytes)}.")
+    say(f"Downloaded {pulled.downloaded:,} of {count(len(version.shards), 'shard')}.")
+    say_some([f"{folder / bucket}  {count(rows, 'row')}" for bucket, rows in version.buckets.items()], 20)
+    if len(version.buckets) > 1 and RECIPE_COLUMN not in version.columns.layout:
+        say("For batches above 1, point FastVideo at one bucket's folder.")
+    if version.made_with.stand_in:
+        say(STAND_IN)

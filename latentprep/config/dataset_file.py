@@ -1,26 +1,21 @@
 """The dataset file: what to read, how to encode it and where to publish."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from croniter import croniter
-from pydantic import ByteSize, Field, StrictInt, ValidationError, field_validator, model_validator
+from pydantic import ByteSize, Field, StrictInt, ValidationError, field_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from latentprep.config.runners import Kubernetes, Local, Runner
-from latentprep.config.sections import Section, Text
-from latentprep.recipes import DEFAULT_RECIPE, get_recipe
-from latentprep.recipes.recipe import EncoderSpec, Recipe, Size, VideoRules
+from latentprep.config.sections import Section, Text, absolute
 from latentprep.schema.columns import Dtype
 from latentprep.schema.errors import SettingsError
-from latentprep.store.locations import absolute
 
 MAX_FILE_BYTES = 1_000_000
-MAX_SIDE = 4096
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Device = Literal["auto", "cpu", "cuda"]
@@ -60,12 +55,14 @@ class Manifest(Section, frozen=True):
         return [given] if isinstance(given, str) else given
 
 
-class Dataset(Section, frozen=True, serialize_by_alias=True):
+class DatasetFile(Section, frozen=True, serialize_by_alias=True):
+    """The keys as they are written. `recipes.dataset.Dataset` adds what depends on the recipe."""
+
     name: str
     source: Text
     output: Text
     manifest: Manifest = Manifest()
-    recipe_name: str = Field(default=DEFAULT_RECIPE, alias="recipe")
+    recipe_name: str = Field(default="", alias="recipe")
     checkpoint: Text | None = None
     precision: Literal["auto"] | Dtype | dict[str, Dtype] = "auto"
     device: Device | dict[str, Device] = "auto"
@@ -111,111 +108,35 @@ class Dataset(Section, frozen=True, serialize_by_alias=True):
             raise ValueError(f'{schedule!r} is not a cron expression such as "0 3 * * *" or "@daily"')
         return schedule
 
-    @model_validator(mode="after")
-    def _suits_the_recipe(self) -> Self:
-        if problems := list(self._recipe_problems()):
-            raise ValueError(" ".join(problems))
-        return self
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Reads and checks a dataset file. Relative paths in it start at its folder."""
+        try:
+            return cls.parse(_read_yaml(path), path.absolute().parent)
+        except SettingsError as error:
+            raise SettingsError(f"{path}: {error}") from None
 
-    @model_validator(mode="after")
-    def _device_suits_the_runner(self) -> Self:
-        asked = {self._device_asked_for(spec.name) for spec in self.recipe.encoders if spec.precision}
-        if self.runner.gpus == 0 and "cuda" in asked:
-            raise ValueError("`device: cuda` contradicts the runner's `gpus: 0`.")
-        if self.runner.gpus == 1 and asked == {"cpu"}:
-            raise ValueError("`device: cpu` contradicts the runner's `gpus: 1`.")
-        return self
-
-    def _recipe_problems(self) -> Iterator[str]:
-        recipe = self.recipe
-        if recipe.video:
-            yield from self._video_problems(recipe.video)
-        elif self.video != Video():
-            yield f"video: {recipe.name} has no such settings. Remove them."
-        if recipe.options:
-            try:
-                recipe.options.model_validate(self.options)
-            except ValidationError as error:
-                yield from (_describe(problem, "options") for problem in error.errors())
-        elif self.options:
-            yield f"options: {recipe.name} has none. Remove them."
-        names = [spec.name for spec in recipe.encoders if spec.precision]
-        for key, setting in (("precision", self.precision), ("device", self.device)):
-            for name in setting if isinstance(setting, dict) else ():
-                if name not in names:
-                    yield f"{key}: there is no encoder {name!r} with weights. Choose from: {', '.join(names)}."
-
-    def _video_problems(self, rules: VideoRules) -> Iterator[str]:
-        side, step = rules.side_multiple, rules.frame_multiple
-        for width, height in self.sizes:
-            if width % side or height % side or max(width, height) > MAX_SIDE:
-                yield f"video.sizes: the sides of {width}x{height} must be multiples of {side}, up to {MAX_SIDE}."
-        for count in self.frames:
-            if count < 1 or (count - 1) % step:
-                below = max(1, count - (count - 1) % step)
-                yield f"video.frames: {count} is not {step}k+1, as the VAE needs. Use {below} or {below + step}."
-
-    @property
-    def recipe(self) -> Recipe:
-        return get_recipe(self.recipe_name)
-
-    def device_of(self, encoder: str) -> Device:
-        """Where an encoder runs. One without weights has no use for a GPU.
-
-        A container is for a GPU unless the file says otherwise, so that none crawls on the CPU unnoticed.
-        """
-        if self.recipe.encoder(encoder).precision is None:
-            return "cpu"
-        if (asked := self._device_asked_for(encoder)) != "auto":
-            return asked
-        if self.runner.gpus is not None:
-            return "cuda" if self.runner.gpus else "cpu"
-        return "auto" if isinstance(self.runner, Local) else "cuda"
-
-    def _device_asked_for(self, encoder: str) -> Device:
-        return self.device.get(encoder, "auto") if isinstance(self.device, dict) else self.device
-
-    @property
-    def _rules(self) -> VideoRules:
-        assert self.recipe.video, "only a recipe for video asks for sizes, frames and fps"
-        return self.recipe.video
-
-    @property
-    def size_names(self) -> tuple[str, ...]:
-        return self.video.sizes or tuple(self._rules.size_presets)[:1]
-
-    @property
-    def sizes(self) -> tuple[Size, ...]:
-        presets = self._rules.size_presets
-        sizes: list[Size] = []
-        for given in self.size_names:
-            if given in presets:
-                sizes += presets[given]
-            elif sides := re.fullmatch(r"([1-9]\d*) ?[xX] ?([1-9]\d*)", given):
-                sizes.append((int(sides[1]), int(sides[2])))
-            else:
-                raise ValueError(f"video.sizes: {given!r} is not {', '.join(presets)} or a size such as 848x480.")
-        return tuple(sizes)
-
-    @property
-    def frames(self) -> tuple[int, ...]:
-        return self.video.frames or self._rules.frames
-
-    @property
-    def fps(self) -> float:
-        return self.video.fps or self._rules.fps
-
-    def precision_of(self, encoder: EncoderSpec) -> Dtype | None:
-        if encoder.precision is None:
-            return None
-        if isinstance(self.precision, dict):
-            return self.precision.get(encoder.name, encoder.precision)
-        return encoder.precision if self.precision == "auto" else self.precision
-
-    def uses_tf32(self, encoder: EncoderSpec, device_type: str) -> bool:
-        """Whether cuDNN may compute in TF32, as the model's own code lets it. A precision that is named is exact."""
-        is_named = encoder.name in self.precision if isinstance(self.precision, dict) else self.precision != "auto"
-        return encoder.tf32 and device_type == "cuda" and not is_named
+    @classmethod
+    def parse(cls, settings: Any, base: Path) -> Self:
+        try:
+            dataset = cls.model_validate(settings)
+        except ValidationError as error:
+            # Not chained, and without pydantic's own text: that repeats values, and a stray one may be a secret.
+            raise SettingsError("\n".join(describe(problem) for problem in error.errors())) from None
+        places = {"source": absolute(dataset.source, base), "output": absolute(dataset.output, base)}
+        if f"{places['source']}/".startswith(f"{places['output']}/"):
+            raise SettingsError("source must not be in output. Give the dataset an output of its own.")
+        allow = tuple(absolute(place, base) for place in dataset.manifest.allow)
+        if "/" in allow:
+            raise SettingsError("manifest.allow: each place is listed whole, so name the folders that hold the clips.")
+        manifest, checkpoint = (
+            dataset.manifest.model_copy(update={"allow": allow}),
+            _checkpoint(dataset.checkpoint, base),
+        )
+        dataset = dataset.model_copy(update=places | {"manifest": manifest, "checkpoint": checkpoint})
+        if isinstance(dataset.runner, Kubernetes):
+            _require_reach(dataset, dataset.runner)
+        return dataset
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -223,34 +144,7 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
 
 
-def load(path: Path) -> Dataset:
-    """Read and check a dataset file. Relative paths in it start at its folder."""
-    try:
-        return parse(_read_yaml(path), path.absolute().parent)
-    except SettingsError as error:
-        raise SettingsError(f"{path}: {error}") from None
-
-
-def parse(settings: Any, base: Path) -> Dataset:
-    try:
-        dataset = Dataset.model_validate(settings)
-    except ValidationError as error:
-        # Not chained, and without pydantic's own text: that repeats values, and a stray one may be a secret.
-        raise SettingsError("\n".join(_describe(problem) for problem in error.errors())) from None
-    places = {"source": absolute(dataset.source, base), "output": absolute(dataset.output, base)}
-    if f"{places['source']}/".startswith(f"{places['output']}/"):
-        raise SettingsError("source must not be in output. Give the dataset an output of its own.")
-    allow = tuple(absolute(place, base) for place in dataset.manifest.allow)
-    if "/" in allow:
-        raise SettingsError("manifest.allow: each place is listed whole, so name the folders that hold the clips.")
-    manifest, checkpoint = dataset.manifest.model_copy(update={"allow": allow}), _checkpoint(dataset.checkpoint, base)
-    dataset = dataset.model_copy(update=places | {"manifest": manifest, "checkpoint": checkpoint})
-    if isinstance(dataset.runner, Kubernetes):
-        _require_reach(dataset, dataset.runner)
-    return dataset
-
-
-def _require_reach(dataset: Dataset, pods: Kubernetes) -> None:
+def _require_reach(dataset: DatasetFile, pods: Kubernetes) -> None:
     if not dataset.output.startswith("s3://"):
         raise SettingsError("output: pods cannot write to a local folder. Give an s3:// address.")
     allowed = (("manifest.allow", place) for place in dataset.manifest.allow)
@@ -273,7 +167,8 @@ def _read_yaml(path: Path) -> Any:
         raise SettingsError("it is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
 
 
-def _describe(problem: Any, *within: str) -> str:
+def describe(problem: Any, *within: str) -> str:
+    """Words one of pydantic's errors, without the value that it is about."""
     key = ".".join(str(part) for part in (*within, *problem["loc"]) if isinstance(part, str))
     message = "this key is required" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
     return f"{key}: {message}" if key else message

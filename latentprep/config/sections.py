@@ -1,9 +1,13 @@
 """What every part of a dataset file shares."""
 
+import re
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, model_validator
+
+from latentprep.schema.errors import SettingsError
 
 Text = Annotated[str, Field(min_length=1)]
 
@@ -22,3 +26,13 @@ class Section(BaseModel, frozen=True, extra="forbid"):
                 hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(known)}."
                 raise ValueError(f"unknown key {key!r}. {hint}")
         return {key: value for key, value in given.items() if value is not None}
+
+
+def absolute(location: str, base: Path = Path()) -> str:
+    """Spells a location as an s3:// address or an absolute path, with no slash at the end."""
+    if "://" not in location:
+        return str((base / Path(location).expanduser()).resolve())
+    # The address is not echoed: a wrong one may hold a password.
+    if not re.fullmatch(r"s3://[\w.-]+(/.*)?", location):
+        raise SettingsError("A location must be a local path or s3://bucket/prefix, with no credentials in it.")
+    return location.rstrip("/")

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from latentprep.config import dataset_file
 from latentprep.config.runners import Docker, Kubernetes
 from latentprep.doctor.data import Data
 from latentprep.doctor.engine import Engine
 from latentprep.doctor.findings import Finding, attempt
 from latentprep.doctor.machine import examine_machine
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 
 
 def examine(file: Path) -> Iterator[Finding]:
     """Gives each finding as soon as it is made. No weights are downloaded, and no file is left in the output."""
     try:
-        dataset = dataset_file.load(file)
+        dataset = Dataset.load(file)
     except SettingsError as error:
         yield Finding(subject="dataset file", state="problem", detail=str(error))
         return

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from latentprep.config.dataset_file import Dataset
-from latentprep.encoders.checkpoint import Checkpoint, identify
-from latentprep.pipeline.model import claim_device, load_errors, mismatch, usable_gpus
-from latentprep.recipes.recipe import EncoderSpec
+from latentprep.encoders.checkpoint import Checkpoint
+from latentprep.encoders.devices import claim_device, usable_gpus
+from latentprep.encoders.spec import EncoderSpec
+from latentprep.recipes.dataset import Dataset
+from latentprep.recipes.identify import identify
 from latentprep.schema.columns import Dtype
 from latentprep.schema.progress import Progress
 from latentprep.store.backend import Overlay
@@ -30,12 +31,12 @@ class Comparison:
 def verify(dataset: Dataset, progress: Progress) -> Iterator[Comparison]:
     """Reads no clip, and writes nothing to the output."""
     for spec in dataset.recipe.encoders:
-        usable_gpus(dataset, spec.name)  # fails before any download
+        usable_gpus(dataset.device_of(spec.name), spec.name)  # fails before any download
     store = Overlay(open_backend(dataset.output))  # for the hashes that it remembers
-    checkpoint = identify(dataset.checkpoint or dataset.recipe.checkpoint, dataset.recipe, store)
+    checkpoint = identify(dataset.checkpoint_location, dataset.recipe, store)
     for spec in dataset.recipe.encoders:
         if precision := dataset.precision_of(spec):
-            with ExitStack() as claims, load_errors(checkpoint, spec):
+            with ExitStack() as claims, checkpoint.loading(spec):
                 comparison = _compare(dataset, checkpoint, spec, precision, claims, progress)
             yield comparison
 
@@ -48,7 +49,7 @@ def _compare(
     from latentprep.schema.tensors import DTYPES
 
     folder = checkpoint.fetch(spec)
-    device = claim_device(dataset, spec.name, claims, progress)
+    device = claim_device(dataset.device_of(spec.name), spec.name, claims, progress.tell)
     progress.tell(f"Comparing {spec.name} on {device_name(device)}")
     tf32 = dataset.uses_tf32(spec, device.type)
     trial = Trial(spec, folder, precision, device, long=True, tf32=tf32)
@@ -58,9 +59,8 @@ def _compare(
     del reference
     release_memory()
     ours = spec.load(folder, DTYPES[precision], device, tf32)
-    error, seconds, where = trial.error(ours), trial.seconds(ours), device_name(device)
-    computed_in = "TF32" if tf32 else precision
-    problem = mismatch(spec.name, computed_in, where, error, trial.bound) if error > trial.bound else None
+    error, seconds, where = trial.error(ours), trial.seconds(ours), trial.where
+    problem = trial.mismatch(error)
     return Comparison(
         spec.name, precision, where, trial.exact_precision, error, reference_error, seconds, reference_seconds, problem
     )

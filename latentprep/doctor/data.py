@@ -8,13 +8,14 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from latentprep.config.dataset_file import Dataset
 from latentprep.config.runners import Local
 from latentprep.doctor.findings import Results
-from latentprep.encoders.checkpoint import Checkpoint, identify
+from latentprep.encoders.checkpoint import Checkpoint
+from latentprep.recipes.dataset import Dataset
+from latentprep.recipes.identify import identify
 from latentprep.schema.errors import Missing, Rejected, SettingsError
 from latentprep.schema.samples import NO_FILE
-from latentprep.sources import Source
+from latentprep.sources.scanning import Scanner
 from latentprep.store.backend import Backend, Overlay
 from latentprep.store.conditional import try_conditional_write
 from latentprep.store.local import UNFINISHED, LocalBackend
@@ -55,7 +56,7 @@ class Data:
 
     def try_source(self) -> Results:
         dataset = self._dataset
-        source = Source(dataset, self._remembered, open_backend)
+        source = Scanner(dataset, dataset.recipe.manifest_keys, self._remembered, open_backend)
         if dataset.recipe.importable and not source.has_clips() and (parquet := source.parquet_stamps()):
             yield "ok", f"{dataset.source} has {len(parquet):,} parquet files to import."
             return
@@ -72,7 +73,7 @@ class Data:
         opened = f"{len(names) - len(unusable)} of the first {len(names)} files open"
         yield "ok", f"{dataset.source} has {inputs:,} inputs, and {opened}."
 
-    def _why_unusable(self, source: Source, name: str) -> str | None:
+    def _why_unusable(self, source: Scanner, name: str) -> str | None:
         from latentprep.media.isolation import isolated
 
         try:
@@ -84,8 +85,8 @@ class Data:
 
     def try_checkpoint(self) -> Results:
         recipe = self._dataset.recipe
-        checkpoint = identify(self._dataset.checkpoint or recipe.checkpoint, recipe, self._remembered)
-        _ = recipe.planner(self._dataset, checkpoint).columns  # raises if the configs are another model's
+        checkpoint = identify(self._dataset.checkpoint_location, recipe, self._remembered)
+        recipe.planner(self._dataset, checkpoint)  # raises if the configs are another model's
         if checkpoint.commit is None:
             _require_whole_weights(checkpoint)
         self._checkpoint = checkpoint

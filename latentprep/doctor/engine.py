@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from latentprep.config.dataset_file import Dataset
 from latentprep.config.runners import Docker
 from latentprep.doctor.findings import Finding, Results, attempt
 from latentprep.doctor.machine import examine_machine
 from latentprep.media import DECODER_REVISION
 from latentprep.recipes import RECIPES
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.store.features import FEATURE_FORMAT

@@ -9,10 +9,10 @@ from importlib import import_module
 
 from rich.filesize import decimal
 
-from latentprep.config.dataset_file import Dataset
 from latentprep.doctor.findings import Finding, Results, attempt
 from latentprep.encoders import devices
-from latentprep.pipeline.model import usable_gpus
+from latentprep.encoders.devices import usable_gpus
+from latentprep.recipes.dataset import Dataset
 
 
 def examine_machine(dataset: Dataset, weight_bytes: Mapping[str, int]) -> Iterator[Finding]:
@@ -32,7 +32,7 @@ def _try_device(dataset: Dataset, on_gpu: dict[str, bool]) -> Results:
     import torch
 
     weighted = [spec.name for spec in dataset.recipe.encoders if spec.precision]
-    on_gpu |= {name: usable_gpus(dataset, name) > 0 for name in weighted}
+    on_gpu |= {name: usable_gpus(dataset.device_of(name), name) > 0 for name in weighted}
     if names := [name for name in weighted if on_gpu[name]]:
         cards = ", ".join(torch.cuda.get_device_name(device) for device in devices.visible().values())
         yield "ok", f"{', '.join(names)} will run on: {cards}, with CUDA {torch.version.cuda}."

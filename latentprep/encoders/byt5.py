@@ -15,17 +15,17 @@ from latentprep.encoders.parts.transformers_models import (
     last_hidden_states,
     load_model,
 )
-from latentprep.encoders.quotes import BYT5_MAX_TOKENS
-from latentprep.recipes.recipe import Encoder
+from latentprep.encoders.running import Encoder
 
 
 class ByT5Encoder(TextEncoder):
-    def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device, *, max_tokens: int) -> None:
         super().__init__(load_model(T5EncoderModel, checkpoint / "text_encoder_2", dtype, device), TOKEN_BUDGET)
+        self._max_tokens = max_tokens
         self.tokenizer = load_tokenizer(checkpoint / "tokenizer_2")
 
     def __call__(self, glyph_texts: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
-        token_ids = self.tokenizer(list(glyph_texts), truncation=True, max_length=BYT5_MAX_TOKENS).input_ids
+        token_ids = self.tokenizer(list(glyph_texts), truncation=True, max_length=self._max_tokens).input_ids
         return last_hidden_states(self.model, token_ids, self.tokens_per_pass)
 
 

@@ -8,11 +8,14 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from latentprep.config.dataset_file import Device
 from latentprep.encoders import nvidia
+from latentprep.schema.errors import SettingsError
 
 if TYPE_CHECKING:
     import torch
@@ -69,3 +72,42 @@ def _try_lock(path: Path) -> Iterator[bool]:
         yield locked
     finally:
         os.close(descriptor)
+
+
+def usable_gpus(asked: Device, encoder: str) -> int:
+    """How many GPUs this encoder may use here. It is an error to fall back to the CPU beside a GPU that is unusable."""
+    if asked == "cpu":
+        return 0
+    if count := len(visible()):
+        return count
+    if problem := nvidia.why_unusable():
+        raise SettingsError(problem)
+    if asked == "cuda":
+        raise SettingsError(
+            f"The dataset file asks for a GPU for {encoder}, by `device` or `runner`, but PyTorch finds no GPU here. "
+            "Check the driver and CUDA_VISIBLE_DEVICES, or set `device: cpu`."
+        )
+    return 0
+
+
+def claim_device(
+    asked: Device,
+    encoder: str,
+    claims: ExitStack,
+    tell: Callable[[str], None],
+    keep_alive: Callable[[], None] = lambda: None,
+) -> "torch.device":
+    """Gives the encoder's device. A GPU stays claimed until `claims` is closed."""
+    import torch
+
+    tell_once = cache(tell)
+
+    def waiting() -> None:
+        keep_alive()
+        tell_once("Other encoders have every GPU here. Waiting for one.")
+
+    return claims.enter_context(claim(waiting)) if usable_gpus(asked, encoder) else torch.device("cpu")
+
+
+if TYPE_CHECKING:
+    import torch

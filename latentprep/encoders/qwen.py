@@ -8,57 +8,57 @@ import diffusers
 import torch
 from transformers import AutoConfig, AutoModel
 
+from latentprep.encoders.catalog import HUNYUAN_VIDEO_PROMPT
 from latentprep.encoders.parts.shared_prefix import TOKENS_PER_PASS, after_prefix
 from latentprep.encoders.parts.tokenizing import load_tokenizer
 from latentprep.encoders.parts.transformers_models import TextEncoder, each_text, load_model
-from latentprep.recipes.hunyuan_video_15 import QWEN_MAX_TOKENS
-from latentprep.recipes.recipe import Encoder
+from latentprep.encoders.running import Encoder
 from latentprep.schema.errors import SettingsError
 
-# A model input, from Tencent's release. It must stay as it is, down to the nine spaces before each item.
-SYSTEM_PROMPT = (" " * 9).join(
-    [
-        "You are a helpful assistant. Describe the video by detailing the following aspects:",
-        "1. The main content and theme of the video.",
-        "2. The color, shape, size, texture, quantity, text, and spatial relationships of the objects.",
-        "3. Actions, events, behaviors temporal relationships, physical movement changes of the objects.",
-        "4. background environment, light, style and atmosphere.",
-        "5. camera angles, movements, and transitions used in the video.",
-    ]
-)
 # What Qwen's chat template gives for turns of plain text.
 CHATML = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
-# The embedding is the output of the third block from the end, with no final norm.
-_UNUSED_BLOCKS = 2
 
 
 class QwenEncoder(TextEncoder):
-    def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
+    """The embedding is the output of the last block before the unused ones, with no final norm."""
+
+    def __init__(
+        self,
+        checkpoint: Path,
+        dtype: torch.dtype,
+        device: torch.device,
+        *,
+        system_prompt: str,
+        unused_blocks: int,
+        max_tokens: int,
+    ) -> None:
         config = AutoConfig.from_pretrained(checkpoint / "text_encoder", trust_remote_code=False)
-        config.num_hidden_layers -= _UNUSED_BLOCKS
+        config.num_hidden_layers -= unused_blocks
         if getattr(config, "layer_types", None):
-            config.layer_types = config.layer_types[:-_UNUSED_BLOCKS]
+            config.layer_types = config.layer_types[: config.num_hidden_layers]
         model = load_model(AutoModel, checkpoint / "text_encoder", dtype, device, config=config)
         super().__init__(model, TOKENS_PER_PASS)
         self.model.norm = torch.nn.Identity()
         self.tokenizer = chat_tokenizer(checkpoint)
-        self.prefix = prefix_of(self.tokenizer)
+        self.prefix = prefix_of(self.tokenizer, system_prompt)
+        self._system_prompt, self._max_tokens = system_prompt, max_tokens
 
     def __call__(self, captions: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
-        chats = [chat(self.tokenizer, caption or " ") for caption in captions]
-        limit = len(self.prefix) + QWEN_MAX_TOKENS
+        chats = [chat(self.tokenizer, self._system_prompt, caption or " ") for caption in captions]
+        limit = len(self.prefix) + self._max_tokens
         token_ids = self.tokenizer(chats, add_special_tokens=False, truncation=True, max_length=limit).input_ids
         return after_prefix(self.model, self.prefix, token_ids, self.tokens_per_pass)
 
 
-def count_tokens(checkpoint: Path, captions: Sequence[str]) -> Iterator[int]:
+def count_tokens(checkpoint: Path, captions: Sequence[str], *, system_prompt: str, **_: Any) -> Iterator[int]:
     tokenizer = chat_tokenizer(checkpoint)
-    cropped = len(prefix_of(tokenizer))
+    cropped = len(prefix_of(tokenizer, system_prompt))
     for caption in captions:
-        yield len(tokenizer(chat(tokenizer, caption), add_special_tokens=False, verbose=False).input_ids) - cropped
+        text = chat(tokenizer, system_prompt, caption)
+        yield len(tokenizer(text, add_special_tokens=False, verbose=False).input_ids) - cropped
 
 
 def chat_tokenizer(checkpoint: Path) -> Any:
@@ -71,19 +71,20 @@ def chat_tokenizer(checkpoint: Path) -> Any:
     return tokenizer
 
 
-def prefix_of(tokenizer: Any) -> list[int]:
+def prefix_of(tokenizer: Any, system_prompt: str) -> list[int]:
     """The tokens before the caption. The reference crops this many, even if a newline merges with the last."""
-    return list(tokenizer(chat(tokenizer, "\0").partition("\0")[0], add_special_tokens=False).input_ids)
+    before, _, _ = chat(tokenizer, system_prompt, "\0").partition("\0")
+    return list(tokenizer(before, add_special_tokens=False).input_ids)
 
 
-def chat(tokenizer: Any, caption: str) -> str:
-    turns = [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": caption}]
+def chat(tokenizer: Any, system_prompt: str, caption: str) -> str:
+    turns = [{"role": "system", "content": system_prompt}, {"role": "user", "content": caption}]
     return str(tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False))
 
 
 def reference(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Encoder:
     model = load_model(AutoModel, checkpoint / "text_encoder", dtype, device)
     tokenizer = chat_tokenizer(checkpoint)
-    crop = len(prefix_of(tokenizer))  # diffusers fixes it at the real tokenizer's 108
+    crop = len(prefix_of(tokenizer, HUNYUAN_VIDEO_PROMPT))  # diffusers fixes it at the real tokenizer's 108
     embed = diffusers.HunyuanVideo15Pipeline._get_mllm_prompt_embeds
     return each_text(model, lambda text: embed(model, tokenizer, text, device, crop_start=crop))

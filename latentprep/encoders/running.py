@@ -1,13 +1,22 @@
 """What happens round every encoder and reference: it backs off when memory runs out, and TF32 is on or off."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from latentprep.encoders.parts.memory import free_memory, is_out_of_memory, release_memory
-from latentprep.recipes.recipe import Encoder, EncoderSpec
 from latentprep.schema.errors import LatentprepError, PassingFault, SettingsError
+
+
+class Encoder(Protocol):
+    def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        """Yields each input's position and its result, in any order, as soon as it is done.
+
+        A result is a tensor on the CPU, a mapping of them by column if there are several outputs, or a Rejected.
+        An encoder that compiles parts of itself does so through a Fuser, in the attribute `fuse`. One that can do
+        with less memory has a method `back_off`, which takes the next step and gives False when none is left.
+        """
 
 
 class Running:
@@ -16,8 +25,10 @@ class Running:
     Unless `tf32` is set, float32 is exact. By default cuDNN rounds a convolution's inputs to 10-bit mantissas.
     """
 
-    def __init__(self, spec: EncoderSpec, load: Callable[[], Encoder], device: torch.device, tf32: bool) -> None:
-        self._spec, self._device, self._tf32 = spec, device, tf32
+    def __init__(
+        self, name: str, least_memory: int, load: Callable[[], Encoder], device: torch.device, tf32: bool
+    ) -> None:
+        self._name, self._least_memory, self._device, self._tf32 = name, least_memory, device, tf32
         self.encoder = self._load(load)
 
     def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, Any]]:
@@ -62,7 +73,7 @@ class Running:
         raise self._too_little_memory("to load")
 
     def _too_little_memory(self, doing: str) -> LatentprepError:
-        name, needed = self._spec.name, self._spec.least_memory
+        name, needed = self._name, self._least_memory
         message = f"{self._device} has too little free memory for {name} {doing}. "
         message += f"It needs about {needed / 1e9:.1f} GB at the recipe's default size and precision"
         cures = f"use a larger GPU or smaller inputs, or set `device: {{{name}: cpu}}`."
@@ -78,5 +89,7 @@ class Running:
 def _doing(given: Any) -> str:
     if isinstance(given, str):
         return "to encode a text"
+    if given.ndim == 2:
+        return "to encode a sound"
     _, height, width, _ = given.shape
     return f"to encode {width}x{height}"

@@ -10,7 +10,7 @@ from PIL import Image
 from transformers import SiglipImageProcessorPil, SiglipVisionModel
 
 from latentprep.encoders.parts.transformers_models import OneByOne, load_model
-from latentprep.recipes.recipe import Encoder
+from latentprep.encoders.running import Encoder
 
 
 def siglip_encoder(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Encoder:

@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 
 from latentprep.encoders.parts.memory import free_memory, release_memory
-from latentprep.encoders.running import Running
-from latentprep.recipes.recipe import Encoder, EncoderSpec
+from latentprep.encoders.running import Encoder, Running
+from latentprep.encoders.spec import EncoderSpec
 from latentprep.schema.columns import Dtype
 from latentprep.schema.tensors import DTYPES
 
@@ -21,6 +21,13 @@ from latentprep.schema.tensors import DTYPES
 BOUNDS: dict[Dtype, float] = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 # TF32 has float16's mantissa.
 TF32_BOUND = BOUNDS["float16"]
+_LARGE_GPU = 22e9  # free bytes
+_CAPTIONS = [
+    'A neon sign reads "OPEN" above a wet street at night, and a tram passes from left to right.',
+    "\n一只兔子在草地上伸懒腰, 字幕写着“早上好”。",
+    "",
+    "The camera follows a cyclist through a market, past stalls of fruit and cloth. " * 12,
+]
 
 
 class Trial:
@@ -33,19 +40,36 @@ class Trial:
         self, spec: EncoderSpec, folder: Path, precision: Dtype, device: torch.device, long: bool, tf32: bool
     ) -> None:
         assert spec.reference, "every encoder with weights has one"
+        self._spec, self.where, self._computed_in = spec, device_name(device), "TF32" if tf32 else precision
         self.inputs: Sequence[Any] = resolve_name(spec.reference.inputs)(long, device)
         self.bound = TF32_BOUND if tf32 else spec.reference.bounds.get(precision, BOUNDS[precision])
         self.exact_precision: Dtype = "float32" if spec.reference.in_float32 else precision
-        self._expected = outputs(spec.load_reference(folder, DTYPES[self.exact_precision], device), self.inputs)
+        self._expected = self._tensors(spec.load_reference(folder, DTYPES[self.exact_precision], device))
         release_memory()
 
     def error(self, encoder: Encoder) -> float:
-        return max(map(relative_error, outputs(encoder, self.inputs), self._expected))
+        return max(map(relative_error, self._tensors(encoder), self._expected))
 
     def seconds(self, encoder: Encoder) -> float:
         start = time.perf_counter()
         outputs(encoder, self.inputs)
         return time.perf_counter() - start
+
+    def _tensors(self, encoder: Encoder) -> list[torch.Tensor]:
+        return [tensor for result in outputs(encoder, self.inputs) for tensor in self._spec.tensors(result)]
+
+    def mismatch(self, error: float) -> str | None:
+        """Says what is wrong and what to try, if an error is over the bound."""
+        if error <= self.bound:
+            return None
+        name, computed_in = self._spec.name, self._computed_in
+        found = (
+            f"is off by {error:.1e}, over {self.bound:g}"
+            if error < math.inf
+            else "gives NaN, infinity or a wrong shape"
+        )
+        advice = "Check the checkpoint." if computed_in == "float32" else f"Try `precision: {{{name}: float32}}`."
+        return f"Against the reference code, {name} in {computed_in} on {self.where} {found}. {advice}"
 
 
 def outputs(encoder: Encoder, inputs: Sequence[Any]) -> list[torch.Tensor]:
@@ -54,7 +78,7 @@ def outputs(encoder: Encoder, inputs: Sequence[Any]) -> list[torch.Tensor]:
 
 
 def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
-    """Infinite for a wrong shape, NaN or infinity."""
+    """The error is infinite for a wrong shape, NaN or infinity."""
     if found.shape != expected.shape:
         return math.inf
     error = float((found.double() - expected.double()).norm() / expected.double().norm())
@@ -74,15 +98,6 @@ def stop_compiling(running: Running) -> bool:
         return False
     fuser.enabled = False
     return True
-
-
-_LARGE_GPU = 22e9  # free bytes
-_CAPTIONS = [
-    'A neon sign reads "OPEN" above a wet street at night, and a tram passes from left to right.',
-    "\n一只兔子在草地上伸懒腰, 字幕写着“早上好”。",
-    "",
-    "The camera follows a cyclist through a market, past stalls of fruit and cloth. " * 12,
-]
 
 
 def trial_captions(long: bool, device: torch.device) -> list[str]:

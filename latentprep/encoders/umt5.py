@@ -17,18 +17,20 @@ from latentprep.encoders.parts.transformers_models import (
     last_hidden_states,
     load_model,
 )
-from latentprep.recipes.recipe import Encoder
-from latentprep.recipes.wan_21 import MAX_TOKENS
+from latentprep.encoders.running import Encoder
 from latentprep.schema.errors import SettingsError
 
 
 class Umt5Encoder(TextEncoder):
-    def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device, *, max_tokens: int) -> None:
         super().__init__(load_model(UMT5EncoderModel, checkpoint / "text_encoder", dtype, device), TOKEN_BUDGET)
+        self._max_tokens = max_tokens
         self.tokenizer = umt5_tokenizer(checkpoint)
 
     def __call__(self, captions: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
-        token_ids = self.tokenizer([*map(prompt_clean, captions)], truncation=True, max_length=MAX_TOKENS).input_ids
+        token_ids = self.tokenizer(
+            [*map(prompt_clean, captions)], truncation=True, max_length=self._max_tokens
+        ).input_ids
         return last_hidden_states(self.model, token_ids, self.tokens_per_pass)
 
 
@@ -40,7 +42,7 @@ def umt5_tokenizer(checkpoint: Path) -> Any:
     return load_tokenizer(folder)
 
 
-def count_tokens(checkpoint: Path, captions: Sequence[str]) -> Iterator[int]:
+def count_tokens(checkpoint: Path, captions: Sequence[str], **_: Any) -> Iterator[int]:
     tokenizer = umt5_tokenizer(checkpoint)
     return (len(tokenizer(prompt_clean(caption), verbose=False).input_ids) for caption in captions)
 
@@ -50,7 +52,7 @@ def reference(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Enc
     pipeline = WanPipeline(umt5_tokenizer(checkpoint), model, vae=None, scheduler=None)
 
     def embed(caption: str) -> tuple[torch.Tensor, torch.Tensor]:
-        padded = pipeline._get_t5_prompt_embeds(caption, max_sequence_length=MAX_TOKENS, device=device)
+        padded = pipeline._get_t5_prompt_embeds(caption, max_sequence_length=512, device=device)
         return padded, padded.any(dim=2)  # it pads with zeros, and gives no mask
 
     return each_text(model, embed)

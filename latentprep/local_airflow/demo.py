@@ -1,19 +1,22 @@
 """The demo: sample clips, a tiny checkpoint, and one run of the refresh DAG."""
 
-import re
+import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 from pkgutil import resolve_name
 
-from latentprep.config import dataset_file
 from latentprep.local_airflow.home import Home, require_airflow
 from latentprep.local_airflow.server import Processes
 from latentprep.pipeline.report import Report, report_of
 from latentprep.pipeline.run import Run
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.progress import Progress
+from latentprep.store import runs
 from latentprep.store.locations import open_backend
 
 _DATASET_FILE = """\
@@ -52,23 +55,33 @@ def prepare(folder: Path, tell: Callable[[str], None]) -> Path:
 
 def refresh(file: Path, tell: Callable[[str], None]) -> Report:
     """One run of the DAG under `airflow dags test`, which needs no servers."""
-    dataset, home = dataset_file.load(file), Home(file.parent)
+    dataset, home = Dataset.load(file), Home(file.parent)
     dag_id = f"{dataset.name}_refresh"
     with Processes(home) as processes:
         tell("Setting up Airflow")
         processes.migrate()
         tell(f"Running the DAG {dag_id} (log: {home.log('demo')})")
+        began = datetime.now(UTC)
         process, told = processes.start("demo", "dags", "test", dag_id), 0
         while True:
-            status, log = process.poll(), home.log("demo").read_text(errors="replace")
-            tasks = re.findall(r"starting task_id=(\w+) ", log)
+            status, tasks = process.poll(), _started_tasks(home, began)
             for task in tasks[told:]:
                 tell(f"  {task}")
             told = len(tasks)
             if status is not None:
                 break
             time.sleep(0.2)
-    run_ids = re.findall(r"The run's files are in .*/runs/([\w-]+)", log)
-    if status or not run_ids:
+    if status:
         raise home.failure("demo", f"The DAG {dag_id} failed{f' in {tasks[-1]}' if tasks else ''}.")
-    return report_of(Run.open(dataset.output, run_ids[-1], open_backend, Progress()))
+    store = open_backend(dataset.output)
+    newest = max(
+        (entry for entry in store.list(runs.FOLDER) if entry.key.endswith("/settings.json")), key=lambda e: e.modified
+    )
+    return report_of(Run.open(dataset.output, newest.key.split("/")[1], open_backend, Progress()))
+
+
+def _started_tasks(home: Home, since: datetime) -> list[str]:
+    """Asks Airflow's database, since `airflow dags test` starts no server."""
+    query = "SELECT task_id FROM task_instance WHERE start_date >= ? AND try_number > 0 ORDER BY start_date"
+    with closing(sqlite3.connect(home.folder / "airflow.db", timeout=60)) as database:
+        return [task for (task,) in database.execute(query, [f"{since:%Y-%m-%d %H:%M:%S}"])]

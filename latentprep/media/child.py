@@ -1,7 +1,7 @@
 """The process in which files are decoded. isolation.py starts it, and is the other end of its pipes.
 
-A request and its reply are a line of JSON each. Before the reply to a window come its frames, as they are
-decoded: each is an empty line and then its bytes.
+A request and its reply are a line of JSON each. Before the reply to a window come its frames, or its channels of
+sound, as they are decoded: each is an empty line and then its bytes.
 """
 
 import json
@@ -15,7 +15,8 @@ import numpy as np
 
 from latentprep.media.decode import Reader
 from latentprep.media.measure import measure
-from latentprep.media.windows import Window
+from latentprep.media.sound import read_sound
+from latentprep.media.windows import SoundWindow, Window
 from latentprep.schema.errors import Rejected
 
 
@@ -36,6 +37,9 @@ def serve() -> None:
                 reader = reader or Reader(Path(request["read"]))
                 for picture in reader.read(Window(*request["window"])):
                     replies.writelines([b"\n", np.ascontiguousarray(picture).data])
+            elif "listen" in request:
+                for channel in read_sound(Path(request["listen"]), SoundWindow(*request["window"])):
+                    replies.writelines([b"\n", channel.data])
             elif reader:
                 reader.close()
                 reader = None

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentprep.media.measure import Measures
-from latentprep.media.windows import Window
+from latentprep.media.windows import SoundWindow, Window
 from latentprep.schema.errors import PassingFault, Rejected
 
 COMMAND = [sys.executable, "-P", "-m", "latentprep.media.child"]
@@ -45,7 +45,7 @@ class _Child:
         except _Died as died:
             raise PassingFault(f"The decoding process ended as it started, with status {died}.") from None
 
-    def ask(self, request: dict[str, Any], frames: NDArray[np.uint8] | None = None) -> Any:
+    def ask(self, request: dict[str, Any], frames: NDArray[Any] | None = None) -> Any:
         assert self.process.stdin is not None
         replies = cast(BufferedReader, self.process.stdout)
         with suppress(BrokenPipeError):
@@ -85,7 +85,11 @@ class IsolatedFile:
         deadline = self._timeout * max(1, self._path.stat().st_size / _BYTES_PER_DEADLINE)
         return Measures(*self._ask({"measure": str(self._path), "deadline": deadline})["measures"])
 
-    def read(self, window: Window) -> NDArray[np.uint8]:
+    def read(self, window: Window | SoundWindow) -> NDArray[Any]:
+        if isinstance(window, SoundWindow):
+            sound = np.empty((window.channels, window.length), np.float32)
+            self._ask({"listen": str(self._path), "window": window, "deadline": self._timeout}, sound)
+            return sound
         frames = np.empty((window.num_frames, window.height, window.width, 3), np.uint8)
         self._ask({"read": str(self._path), "window": window, "deadline": self._timeout}, frames)
         return frames
@@ -97,7 +101,7 @@ class IsolatedFile:
                 child.ask({"deadline": self._timeout})  # closes the file
                 _idle.append(child)
 
-    def _ask(self, request: dict[str, Any], frames: NDArray[np.uint8] | None = None, again: bool = False) -> Any:
+    def _ask(self, request: dict[str, Any], frames: NDArray[Any] | None = None, again: bool = False) -> Any:
         child, self._child = self._child or (_Child() if again else _idle_or_new()), None
         try:
             reply = child.ask(request, frames)

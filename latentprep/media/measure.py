@@ -53,7 +53,10 @@ _EBML, _SEGMENT = bytes.fromhex("1a45dfa3"), bytes.fromhex("18538067")
 
 
 def declared_size(path: Path) -> int:
-    """In bytes. 0 for other containers, and for a recording that was written as a stream."""
+    """The bytes that a header promises, since FFmpeg silently reads a cut-off MKV, WebM or AVI as a shorter clip.
+
+    It is 0 for other containers, and for a recording that was written as a stream.
+    """
     with path.open("rb") as file:
         head = file.read(256)
     if head.startswith(b"RIFF"):

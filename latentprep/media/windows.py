@@ -1,4 +1,7 @@
-"""Output frame k is the frame on screen k / fps seconds after the window's start."""
+"""Which frames of a file a sample takes, and which size they get.
+
+Output frame k is the frame on screen k / fps seconds after the window's start.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -10,6 +13,7 @@ _ROUNDING = 0.001
 
 # How a still image gets its size: as a video's frame does, by Lanczos and then a centre crop, or stretched bilinearly.
 Fit = Literal["", "lanczos", "stretch"]
+Size = tuple[int, int]  # width, height
 
 
 class Window(NamedTuple):
@@ -19,6 +23,21 @@ class Window(NamedTuple):
     width: int
     height: int
     fit: Fit = ""
+
+
+class SoundWindow(NamedTuple):
+    start: float
+    length: int  # samples
+    rate: int
+    channels: int
+
+
+class Excerpt(NamedTuple):
+    """The part of a source file that an encoder is given."""
+
+    file_name: str
+    file_sha256: str
+    window: Window | SoundWindow
 
 
 def sample_time(index: int, fps: float) -> float:
@@ -46,6 +65,17 @@ def too_short(num_frames: int, fps: float, duration: float, source_fps: float) -
 def nearest_size(sizes: Sequence[tuple[int, int]], width: int, height: int) -> tuple[int, int]:
     """The nearest height-to-width ratio, as Tencent's code chooses. Among equals, the first."""
     return min(sizes, key=lambda size: abs(size[1] / size[0] - height / width))
+
+
+def aspect_buckets(base: int, cell: int = 16, max_aspect: int = 4) -> tuple[Size, ...]:
+    """From wide to tall: the sizes, in whole cells, that cannot grow on both sides and stay within base squared."""
+    cells = (base // cell) ** 2
+    return tuple(
+        (across * cell, down * cell)
+        for across in range(cells, 0, -1)
+        for down in range(max(1, cells // (across + 1)), cells // across + 1)
+        if max(across, down) <= max_aspect * min(across, down)
+    )
 
 
 def margin(covering: int, side: int) -> int:

@@ -7,94 +7,72 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any
 
-from latentprep.media.windows import Fit, Window
-from latentprep.pipeline.run import Run
-from latentprep.recipes.recipe import Encoder, EncoderSpec, Pixels
+from latentprep.encoders.spec import EncoderSpec
+from latentprep.pipeline.artifacts import BatchResult, Settings, Work
+from latentprep.pipeline.step import Reporter
 from latentprep.schema.errors import Rejected
-from latentprep.schema.timing import Stopwatch
+from latentprep.schema.progress import Stopwatch
+from latentprep.sources.files import SourceFiles
 from latentprep.sources.planned_file import FileChanged, PlannedFile
 from latentprep.store import thumbnails
-from latentprep.store.backend import THREADS
-from latentprep.store.features import StoredRejection
+from latentprep.store.backend import THREADS, Backend
+from latentprep.store.features import Features, StoredRejection
 
 if TYPE_CHECKING:
-    import torch
+    from latentprep.encoders.running import Encoder
 
 # Decoding 1080p takes a core longer than a large GPU takes to encode it. Each clip waits in memory: 334 MB at 720p.
 CLIPS_AHEAD = min(4, os.cpu_count() or 1)
 _UPLOADS_BEHIND = 256
-
-
-@dataclass(frozen=True, slots=True)
-class Work:
-    """One feature to compute, from a text or from a clip."""
-
-    feature: str
-    text: str = ""
-    file_name: str = ""
-    file_sha256: str = ""
-    width: int = 0
-    height: int = 0
-    num_frames: int = 0
-    fps: float = 0.0
-    start: float = 0.0
-    fit: str = ""
-    counted: bool = True  # False if no sample needs it
-
-    @classmethod
-    def of(cls, feature: str, given: Pixels | str) -> Self:
-        if isinstance(given, str):
-            return cls(feature, given)
-        return cls(feature, "", given.file_name, given.file_sha256, **given.window._asdict())
-
-    @property
-    def window(self) -> Window:
-        return Window(self.start, self.num_frames, self.fps, self.width, self.height, cast(Fit, self.fit))
-
-    def cost(self) -> int:
-        """Pixels, or characters with an allowance for the prompt round them."""
-        return self.width * self.height * self.num_frames or len(self.text) + 100
+# Each input with what came of it: a value, the reason why there is none, or None if another run has done it meanwhile.
+Outcomes = Generator[tuple[Work, Any], None, None]
 
 
 class Feeder:
-    def __init__(self, run: Run, spec: EncoderSpec, step: str, watch: Stopwatch) -> None:
-        self._run, self._spec, self._step, self._watch = run, spec, step, watch
-        self._pictured = bool(run.dataset.recipe.pictured([spec.name]))
-        self.stored: list[str] = []
-        self.changed: list[str] = []  # features whose file was no longer the planned one
+    def __init__(
+        self, settings: Settings, spec: EncoderSpec, store: Backend, files: SourceFiles, reporter: Reporter, seed: str
+    ) -> None:
+        self._spec, self._store, self._files, self._reporter, self._seed = spec, store, files, reporter, seed
+        self._features, self._timeout = Features(store), settings.dataset.decode_timeout
+        self._precision = settings.made_with.encoders[spec.name].precision
+        self._pictured = bool(settings.dataset.recipe.pictured([spec.name]))
         self._reporting = threading.Lock()
 
-    def feed(self, encoder: Encoder, work: list[Work]) -> None:
-        """If it fails, what has been encoded is still stored."""
-        outcomes = self._from_clips(encoder, work) if self._spec.reads_pixels else self._from_texts(encoder, work)
+    def is_done(self, item: Work) -> bool:
+        return all(map(self._features.has, self._spec.features(item.feature)))
+
+    def feed(self, encoder: "Encoder", work: list[Work], watch: Stopwatch) -> BatchResult:
+        """Encodes the work and stores it. If this fails, what has been encoded is still stored."""
+        outcomes = (self._from_files if self._spec.reads_files else self._from_texts)(encoder, work, watch)
+        count, changed = 0, list[str]()
         with ThreadPoolExecutor(THREADS) as pool, closing(outcomes):
-            uploads: deque[Future[None]] = deque()
+            uploads: deque[Future[bool]] = deque()
             for item, outcome in outcomes:
-                uploads.append(pool.submit(self._store, item, outcome))
+                changed += self._spec.features(item.feature) if isinstance(outcome, FileChanged) else ()
+                uploads.append(pool.submit(self._keep, item, outcome, watch))
                 while uploads and (uploads[0].done() or len(uploads) > _UPLOADS_BEHIND):
-                    uploads.popleft().result()
-            for upload in uploads:
-                upload.result()
+                    count += uploads.popleft().result()
+            count += sum(upload.result() for upload in uploads)
+        return BatchResult(count=count, changed=tuple(changed))
 
-    def _from_texts(self, encoder: Encoder, work: list[Work]) -> Generator[tuple[Work, Any], None, None]:
-        with self._watch("encode"):
-            outputs = encoder([item.text for item in work])
+    def _from_texts(self, encoder: "Encoder", work: list[Work], watch: Stopwatch) -> Outcomes:
+        with watch("encode"):
+            results = encoder([item.text for item in work])
         for _ in work:
-            with self._watch("encode"):
-                position, tensor = next(outputs)
-            yield work[position], tensor
+            with watch("encode"):
+                position, result = next(results)
+            yield work[position], result
 
-    def _from_clips(self, encoder: Encoder, work: list[Work]) -> Generator[tuple[Work, Any], None, None]:
+    def _from_files(self, encoder: "Encoder", work: list[Work], watch: Stopwatch) -> Outcomes:
         by_file = [list(items) for _, items in groupby(work, key=lambda item: item.file_name)]
         # Overlapping runs have the same work. In different orders, each finds done what the other reached first.
-        files = iter(random.Random(self._run.id).sample(by_file, len(by_file)))
+        files = iter(random.Random(self._seed).sample(by_file, len(by_file)))
         with ExitStack() as opened, ThreadPoolExecutor(CLIPS_AHEAD) as pool:
             # Each lane takes the next file when it has finished one, and keeps one clip ready.
-            lanes = [opened.enter_context(closing(self._decode_files(files))) for _ in range(CLIPS_AHEAD)]
+            lanes = [opened.enter_context(closing(self._decode_files(files, watch))) for _ in range(CLIPS_AHEAD)]
             ahead = deque((lane, pool.submit(next, lane, None)) for lane in lanes)
             while ahead:
                 lane, decoding = ahead.popleft()
@@ -102,45 +80,44 @@ class Feeder:
                     continue
                 ahead.append((lane, pool.submit(next, lane, None)))
                 item, outcome = decoded
-                if outcome is not None and not isinstance(outcome, Exception):
-                    with self._watch("encode"):
+                if _is_value(outcome):
+                    with watch("encode"):
                         _, outcome = next(encoder([outcome]))
                 yield item, outcome
 
-    def _decode_files(self, files: Iterator[list[Work]]) -> Generator[tuple[Work, Any], None, None]:
-        """The frames, or the reason why there are none. None if another run has stored the feature meanwhile."""
+    def _decode_files(self, files: Iterator[list[Work]], watch: Stopwatch) -> Outcomes:
         for items in files:
-            with closing(PlannedFile(self._run, items[0].file_name, items[0].file_sha256, self._watch)) as file:
+            name, sha256 = items[0].file_name, items[0].file_sha256
+            with closing(PlannedFile(self._files, name, sha256, self._timeout, watch)) as file:
                 for item in items:
-                    with self._watch("fetch"):
-                        is_done = self._run.features.has(item.feature)
-                    outcome = None if is_done else file.read(item.window)
-                    if self._pictured and outcome is not None and not isinstance(outcome, Exception):
-                        with self._watch("upload"):  # before the feature, so that no kill leaves one without it
-                            thumbnails.write(self._run.store, item.feature, outcome)
+                    with watch("fetch"):
+                        is_done = self.is_done(item)
+                    outcome: Any = None if is_done else file.read(item.window)
+                    if self._pictured and _is_value(outcome):
+                        with watch("upload"):  # before the feature, so that no kill leaves one without it
+                            thumbnails.write(self._store, item.feature, outcome)
                     yield item, outcome
 
-    def _store(self, item: Work, outcome: "torch.Tensor | Rejected | FileChanged | None") -> None:
-        features = self._run.features
-        with self._watch("upload"):
-            if isinstance(outcome, FileChanged):
-                self.changed.append(item.feature)
-            elif isinstance(outcome, Rejected):
-                timeout = self._run.dataset.decode_timeout
-                features.reject(
-                    item.feature, StoredRejection(reason=outcome.reason, detail=outcome.detail, decode_timeout=timeout)
-                )
-            elif outcome is not None and not outcome.isfinite().all():
-                features.reject(item.feature, StoredRejection(reason="not_finite", detail=self._not_finite()))
-            elif outcome is not None:
-                features.write(item.feature, outcome)
-                if item.counted:
-                    self.stored.append(item.feature)
+    def _keep(self, item: Work, outcome: Any, watch: Stopwatch) -> bool:
+        """Stores the features or their rejection. Gives True if that counts as a sample's input encoded."""
+        with watch("upload"):
+            tensors = self._spec.tensors(outcome) if _is_value(outcome) else []
+            if not all(tensor.isfinite().all() for tensor in tensors):
+                tensors, outcome = [], self._not_finite()
+            if isinstance(outcome, Rejected):
+                rejection = StoredRejection(reason=outcome.reason, detail=outcome.detail, decode_timeout=self._timeout)
+                self._features.reject(item.feature, rejection)
+            for feature, tensor in zip(self._spec.features(item.feature), tensors, strict=False):
+                self._features.write(feature, tensor)
         with self._reporting:
-            self._run.advance(self._step)
+            self._reporter.advance()
+        return bool(tensors) and item.counted
 
-    def _not_finite(self) -> str:
-        name = self._spec.name
-        precision = self._run.settings.made_with.encoders[name].precision
+    def _not_finite(self) -> Rejected:
+        name, precision = self._spec.name, self._precision
         advice = "Check the checkpoint." if precision == "float32" else f"Try `precision: {{{name}: float32}}`."
-        return f"{name} gave NaN or infinity in {precision}. {advice}"
+        return Rejected("not_finite", f"{name} gave NaN or infinity in {precision}. {advice}")
+
+
+def _is_value(outcome: Any) -> bool:
+    return outcome is not None and not isinstance(outcome, Exception)

@@ -1,13 +1,17 @@
 """Reasons to stop a run that would publish, or pay for, something that nobody meant."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from latentprep.config.dataset_file import Dataset
-from latentprep.pipeline.run import Request, Run, Settings
+from latentprep.pipeline.artifacts import Checked, Receipt, Request, Settings
 from latentprep.recipes import get_recipe
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import Held, RunFailed, SettingsError
 from latentprep.schema.samples import Notice, Sample
+from latentprep.sources.kinds import cannot_encode
+from latentprep.store.backend import Backend
+from latentprep.store.shards import Shard
 from latentprep.store.versions import Version, Versions
 
 _OVERRIDE = "To go on all the same, use --force, or `force` in the trigger form."
@@ -47,9 +51,19 @@ def guard_unattended(settings: Settings, parent: Version | None) -> None:
         )
 
 
-def guard_removals(run: Run, samples: Sequence[Sample], rejections: Sequence[Notice]) -> None:
+def guard_imported_sizes(settings: Settings, parent: Version | None, versions: Versions) -> None:
+    """Imported rows have no videos to cut again, so a change of `video` would silently do nothing."""
+    stays_imported = parent and parent.columns.imported and settings.columns.imported
+    if parent and stays_imported and parent.made_with.video != settings.made_with.video:
+        why = "they were imported without their videos. Put `video` back as it was"
+        raise cannot_encode(versions.samples(parent), why)
+
+
+def guard_removals(
+    settings: Settings, before: Sequence[Sample], samples: Sequence[Sample], rejections: Sequence[Notice]
+) -> None:
     """A source that is half mounted, or the wrong one, looks like a removal. A renamed or replaced file does not."""
-    request, parent, before = run.settings.request, run.settings.parent, run.parent_samples
+    request, parent, limit = settings.request, settings.parent, settings.dataset.max_removed
     ids, contents = {each.id for each in samples} | {each.id for each in rejections}, set(map(_content, samples))
     lost = [sample.id for sample in before if sample.id not in ids and _content(sample) not in contents]
     if not lost or request.force:
@@ -57,8 +71,8 @@ def guard_removals(run: Run, samples: Sequence[Sample], rejections: Sequence[Not
     found = f"The source has lost {len(lost)} of the {len(before)} rows of version {parent}, such as {lost[0]}."
     if request.kind == "backfill":
         raise RunFailed(f"{found} A backfill drops no row. Put the files back, or refresh instead.")
-    if len(lost) / len(before) > run.dataset.max_removed:
-        raise RunFailed(f"{found} That is more than max_removed ({run.dataset.max_removed:g}) allows. {_OVERRIDE}")
+    if len(lost) / len(before) > limit:
+        raise RunFailed(f"{found} That is more than max_removed ({limit:g}) allows. {_OVERRIDE}")
 
 
 def _content(sample: Sample) -> str:
@@ -68,11 +82,11 @@ def _content(sample: Sample) -> str:
     return " ".join(sorted(sample.features.values()))
 
 
-def guard_rejections(run: Run, rows: int, rejections: Sequence[Notice]) -> None:
-    inputs, limit = rows + len(rejections), run.dataset.max_rejected
+def guard_rejections(settings: Settings, rows: int, rejections: Sequence[Notice]) -> None:
+    inputs, limit = rows + len(rejections), settings.dataset.max_rejected
     if not inputs:
-        raise RunFailed(f"{run.dataset.source} holds no rows.")
-    if rows and (len(rejections) / inputs <= limit or run.settings.request.force):
+        raise RunFailed(f"{settings.dataset.source} holds no rows.")
+    if rows and (len(rejections) / inputs <= limit or settings.request.force):
         return
     reasons = Counter(rejection.reason for rejection in rejections).most_common()
     example = next(rejection for rejection in rejections if rejection.reason == reasons[0][0])
@@ -85,8 +99,13 @@ def guard_rejections(run: Run, rows: int, rejections: Sequence[Notice]) -> None:
     )
 
 
-def no_pixels(samples: Sequence[Sample], why: str) -> RunFailed:
-    """A backfill never drops a row for want of its file."""
-    more = f" and {len(samples) - 20} more" if len(samples) > 20 else ""
-    names = ", ".join(sample.id for sample in samples[:20])
-    return RunFailed(f"{len(samples)} rows must be encoded again, but {why}. The rows: {names}{more}")
+@contextmanager
+def checking(check: str, batch: int, shards: Sequence[Shard], store: Backend, checked: Checked) -> Iterator[list[str]]:
+    """Collects a check's errors. With none it leaves the receipt that publish asks for, and otherwise stops the run."""
+    entries = filter(None, (store.stat(shard.key) for shard in shards))
+    receipt, errors = Receipt(stamps={entry.key: entry.stamp for entry in entries}), list[str]()
+    yield errors
+    checked.receipt(check, batch).write(None if errors else receipt)
+    if errors:
+        more = [f"... and {len(errors) - 10} more."] if len(errors) > 10 else []
+        raise RunFailed("\n".join([f"{check} failed, so nothing was published:", *errors[:10], *more]))

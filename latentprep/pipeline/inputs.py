@@ -1,98 +1,85 @@
-"""A run's inputs, wherever they came from: clips and captions, imported parquet, or the version being backfilled."""
+"""The two things that a run starts from: what its source holds now, and the version that was published last."""
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-from latentprep.pipeline.guards import no_pixels
-from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps.probe import Probe, all_probes
-from latentprep.schema.errors import Rejected
-from latentprep.schema.samples import NO_FILE, Attachment, Notice, Sample
+from latentprep.pipeline.artifacts import Probed, Scanned, Settings
+from latentprep.schema.errors import DataError, Missing
+from latentprep.schema.samples import Notice, Sample
+from latentprep.sources.kinds import Probe, Source
 from latentprep.sources.listing import Listing
+from latentprep.store.backend import Backend
+from latentprep.store.shards import Shard, intact
+from latentprep.store.versions import Version, Versions
 
 
-def listed(run: Run) -> Listing:
-    """Every input, under the id that it keeps in the version."""
-    if run.settings.reads_parquet:
-        return _imported(run)
-    return Listing(run.load_table("scan/samples", Sample), run.load_table("scan/rejections", Notice))
+@dataclass
+class Intake:
+    """The run's inputs, once scan and probe are done."""
+
+    source: Source
+    scanned: Scanned
+    probed: Probed
+
+    def listed(self) -> Listing:
+        """Gives every input, under the id that it keeps in the version."""
+        scanned = Listing(self.scanned.samples.read(), self.scanned.rejections.read())
+        return self.source.listed(scanned, self.probes)
+
+    def measured(self) -> Listing:
+        """Gives the same inputs, with what probe found out about their files."""
+        return self.source.measured(self.listed(), self.probes)
+
+    def probes(self) -> dict[str, Probe]:
+        tables = [self.scanned.known, *map(self.probed.found, self.scanned.to_probe)]
+        return {found.file_name: found for table in tables for found in table.read()}
 
 
-def measured(run: Run) -> Listing:
-    """The same, with what probe found out about each clip."""
-    inputs = listed(run)
-    if run.settings.reads_parquet or run.settings.request.kind == "backfill":
-        return inputs
-    probes, samples = all_probes(run), []
-    for sample in inputs.samples:
+class Parent:
+    """The version that a run builds on. Before the first, it has no samples and no shards."""
+
+    def __init__(self, settings: Settings, store: Backend) -> None:
+        self._settings, self._store, self._versions = settings, store, Versions(store)
+
+    @cached_property
+    def version(self) -> Version | None:
+        return None if self._settings.parent is None else self._versions.read(self._settings.parent)
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """There are none if their table is damaged. The run then writes every shard again, which mends the dataset."""
         try:
-            samples.append(sample if sample.media_type == NO_FILE else _measured(sample, probes))
-        except Rejected as rejected:
-            inputs.rejections.append(sample.notice(rejected.reason, rejected.detail))
-    return Listing(samples, inputs.rejections)
+            return self._versions.samples(self.version) if self.version else []
+        except (DataError, Missing):
+            return []
 
+    @cached_property
+    def reusable(self) -> list[tuple[Shard, list[Sample]]]:
+        """The shards that this run may keep: those that are intact, in today's schema and within the cap."""
+        if self.version is None or self.version.columns != self._settings.columns or not self.samples:
+            return []
+        sound = intact(self._store, self.version.shards)
+        return [
+            (shard, rows)
+            for shard, rows in self.version.rows_by_shard(self.samples)
+            if shard in sound and (shard.bytes <= self._settings.dataset.shard_size or shard.rows == 1)
+        ]
 
-def _measured(sample: Sample, probes: Mapping[str, Probe]) -> Sample:
-    own, attached = probes[sample.file_name], [probes[each["name"]] for each in sample.attachments]
-    if own.reason:
-        raise Rejected(own.reason, own.detail)
-    for found in attached:
-        if found.reason or found.duration:
-            detail = found.detail or "It is a video. Give a still image."
-            raise Rejected(found.reason or "not_an_image", f"{found.file_name}: {detail}")
-    return replace(
-        sample,
-        file_sha256=own.sha256,
-        file_width=own.width,
-        file_height=own.height,
-        file_duration=own.duration,
-        file_fps=own.fps,
-        attachments=[Attachment(name=p.file_name, sha256=p.sha256, width=p.width, height=p.height) for p in attached],
-    )
+    def has_rows(self, samples: Sequence[Sample]) -> bool:
+        """Whether its shards hold exactly these rows. If so, the features need not even be listed."""
+        if self.version is None or self.version.rows != len(samples):
+            return False
+        stored = {row.id: row for _, rows in self.reusable for row in rows}
+        return all(stored.get(sample.id) == sample for sample in samples)
 
-
-def fitted(run: Run) -> tuple[dict[str, list[Sample]], list[Notice]]:
-    """Each input's samples, by its id, and the inputs that give none."""
-    inputs, parent = measured(run), run.parent
-    if run.settings.columns.imported:
-        resized = parent and parent.columns.imported and parent.made_with.video != run.settings.made_with.video
-        if resized and inputs.samples:
-            raise no_pixels(inputs.samples, "they were imported without their videos. Put `video` back as it was")
-        return {sample.id: [sample] for sample in inputs.samples}, inputs.rejections
-    samples = {}
-    for given in inputs.samples:
+    def has_record(self, rejections: list[Notice]) -> bool:
+        """Whether it has the same encoders and rejections as this run, and its small files are whole."""
+        if self.version is None or self.version.made_with.encoders != self._settings.made_with.encoders:
+            return False
         try:
-            samples[given.id] = run.planner.fit(given)
-        except Rejected as rejected:
-            inputs.rejections.append(given.notice(rejected.reason, rejected.detail))
-    return samples, inputs.rejections
-
-
-def warnings_of(run: Run) -> list[Notice]:
-    steps = ["scan", *(step.name for step in run.dataset.recipe.caption_steps), "plan"]
-    warnings = [warning for step in steps for warning in run.load_table(f"{step}/warnings", Notice)]
-    if run.settings.reads_parquet:
-        warnings += _imported(run).warnings
-    return list(dict.fromkeys(warnings))  # a backfill finds again some of those that it inherits
-
-
-def _imported(run: Run) -> Listing:
-    inputs, taken, repeats = Listing(), set[str](), Counter[str]()
-    for _, found in sorted(all_probes(run).items()):
-        rows = found.listing()
-        inputs.rejections += rows.rejections
-        inputs.warnings += rows.warnings
-        for sample in rows.samples:
-            # FastVideo names a row after its file's stem, so two folders can give the same id.
-            identity = sample.id
-            while identity in taken:
-                repeats[sample.id] += 1
-                identity = f"{sample.id}#{repeats[sample.id]}"
-            taken.add(identity)
-            inputs.samples.append(replace(sample, id=identity))
-            if identity != sample.id:
-                inputs.warnings.append(
-                    inputs.samples[-1].notice("id_changed", f"Its id was taken, and is now {identity}.")
-                )
-    return inputs
+            for key in filter(None, [self.version.empty_caption, self.version.warnings]):
+                self._versions.read_file(key)
+            return self._versions.rejections(self.version) == rejections
+        except (DataError, Missing):
+            return False

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from latentprep.schema.samples import Sample
 from latentprep.store.shards import Shard
@@ -46,3 +47,8 @@ def _fill(rows: list[Sample], size: Callable[[Sample], int], cap: int) -> list[l
         shards[-1].append(row)
         used += size(row)
     return shards
+
+
+def place(rows: Sequence[Sample], shard: str) -> list[Sample]:
+    """Notes in each sample which row of which shard it is."""
+    return [replace(sample, shard=shard, row=row) for row, sample in enumerate(rows)]

@@ -1,15 +1,15 @@
-"""What will become a row, but perhaps not the one that was meant."""
+"""Warnings about inputs that will become rows, but perhaps not the rows that were meant."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 
-from latentprep.pipeline.model import load_errors
-from latentprep.pipeline.run import Run
-from latentprep.recipes.recipe import EncoderSpec
+from latentprep.encoders.spec import EncoderSpec, TextInput
+from latentprep.pipeline.artifacts import Settings
 from latentprep.schema.columns import TokenShape
 from latentprep.schema.hashing import digest
 from latentprep.schema.samples import Notice, Sample
+from latentprep.store.backend import Backend
 from latentprep.store.index import Index, Stamped
 
 FOUND_BY_PLAN = ("enlarged", "duplicate", "caption_truncated")
@@ -24,12 +24,12 @@ class _Count(Stamped):
     tokens: int
 
 
-def plan_warnings(run: Run, by_input: Mapping[str, Sequence[Sample]]) -> list[Notice]:
-    """One for each input, however many windows it has."""
-    if run.settings.columns.imported:
-        return []
-    samples = [windows[0] for windows in by_input.values()]
-    truncated = (warning for spec in run.dataset.recipe.encoders for warning in _truncated(run, spec, samples))
+def plan_warnings(settings: Settings, store: Backend, by_input: Mapping[str, Sequence[Sample]]) -> list[Notice]:
+    """Gives one warning for each input, however many windows it has."""
+    samples = [first for first, *_ in by_input.values() if not first.imported]
+    truncated = (
+        each for spec in settings.dataset.recipe.encoders for each in _truncated(settings, store, spec, samples)
+    )
     return [*_enlarged(samples), *_duplicates(samples), *truncated]
 
 
@@ -54,26 +54,29 @@ def _duplicates(samples: Sequence[Sample]) -> Iterator[Notice]:
         seen.add(row)
 
 
-def _truncated(run: Run, spec: EncoderSpec, samples: Sequence[Sample]) -> Iterator[Notice]:
-    shape = run.settings.columns.shapes.get(spec.column)
-    if spec.token_counter is None or not isinstance(shape, TokenShape):
+def _truncated(settings: Settings, store: Backend, spec: EncoderSpec, samples: Sequence[Sample]) -> Iterator[Notice]:
+    shape = settings.columns.shapes.get(spec.outputs[0].column)
+    counter = spec.reads.token_counter if isinstance(spec.reads, TextInput) else None
+    if counter is None or not isinstance(shape, TokenShape):
         return
     # No token is less than a byte, so most datasets need no tokenizer.
     long = [sample for sample in samples if len(sample.caption.encode()) > shape.max_tokens - _CLOSING_TOKENS]
-    counts = _count_tokens(run, spec, spec.token_counter, {sample.caption for sample in long}) if long else {}
+    counts = _count_tokens(settings, store, spec, counter, {sample.caption for sample in long}) if long else {}
     for sample in long:
         if (tokens := counts[sample.caption]) > shape.max_tokens:
             detail = f"Its caption takes {tokens:,} tokens, and {spec.name} reads only {shape.max_tokens:,}."
             yield sample.notice("caption_truncated", f"{detail} Shorten it.")
 
 
-def _count_tokens(run: Run, spec: EncoderSpec, counter: str, captions: set[str]) -> dict[str, int]:
-    index, checkpoint = Index(run.store, f"tokens-{spec.name}", _Count), run.settings.checkpoint
-    stamp = run.settings.made_with.encoders[spec.name].fingerprint
+def _count_tokens(
+    settings: Settings, store: Backend, spec: EncoderSpec, counter: str, captions: set[str]
+) -> dict[str, int]:
+    index, checkpoint = Index(store, f"tokens-{spec.name}", _Count), settings.checkpoint
+    stamp = settings.made_with.encoders[spec.name].fingerprint
     counts = {caption: known for caption in captions if (known := index.get(digest(caption), stamp))}
     if unknown := list(captions - counts.keys()):
-        with load_errors(checkpoint, spec):
-            found = resolve_name(counter)(checkpoint.fetch(spec, weights=False), unknown)
+        with checkpoint.loading(spec):
+            found = resolve_name(counter)(checkpoint.fetch(spec, weights=False), unknown, **spec.parameters)
             counts |= {text: _Count(digest(text), stamp, tokens) for text, tokens in zip(unknown, found, strict=True)}
     index.replace(counts.values())
     return {caption: count.tokens for caption, count in counts.items()}

@@ -4,15 +4,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from latentprep.pipeline.inputs import warnings_of
+from latentprep.pipeline.artifacts import Derived, Encoded, LaidOut, Planned, Published, Scanned, all_warnings
 from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps import encode
-from latentprep.pipeline.steps.layout import has_same_record
-from latentprep.pipeline.steps.plan import Plan
-from latentprep.pipeline.steps.publish import Outcome
 from latentprep.schema.errors import Missing
-from latentprep.schema.samples import Notice, Sample
-from latentprep.schema.timing import Timing
+from latentprep.schema.progress import Timing
+from latentprep.schema.samples import Notice
+from latentprep.store.versions import Versions
 
 
 class Accepted(BaseModel, frozen=True):
@@ -58,45 +55,38 @@ def report_of(run: Run, error: Exception | None = None, list_accepted: bool = Tr
         stand_in=run.settings.made_with.stand_in,
         encoded={spec.name: 0 for spec in run.dataset.recipe.encoders},
     )
-    if (plan := run.find("plan", Plan)) is None:
+    planned = Planned(run.folder)
+    if (plan := planned.summary.find()) is None:
         return report
     report.inputs, report.buckets, report.bytes = plan.inputs, plan.buckets, plan.expected_bytes
-    report.rejected, report.warnings = _rejections(run), warnings_of(run)
+    try:
+        report.rejected = LaidOut(run.folder).rejections.read()
+    except Missing:
+        report.rejected = planned.rejections.read()
+    report.warnings = all_warnings(Scanned(run.folder), Derived(run.folder), run.dataset.recipe.caption_steps, planned)
     report.rows, report.reused = report.inputs - len(report.rejected), plan.reused
     if run.settings.request.dry_run:
-        samples = run.load_table("plan/samples", Sample) if list_accepted else []
+        samples = planned.samples.read() if list_accepted else []
         report.accepted = [Accepted(id=s.id, file_name=s.file_name, bucket=s.bucket) for s in samples]
-        _add_forecast(report, run, plan)
+        report.encoded = plan.to_encode
+        if not error and not (plan.up_to_date and run.parent.has_record(report.rejected)):
+            report.changed, report.version = True, (run.settings.parent or 0) + 1
     else:
         _add_results(report, run)
     return report
 
 
-def _rejections(run: Run) -> list[Notice]:
-    try:
-        return run.load_table("layout/rejections", Notice)
-    except Missing:
-        return run.load_table("plan/rejections", Notice)
-
-
-def _add_forecast(report: Report, run: Run, plan: Plan) -> None:
-    report.encoded = plan.to_encode
-    same = plan.up_to_date and has_same_record(run, report.rejected)
-    if not same and not report.error:
-        report.changed, report.version = True, (run.settings.parent or 0) + 1
-
-
 def _add_results(report: Report, run: Run) -> None:
     try:
         for spec in run.dataset.recipe.encoders:
-            results = encode.results(run, spec)
+            results = Encoded(run.folder).finished(spec, Planned(run.folder))
             report.encoded[spec.name] = sum(result.count for result in results)
             if (timing := Timing.total(result.timing for result in results)).elapsed:
                 report.timing[spec.name] = timing
     except Missing:
         return  # a guard stopped the plan before any batch was cut
-    if outcome := run.find("outcome", Outcome):
-        version = run.versions.read(outcome.version)
+    if outcome := Published(run.folder).outcome.find():
+        version = Versions(run.store).read(outcome.version)
         report.state, report.version, report.changed = outcome.state, version.number, outcome.state == "published"
         if outcome.state != "superseded":
             report.bytes, report.buckets = version.bytes, version.buckets

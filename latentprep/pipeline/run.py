@@ -1,149 +1,114 @@
-"""A run's folder in the store, through which its steps talk to each other."""
+"""A run that has begun, as an executor holds it. It performs a step by supplying what the step's signature asks for."""
 
-import math
-import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
-from typing import Literal, Self, TypeVar
+from pkgutil import resolve_name
+from typing import Annotated, Any, Self, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, Field
-
-from latentprep.config.dataset_file import Dataset
-from latentprep.encoders.checkpoint import Checkpoint
+from latentprep.encoders.spec import CaptionStep, EncoderSpec
+from latentprep.formats import Rows
+from latentprep.pipeline.artifacts import Artifact, Probed, Scanned, Settings
+from latentprep.pipeline.feeding import Feeder
+from latentprep.pipeline.inputs import Intake, Parent
+from latentprep.pipeline.model import Model
+from latentprep.pipeline.step import Batch, Reporter, RunId, Step
+from latentprep.recipes import rows_of
 from latentprep.recipes.recipe import Planner
-from latentprep.schema.columns import Columns
-from latentprep.schema.errors import DataError, Missing, StartAgain
+from latentprep.schema.errors import StartAgain
+from latentprep.schema.hashing import digest
 from latentprep.schema.progress import Progress
-from latentprep.schema.samples import Sample
 from latentprep.sources.files import SourceFiles
-from latentprep.store import tables
+from latentprep.sources.kinds import Clips, Parquet, PublishedSamples, Source
 from latentprep.store.backend import Backend
-from latentprep.store.features import Features, Inventory
+from latentprep.store.features import Features
 from latentprep.store.leases import RunLease
 from latentprep.store.locations import Opener
 from latentprep.store.records import Record
-from latentprep.store.shards import Shard, intact
-from latentprep.store.versions import Provenance, Version, Versions
+from latentprep.store.runs import File, RunFolder
 
-R = TypeVar("R", bound=Record)
-T = TypeVar("T")
-
-FOLDER = "runs/"
-# Airflow maps a task over at most 1,024 items unless it is configured otherwise.
-MAX_BATCHES = 1000
 MAX_ATTEMPTS = 8
-
-
-class Request(BaseModel, frozen=True):
-    """How a run was asked for."""
-
-    kind: Literal["refresh", "backfill"] = "refresh"
-    dry_run: bool = False
-    force: bool = False  # go on past max_rejected and max_removed
-    unattended: bool = False  # started by a schedule
-    asked_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
-    attempt: int = 1  # counts the runs that had to start again
-    label: str = ""  # the scheduler's own name for the run, which it may use again
-
-
-class Settings(Record, frozen=True):
-    """Frozen by scan, so that editing the dataset file cannot change a run that has begun."""
-
-    request: Request
-    dataset: Dataset
-    source_root: str = ""  # the folder that file names are relative to
-    scanned_at: datetime
-    parent: int | None
-    reads_parquet: bool
-    checkpoint: Checkpoint
-    made_with: Provenance
-    columns: Columns
-
-
-class _Batches(Record, frozen=True):
-    count: int
-    items: int
-    sizes: tuple[int, ...] = ()
 
 
 class _Abandoned(Record, frozen=True):
     reason: str
 
 
-def new_run_id(now: datetime) -> str:
-    return f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(6)}"
-
-
-@dataclass
 class Run:
-    id: str
-    store: Backend
-    settings: Settings
-    opener: Opener
-    progress: Progress
+    def __init__(self, run_id: str, store: Backend, settings: Settings, opener: Opener, progress: Progress) -> None:
+        self.id, self.store, self.settings, self.progress, self._opener = run_id, store, settings, progress, opener
+        self.dataset, self.parent, self.lease = settings.dataset, Parent(settings, store), RunLease(store, run_id)
+        self.folder, self.writable_folder = RunFolder(store, run_id), RunFolder(store, run_id, writable=True)
+        self._abandoned = File(self.writable_folder, "abandoned", _Abandoned)
 
     @classmethod
     def open(cls, output: str, run_id: str, opener: Opener, progress: Progress) -> Self:
         store = opener(output)
-        return cls(run_id, store, Settings.load(store, f"{FOLDER}{run_id}/settings.json"), opener, progress)
+        return cls(run_id, store, File(RunFolder(store, run_id), "settings", Settings).read(), opener, progress)
 
-    @property
-    def dataset(self) -> Dataset:
-        return self.settings.dataset
+    def perform(self, step: Step, batches: Sequence[int] | None = None) -> Any:
+        """Calls a step. A mapped one is called for each of `batches`, or for all, and loads its model only once."""
+        wanted = get_type_hints(step.function, include_extras=True)
+        del wanted["return"]
+        with ExitStack() as held:
+            arguments = {name: self._supply(kind, step, held) for name, kind in wanted.items() if kind is not Batch}
+            if step.mapped is None:
+                return step.function(**arguments)
+            sizes = step.mapped.batches(self.folder).sizes()
+            batches = range(len(sizes)) if batches is None else batches
+            if total := sum(sizes[batch] for batch in batches):
+                self.progress.expect(step.name, total)
+            for batch in batches:
+                step.function(batch=batch, **arguments)
+        return None
 
-    @property
-    def features(self) -> Features:
-        return Features(self.store)
-
-    @property
-    def versions(self) -> Versions:
-        return Versions(self.store)
+    def _supply(self, kind: Any, step: Step, held: ExitStack) -> Any:
+        if get_origin(kind) is Annotated:
+            return get_args(kind)[0](self.writable_folder)
+        if isinstance(kind, type) and issubclass(kind, Artifact):
+            return kind(self.folder)
+        subject: Any = step.subject
+        settings, store, reporter = self.settings, self.store, Reporter(step.name, self.progress, self.lease)
+        suppliers: dict[Any, Callable[[], Any]] = {
+            RunId: lambda: self.id,
+            Settings: lambda: settings,
+            Reporter: lambda: reporter,
+            EncoderSpec: lambda: subject,
+            CaptionStep: lambda: subject,
+            Backend: lambda: store,
+            Features: lambda: Features(store),
+            Parent: lambda: self.parent,
+            Source: lambda: self.source,
+            Intake: lambda: Intake(self.source, Scanned(self.folder), Probed(self.folder)),
+            Planner: lambda: self.planner,
+            Rows: lambda: rows_of(settings.columns),
+            Model: lambda: held.enter_context(closing(Model(settings, subject, store, reporter))),
+            Feeder: lambda: Feeder(settings, subject, store, self.source.files, reporter, self.id),
+        }
+        return suppliers[kind]()
 
     @cached_property
     def planner(self) -> Planner:
         return self.dataset.recipe.planner(self.dataset, self.settings.checkpoint)
 
     @cached_property
-    def source(self) -> SourceFiles:
-        root = self.settings.source_root or self.dataset.source
-        return SourceFiles(root, self.dataset.manifest.allow, self.dataset.output, self.opener)
-
-    @cached_property
-    def parent(self) -> Version | None:
-        return None if self.settings.parent is None else self.versions.read(self.settings.parent)
-
-    @cached_property
-    def parent_samples(self) -> list[Sample]:
-        """Empty if their table is damaged. The run then writes every shard again, and so mends the dataset."""
-        try:
-            return self.versions.samples(self.parent) if self.parent else []
-        except (DataError, Missing):
-            return []
-
-    @cached_property
-    def reusable(self) -> list[tuple[Shard, list[Sample]]]:
-        """The parent's shards that this run may keep: those that are intact, in today's schema and within the cap."""
-        if self.parent is None or self.parent.columns != self.settings.columns or not self.parent_samples:
-            return []
-        sound = intact(self.store, self.parent.shards)
-        return [
-            (shard, rows)
-            for shard, rows in self.parent.rows_by_shard(self.parent_samples)
-            if shard in sound and (shard.bytes <= self.dataset.shard_size or shard.rows == 1)
-        ]
-
-    def inventory(self) -> Inventory:
-        found = self.features.inventory(used.fingerprint for used in self.settings.made_with.encoders.values())
-        patience = self.dataset.decode_timeout
-        found.rejected = {name for name in found.rejected if self.features.rejection(name).holds_with(patience)}
-        return found
-
-    @cached_property
-    def lease(self) -> RunLease:
-        return RunLease(self.store, self.id)
+    def source(self) -> Source:
+        settings, dataset = self.settings, self.dataset
+        files = SourceFiles(
+            settings.source_root or dataset.source, dataset.manifest.allow, dataset.output, self._opener
+        )
+        if not settings.reads_parquet:
+            return (PublishedSamples if settings.request.kind == "backfill" else Clips)(files, dataset.decode_timeout)
+        assert dataset.recipe.importer, "scan has found parquet only if the recipe can import it"
+        assert settings.made_with.video
+        columns, fps, dry_run = settings.columns, settings.made_with.video.fps, settings.request.dry_run
+        encoders = {
+            used.column: name for name, used in settings.made_with.encoders.items() if used.column in columns.imported
+        }
+        keep = (lambda *_: None) if dry_run else Features(self.store).write
+        importer = resolve_name(dataset.recipe.importer)(columns, encoders, fps, keep)
+        decisive = digest(columns.model_dump(exclude={"dtype"}), fps)
+        return Parquet(files, importer.read, decisive, Features(self.store), dry_run)
 
     @contextmanager
     def lease_released_on_error(self) -> Iterator[None]:
@@ -155,66 +120,11 @@ class Run:
             self.lease.release()
             raise
 
-    def advance(self, step: str, count: int = 1) -> None:
-        self.lease.hold()
-        self.progress.advance(step, count)
-
     def abandon(self, reason: StartAgain) -> None:
-        """Tell the run's other processes that it must start again."""
+        """Tells the run's other processes that it must start again."""
         self.progress.tell(f"{reason} The run will start again.")
-        self.save("abandoned", _Abandoned(reason=str(reason)))
+        self._abandoned.write(_Abandoned(reason=str(reason)))
 
     def abandoned(self) -> str | None:
-        found = self.find("abandoned", _Abandoned)
+        found = self._abandoned.find()
         return found.reason if found else None
-
-    def key(self, name: str) -> str:
-        return f"{FOLDER}{self.id}/{name}"
-
-    def save(self, name: str, record: Record) -> None:
-        self.store.write(self.key(f"{name}.json"), record.dump())
-
-    def load(self, name: str, kind: type[R]) -> R:
-        return kind.load(self.store, self.key(f"{name}.json"))
-
-    def find(self, name: str, kind: type[R]) -> R | None:
-        try:
-            return self.load(name, kind)
-        except Missing:
-            return None
-
-    def save_table(self, name: str, kind: type[tables.T], items: Sequence[tables.T]) -> None:
-        self.store.write(self.key(f"{name}.parquet"), tables.dump(kind, items))
-
-    def load_table(self, name: str, kind: type[tables.T]) -> list[tables.T]:
-        key = self.key(f"{name}.parquet")
-        return tables.parse(kind, self.store.read(key), self.store.url_of(key))
-
-    def save_batches(self, step: str, kind: type[tables.T], batches: Sequence[Sequence[tables.T]]) -> None:
-        """Freeze a mapped step's work. Batch 3 of the step is then the table "<step>/3"."""
-        for index, batch in enumerate(batches):
-            self.save_table(f"{step}/{index}", kind, batch)
-        sizes = tuple(map(len, batches))
-        self.save(f"{step}/batches", _Batches(count=len(sizes), items=sum(sizes), sizes=sizes))
-
-    def batches(self, step: str) -> range:
-        return range(self.load(f"{step}/batches", _Batches).count)
-
-    def batch_sizes(self, step: str) -> tuple[int, ...]:
-        return self.load(f"{step}/batches", _Batches).sizes
-
-    def items(self, step: str) -> int:
-        return self.load(f"{step}/batches", _Batches).items
-
-
-def cut(items: Sequence[T], cost: Callable[[T], float], target: float) -> list[list[T]]:
-    """Consecutive batches of similar cost, near `target` unless that would make too many."""
-    costs = [cost(item) for item in items]
-    total = sum(costs)
-    count = min(math.ceil(total / target), MAX_BATCHES)
-    batches: list[list[T]] = [[] for _ in range(count)]
-    spent = 0.0
-    for item, its_cost in zip(items, costs, strict=True):
-        batches[min(int((spent + its_cost / 2) * count / total), count - 1)].append(item)
-        spent += its_cost
-    return [batch for batch in batches if batch]

@@ -5,31 +5,32 @@ The model has no text encoder: token ids go straight into the decoder that is tr
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING
 
-from latentprep.encoders.hunyuan_image_3.files import PRESETS, PROMPTS, TokenFiles, VaeFiles, VitFiles
-from latentprep.encoders.hunyuan_image_3.sizes import buckets, vit_grid
+from pydantic import ValidationError
+
+from latentprep.config.dataset_file import DatasetFile, Video, describe
+from latentprep.encoders.checkpoint import Checkpoint
+from latentprep.encoders.hunyuan_image_3.files import PRESETS, PROMPTS
+from latentprep.encoders.hunyuan_image_3.sizes import CELL, buckets, vit_grid
 from latentprep.encoders.hunyuan_image_3.template import TAGS, Picture, Turn, reasoning_pieces, require_sound_reasoning
-from latentprep.formats.hunyuan_image_3.schema import CELL, LAYOUT, TYPES
+from latentprep.formats.hunyuan_image_3.schema import LAYOUT, TYPES
 from latentprep.formats.hunyuan_image_3.tasks import MANIFEST_KEYS, Line, Options, line_of
-from latentprep.media.windows import Window, nearest_size
-from latentprep.recipes.recipe import TRIAL_IMAGES, EncoderSpec, Inputs, Pixels, Recipe, Reference, Size, encoder_of
-from latentprep.schema.columns import ITEM_SIZE, Columns, Latents
+from latentprep.media.windows import Excerpt, Size, Window, nearest_size
+from latentprep.recipes.recipe import Inputs, Recipe
+from latentprep.schema.columns import ITEM_SIZE, Columns, VideoUsed
 from latentprep.schema.errors import Rejected, SettingsError
-from latentprep.schema.samples import Sample
-
-if TYPE_CHECKING:
-    from latentprep.config.dataset_file import Dataset
-    from latentprep.encoders.checkpoint import Checkpoint
+from latentprep.schema.samples import Sample, encoder_of
 
 _DYNAMIC = {"think": "en_think_recaption", "recaption": "en_recaption", "image": "en_vanilla"}
 
 
 class ImagePlanner:
-    def __init__(self, dataset: "Dataset", checkpoint: "Checkpoint") -> None:
+    video: VideoUsed | None = None
+
+    def __init__(self, dataset: DatasetFile, checkpoint: Checkpoint) -> None:
         vae, self._config = checkpoint.parts["vae"].config, checkpoint.parts["tokens"].config
         self._options = Options.model_validate(dataset.options)
         self._template = self._options.template or self._config["template"]
@@ -42,7 +43,6 @@ class ImagePlanner:
         self._bucket_for = cache(lambda width, height: nearest_size(self._buckets, width, height))
         self._vit_grid = cache(lambda width, height: vit_grid(width, height, self._vit_slots))
         self._channels = vae["latent_channels"]
-        self.latents = Latents(posterior="mean and log-variance", scaled=False, scaling_factor=vae["scaling_factor"])
         constants = {
             "template": self._template,
             "scaling_factor": float(vae["scaling_factor"]),
@@ -104,11 +104,11 @@ class ImagePlanner:
             sizes.append(self._bucket_for(image["width"], image["height"]))
             rows, columns = self._vit_grid(image["width"], image["height"])
             whole = Window(0, 1, 0, columns * CELL, rows * CELL, "stretch")  # the ViT sees no crop
-            inputs[f"vae.{number}"] = Pixels(image["name"], image["sha256"], Window(0, 1, 0, *sizes[-1], "lanczos"))
-            inputs[f"vit.{number}"] = Pixels(image["name"], image["sha256"], whole)
+            inputs[f"vae.{number}"] = Excerpt(image["name"], image["sha256"], Window(0, 1, 0, *sizes[-1], "lanczos"))
+            inputs[f"vit.{number}"] = Excerpt(image["name"], image["sha256"], whole)
         if line.path:
             window = Window(0, 1, 0, sample.width, sample.height, "lanczos")
-            inputs["vae"] = Pixels(sample.file_name, sample.file_sha256, window)
+            inputs["vae"] = Excerpt(sample.file_name, sample.file_sha256, window)
         turn = Turn(
             template=self._template,
             base_size=self._config["base_size"],
@@ -130,8 +130,11 @@ class ImagePlanner:
 
     def expected_bytes(self, sample: Sample, inputs: Inputs) -> int:
         per_cell = {"vae": 2 * self._channels * ITEM_SIZE[self.columns.dtype] + 4, "vit": 3 * CELL**2 + 4}
-        windows = ((encoder_of(slot), given.window) for slot, given in inputs.items() if isinstance(given, Pixels))
-        images = sum(per_cell[encoder] * window.width * window.height // CELL**2 for encoder, window in windows)
+        images = sum(
+            per_cell[encoder_of(slot)] * given.window.width * given.window.height // CELL**2
+            for slot, given in inputs.items()
+            if isinstance(given, Excerpt) and isinstance(given.window, Window)
+        )
         return images + len(inputs["tokens"])
 
     def derived_bytes(self, sample: Sample) -> int:
@@ -146,43 +149,30 @@ def _bot_task(line: Line) -> str:
     return "think" if line.task == "t2ti" else "auto"
 
 
-RECIPE = Recipe(
-    name="hunyuan-image-3",
-    checkpoint="tencent/HunyuanImage-3.0-Instruct",
-    encoders=(
-        EncoderSpec(
-            name="vae",
-            column="posterior",
-            files=VaeFiles(),
-            revision=1,
-            loader="latentprep.encoders.hunyuan_image_3.vae:ImageVae",
-            precision="float16",
-            reference=Reference("latentprep.encoders.hunyuan_image_3.reference:PlainVae", TRIAL_IMAGES),
-            reads_pixels=True,
-        ),
-        EncoderSpec(
-            name="vit",
-            column="cond_patches",
-            files=VitFiles(),
-            revision=1,
-            loader="latentprep.encoders.hunyuan_image_3.tokens:patch_encoder",
-            reads_pixels=True,
-        ),
-        EncoderSpec(
-            name="tokens",
-            column="input_ids",
-            files=TokenFiles(),
-            revision=1,
-            loader="latentprep.encoders.hunyuan_image_3.tokens:TokenEncoder",
-        ),
-    ),
-    layout=LAYOUT,
-    planner=ImagePlanner,
-    rows="latentprep.formats.hunyuan_image_3.rows:ImageRows",
-    collator="latentprep.formats.hunyuan_image_3.collator",
-    tiny_checkpoint="latentprep.recipes.tiny.hunyuan_image_3:write",
-    bucket_words="task, condition images, width x height",
-    options=Options,
-    manifest_keys=MANIFEST_KEYS,
-    rows_per_shard=256,
-)
+@dataclass(frozen=True, kw_only=True)
+class ImageRecipe(Recipe):
+    rows = "latentprep.formats.hunyuan_image_3.rows:ImageRows"
+    collator = "latentprep.formats.hunyuan_image_3.collator"
+    manifest_keys = MANIFEST_KEYS
+    rows_per_shard = 256
+    bucket_words = "task, condition images, width x height"
+    file_noun = "image"
+
+    @property
+    def layout(self) -> tuple[str, ...]:
+        return LAYOUT
+
+    def problems(self, file: DatasetFile) -> Iterator[str]:
+        if file.video != Video():
+            yield f"video: {self.name} has no such settings. Remove them."
+        try:
+            Options.model_validate(file.options)
+        except ValidationError as error:
+            yield from (describe(problem, "options") for problem in error.errors())
+
+    def planner(self, file: DatasetFile, checkpoint: Checkpoint) -> ImagePlanner:
+        return ImagePlanner(file, checkpoint)
+
+    def starter_settings(self) -> str:
+        keys = (f"  # {name}:  # {field.description}\n" for name, field in Options.model_fields.items())
+        return "options:\n" + "".join(keys)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 Dtype = Literal["float32", "float16", "bfloat16"]
 ITEM_SIZE: dict[Dtype, int] = {"float32": 4, "float16": 2, "bfloat16": 2}
 
+# The plain columns of a row, unless its version names others.
 METADATA_TYPES = {
     "id": "string",
     "file_name": "string",
@@ -22,14 +23,10 @@ METADATA_TYPES = {
     "duration_sec": "float64",
     "fps": "float64",
 }
-_METADATA = tuple(name for name in METADATA_TYPES if name != "id")
-T2V = ("id", "vae_latent", "text_embedding", *_METADATA)
-FIRST_FRAME = "first_frame_latent"
-RECIPE_COLUMN = "latentprep_recipe"  # in rows that are not FastVideo's
 
 
 def arrow_schema(layout: Iterable[str], types: Mapping[str, str] = METADATA_TYPES) -> "pa.Schema":
-    """The schema for a layout such as T2V. A tensor X is three columns: X_bytes, X_shape and X_dtype."""
+    """The schema of rows with these columns. A tensor X is three columns: X_bytes, X_shape and X_dtype."""
     import pyarrow as pa
 
     fields = []
@@ -74,24 +71,34 @@ class LatentShape(BaseModel, frozen=True):
 
 
 class TokenShape(BaseModel, frozen=True):
-    """[tokens, width], unpadded."""
+    """[tokens, width] without padding. A token that has several axes, such as one for each layer, gives them all."""
 
     kind: Literal["tokens"] = "tokens"
-    width: int
+    width: int | tuple[int, ...]
     max_tokens: int
 
+    @property
+    def token(self) -> tuple[int, ...]:
+        return (self.width,) if isinstance(self.width, int) else self.width
+
     def mismatch(self, shape: list[int], row: Mapping[str, Any]) -> str | None:
-        if len(shape) != 2 or shape[1] != self.width or shape[0] > self.max_tokens:
-            return f"has shape {shape}, but the checkpoint makes [at most {self.max_tokens}, {self.width}]"
+        if tuple(shape[1:]) != self.token or shape[0] > self.max_tokens:
+            token = ", ".join(map(str, self.token))
+            return f"has shape {shape}, but the checkpoint makes [at most {self.max_tokens}, {token}]"
         return None
 
 
 class FixedShape(BaseModel, frozen=True):
+    """The same sizes in every row, but for an axis of size None, which may have any length."""
+
     kind: Literal["fixed"] = "fixed"
-    sizes: tuple[int, ...]
+    sizes: tuple[int | None, ...]
 
     def mismatch(self, shape: list[int], row: Mapping[str, Any]) -> str | None:
-        return None if tuple(shape) == self.sizes else f"has shape {shape}, but the checkpoint makes {list(self.sizes)}"
+        fits = len(shape) == len(self.sizes) and all(
+            due in (None, size) for due, size in zip(self.sizes, shape, strict=True)
+        )
+        return None if fits else f"has shape {shape}, but the checkpoint makes {list(self.sizes)}"
 
 
 Shape = Annotated[LatentShape | TokenShape | FixedShape, Field(discriminator="kind")]
@@ -117,6 +124,15 @@ class Latents(BaseModel, frozen=True):
             return f"the posterior's {self.posterior}, unscaled: subtract latents_mean, and divide by latents_std"
         scaled = "scaled by" if self.scaled else "unscaled: multiply by"
         return f"the posterior's {self.posterior}, {scaled} {self.scaling_factor:g}"
+
+
+class VideoUsed(BaseModel, frozen=True):
+    """A dataset file's `video`, with its recipe's defaults filled in."""
+
+    sizes: tuple[str, ...]
+    frames: tuple[int, ...]
+    fps: float
+    clips: str = "first"
 
 
 class Columns(BaseModel, frozen=True):

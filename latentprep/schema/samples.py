@@ -1,10 +1,22 @@
 """The two things that an input can become: a sample, or a notice of why it is not one."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
 
 NO_FILE = "text"  # the media type of a sample that is named after its manifest
+IMPORTED = "imported"  # the fingerprint of tensors that were taken from other people's parquet
+
+
+@dataclass(frozen=True)
+class ManifestKeys:
+    """What a manifest's record may hold for a recipe, besides a path and a caption."""
+
+    details: tuple[str, ...] = ()  # copied to Sample.details, beside "path" if the record has one
+    attachments: str | None = None  # the one of them that lists more files
+    needs_path: bool = True
 
 
 class Attachment(TypedDict):
@@ -60,6 +72,11 @@ class Sample:
         # No colon or comma: FastVideo gives both a meaning in paths.
         return self.group or f"{self.width}x{self.height}x{self.num_frames}"
 
+    @property
+    def imported(self) -> bool:
+        """Whether it came with features that someone else made. It then has its size already, and no file."""
+        return any(name.startswith(IMPORTED) for name in self.features.values())
+
     def notice(self, reason: str, detail: str) -> "Notice":
         return Notice(self.id, self.file_name, reason, f"{detail} ({self.line})" if self.line else detail)
 
@@ -84,3 +101,12 @@ def sample_id(file_name: str, caption_index: int = 0, start: float = 0.0) -> str
 def input_of(each: Sample | Notice) -> tuple[str, int]:
     """The file name and caption index, which all windows of one input share."""
     return each.file_name, int(each.id.rpartition("#")[2])
+
+
+def encoder_of(slot: str) -> str:
+    """A slot is an encoder's name, then ".N" if the encoder has several inputs, and ":column" for a further output."""
+    return slot.partition(":")[0].partition(".")[0]
+
+
+def repeated_ids(ids: Iterable[str]) -> list[str]:
+    return [f"the id {name!r} is used {count} times." for name, count in Counter(ids).items() if count > 1]

@@ -2,8 +2,9 @@
 
 from posixpath import basename, dirname
 
-from latentprep.config.dataset_file import Dataset
+from latentprep.config.dataset_file import Manifest
 from latentprep.schema.errors import SettingsError
+from latentprep.schema.samples import ManifestKeys
 from latentprep.sources import fastvideo
 from latentprep.sources.fields import NoManifest
 from latentprep.sources.files import SourceFiles
@@ -24,8 +25,8 @@ def is_well_known(name: str) -> bool:
     return basename(name).lower() in _WELL_KNOWN
 
 
-def read_manifest(files: SourceFiles, name: str, dataset: Dataset) -> Listing:
-    reader = ManifestReader(files, dataset.manifest.columns, dataset.recipe.manifest_keys)
+def read_manifest(files: SourceFiles, name: str, settings: Manifest, keys: ManifestKeys) -> Listing:
+    reader = ManifestReader(files, settings.columns, keys)
     if read := fastvideo.READERS.get(basename(name).lower()):
         read(reader, name)
     else:
@@ -38,14 +39,14 @@ def read_manifest(files: SourceFiles, name: str, dataset: Dataset) -> Listing:
     return listing
 
 
-def find_manifest(files: SourceFiles, dataset: Dataset, notices: Listing) -> Listing | None:
+def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, notices: Listing) -> Listing | None:
     """None if there is none. Files that look like one and are not used are reported in `notices`."""
     stems = {stem_of(name) for name in files.inside if is_video(name) or is_image(name)}
     sidecar = next((name for name in files.inside if suffix_of(name) == ".txt" and stem_of(name) in stems), None)
     found: dict[str, Listing | SettingsError] = {}
     for name in _candidates(files, stems):
         try:
-            found[name] = read_manifest(files, name, dataset)
+            found[name] = read_manifest(files, name, settings, keys)
         except SettingsError as error:
             found[name] = error
     _drop_bystanders(found, sidecar is not None, notices)

@@ -3,8 +3,8 @@
 from posixpath import basename, dirname, join
 
 from latentprep.config.dataset_file import ColumnNames
-from latentprep.recipes.recipe import ManifestKeys
 from latentprep.schema.errors import Rejected, SettingsError
+from latentprep.schema.samples import ManifestKeys
 from latentprep.sources.fields import Fields
 from latentprep.sources.manifest import ManifestReader
 from latentprep.sources.names import Names

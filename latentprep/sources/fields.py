@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from latentprep.config.dataset_file import ColumnNames
-from latentprep.recipes.recipe import ManifestKeys
 from latentprep.schema.errors import Rejected, SettingsError
+from latentprep.schema.samples import ManifestKeys
 
 USUAL = {
     "path": ("path", "file_name", "filename", "file_path", "file", "video", "video_path", "image", "image_path"),

@@ -10,9 +10,8 @@ from itertools import islice
 from typing import Any
 
 from latentprep.config.dataset_file import ColumnNames
-from latentprep.recipes.recipe import ManifestKeys
 from latentprep.schema.errors import Rejected, SettingsError
-from latentprep.schema.samples import NO_FILE, Attachment, Sample, sample_id
+from latentprep.schema.samples import NO_FILE, Attachment, ManifestKeys, Sample, sample_id
 from latentprep.sources.fields import Fields, span_of
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing

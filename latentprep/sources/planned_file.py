@@ -1,17 +1,16 @@
-"""Frames from a source file, for as long as it is the one that the run planned with."""
+"""Reads frames or sound from a source file, for as long as it is the one that the run planned with."""
 
 import os
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from latentprep.media.windows import Window
-from latentprep.pipeline.run import Run
+from latentprep.media.windows import SoundWindow, Window
 from latentprep.schema.errors import Missing, PassingFault, Rejected
 from latentprep.schema.hashing import file_sha256
-from latentprep.schema.timing import Stopwatch
+from latentprep.schema.progress import Stopwatch
+from latentprep.sources.files import SourceFiles
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import NDArray
 
     from latentprep.media.isolation import IsolatedFile
@@ -22,10 +21,10 @@ class FileChanged(Exception):
 
 
 class PlannedFile:
-    """Fetched on the first read, and once for all its windows."""
+    """The file is fetched on the first read, and once for all its windows."""
 
-    def __init__(self, run: Run, name: str, sha256: str, watch: Stopwatch) -> None:
-        self._run, self._name, self._sha256, self._watch = run, name, sha256, watch
+    def __init__(self, files: SourceFiles, name: str, sha256: str, timeout: float, watch: Stopwatch) -> None:
+        self._files, self._name, self._sha256, self._timeout, self._watch = files, name, sha256, timeout, watch
         self._opened = ExitStack()
         self._media: IsolatedFile | None = None
         self._changed = False
@@ -33,29 +32,29 @@ class PlannedFile:
     def close(self) -> None:
         self._opened.close()
 
-    def read(self, window: Window) -> "NDArray[np.uint8] | Rejected | FileChanged":
-        outcome: NDArray[np.uint8] | Rejected | FileChanged = FileChanged()
+    def read(self, window: Window | SoundWindow) -> "NDArray[Any] | Rejected | FileChanged":
+        outcome: NDArray[Any] | Rejected | FileChanged = FileChanged()
         try:
             if not self._changed:
                 outcome = self._decode(self._media or self._fetch(), window)
         except (Missing, FileNotFoundError, FileChanged):
             self._changed = True
         except OSError as error:
-            raise PassingFault(f"{self._run.source.url_of(self._name)}: {error.strerror}.") from error
+            raise PassingFault(f"{self._files.url_of(self._name)}: {error.strerror}.") from error
         return outcome
 
     def _fetch(self) -> "IsolatedFile":
         from latentprep.media.isolation import isolated
 
         with self._watch("fetch"):
-            self._path = self._opened.enter_context(self._run.source.local_file(self._name))
+            self._path = self._opened.enter_context(self._files.local_file(self._name))
             self._seen = self._path.stat()
             if file_sha256(self._path) != self._sha256:
                 raise FileChanged
-        self._media = self._opened.enter_context(isolated(self._path, self._name, self._run.dataset.decode_timeout))
+        self._media = self._opened.enter_context(isolated(self._path, self._name, self._timeout))
         return self._media
 
-    def _decode(self, media: "IsolatedFile", window: Window) -> "NDArray[np.uint8] | Rejected":
+    def _decode(self, media: "IsolatedFile", window: Window | SoundWindow) -> "NDArray[Any] | Rejected":
         with self._watch("decode"):
             try:
                 return media.read(window)

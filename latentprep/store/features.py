@@ -3,11 +3,11 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from latentprep.schema.errors import Missing, StartAgain
-from latentprep.schema.hashing import digest
+from latentprep.schema.samples import Notice, Sample
 from latentprep.store.backend import Backend
 from latentprep.store.records import Record
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 FOLDER = "features/"
 # Part of every feature's name. It is not the store's format, so that a new one of those encodes nothing again.
 FEATURE_FORMAT = 1
-IMPORTED = "imported"  # the fingerprint of tensors that were taken from other people's parquet
 _TENSOR, _REJECTION = ".safetensors", ".rejected.json"
 
 
@@ -34,34 +33,47 @@ class StoredRejection(Record, frozen=True):
 
 @dataclass
 class Inventory:
-    sizes: dict[str, int] = field(default_factory=dict)
-    rejected: set[str] = field(default_factory=set)
+    """Which features are in the store, and which have a rejection in their place."""
+
+    sizes: dict[str, int]
+    rejected: dict[str, StoredRejection]
 
     def __contains__(self, name: str) -> bool:
         return name in self.sizes or name in self.rejected
+
+    def split_rejected(self, samples: Iterable[Sample]) -> tuple[list[Sample], list[Notice]]:
+        """Takes out the samples that need a feature which cannot be made."""
+        accepted, rejections = [], []
+        for sample in samples:
+            if bad := next((self.rejected[name] for name in sample.features.values() if name in self.rejected), None):
+                rejections.append(sample.notice(bad.reason, bad.detail))
+            else:
+                accepted.append(sample)
+        return accepted, rejections
 
 
 class Features:
     def __init__(self, store: Backend) -> None:
         self._store = store
 
-    def inventory(self, fingerprints: Iterable[str]) -> Inventory:
-        """One listing for each fingerprint, and no request for each feature."""
-        found = Inventory()
-        for fingerprint in set(fingerprints):
-            for entry in self._store.list(f"{FOLDER}{fingerprint}/"):
-                if entry.key.endswith(_TENSOR):
-                    found.sizes[name_of(entry.key)] = entry.size
-                elif is_rejection(entry.key):
-                    found.rejected.add(name_of(entry.key))
-        found.rejected -= found.sizes.keys()  # another attempt succeeded
-        return found
+    def inventory(self, fingerprints: Iterable[str], decode_timeout: float) -> Inventory:
+        """Makes one listing for each fingerprint, and no request for each feature."""
+        entries = (entry for each in set(fingerprints) for entry in self._store.list(f"{FOLDER}{each}/"))
+        sizes, rejected = {}, {}
+        for entry in entries:
+            if entry.key.endswith(_TENSOR):
+                sizes[name_of(entry.key)] = entry.size
+            elif is_rejection(entry.key):
+                rejected[name_of(entry.key)] = entry.key
+        # A rejection beside its feature is from an attempt before the one that succeeded.
+        read = {name: StoredRejection.load(self._store, key) for name, key in rejected.items() if name not in sizes}
+        return Inventory(sizes, {name: each for name, each in read.items() if each.holds_with(decode_timeout)})
 
     def has(self, name: str) -> bool:
         return self._store.stat(FOLDER + name + _TENSOR) is not None
 
     def shape(self, name: str) -> list[int] | None:
-        """From the file's header alone. None if that cannot be read."""
+        """Reads a feature's shape from its file's header alone. Gives None if that cannot be read."""
         try:
             head = self._store.read_range(FOLDER + name + _TENSOR, 0, 1024)
             shape: list[int] = json.loads(head[8 : 8 + int.from_bytes(head[:8], "little")])["value"]["shape"]
@@ -92,15 +104,12 @@ class Features:
         self._store.delete([key])
         raise StartAgain(f"The feature {self._store.url_of(key)} was damaged, and has been deleted.")
 
+    def of(self, sample: Sample) -> "dict[str, torch.Tensor]":
+        """Reads all of a sample's features, by slot."""
+        return {slot: self.read(name) for slot, name in sample.features.items()}
+
     def reject(self, name: str, rejection: StoredRejection) -> None:
         self._store.write(FOLDER + name + _REJECTION, rejection.dump())
-
-    def rejection(self, name: str) -> StoredRejection:
-        return StoredRejection.load(self._store, FOLDER + name + _REJECTION)
-
-
-def text_feature(fingerprint: str, text: str) -> str:
-    return f"{fingerprint}/{digest('text', text)}"
 
 
 def is_rejection(key: str) -> bool:

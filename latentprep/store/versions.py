@@ -4,37 +4,33 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal
 
 import pyarrow as pa
 from pydantic import BaseModel
 
-from latentprep.schema.columns import Columns, Dtype, Latents
+from latentprep.schema.columns import Columns, Dtype, Latents, VideoUsed
 from latentprep.schema.errors import DataError, Missing, SettingsError
 from latentprep.schema.samples import Notice, Sample
 from latentprep.store import tables
 from latentprep.store.backend import Backend
-from latentprep.store.marks import Marks
 from latentprep.store.ranges import Footer
 from latentprep.store.records import Record
 from latentprep.store.shards import Shard
 
 TABLES = "tables/"
+# In a pulled folder. The marker is a copy of the version file, and says that pull may replace the folder.
+MARKER = "latentprep-version.json"
+EMPTY_CAPTION = "empty-caption.safetensors"
+FOOTERS = "latentprep-footers"  # parquet, under a name that FastVideo passes over
 
 
 class EncoderUsed(BaseModel, frozen=True):
-    column: str
+    column: str  # of its first output
     fingerprint: str
     precision: Dtype | None  # None where the tensors were imported, or the encoder has no weights
-
-
-class VideoUsed(BaseModel, frozen=True):
-    sizes: tuple[str, ...]
-    frames: tuple[int, ...]
-    fps: float
-    clips: str = "first"
 
 
 class Provenance(BaseModel, frozen=True):
@@ -48,6 +44,11 @@ class Provenance(BaseModel, frozen=True):
     video: VideoUsed | None
     options: dict[str, Any] = {}
     latents: Latents | None  # None where they were imported: a file does not say
+    other_latents: dict[str, Latents] = {}  # by column, for further outputs that a trainer normalises
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {name: used.fingerprint for name, used in self.encoders.items()}
 
 
 class Version(Record, frozen=True):
@@ -78,7 +79,7 @@ class Version(Record, frozen=True):
 
     @property
     def keys(self) -> set[str]:
-        """Of every file that it names."""
+        """The keys of all the files that this version names."""
         tables = (self.samples, self.rejections, self.warnings, self.footers, self.empty_caption)
         return {*filter(None, tables), *(shard.key for shard in self.shards)}
 
@@ -95,7 +96,7 @@ class Version(Record, frozen=True):
         return f"rollback to {self.restores}" if self.kind == "rollback" else self.kind
 
     def settings(self) -> dict[str, str]:
-        """How it was made, in words."""
+        """Describes how the version was made, for people to read."""
         made, video = self.made_with, self.made_with.video
         words = {
             "source": self.source,
@@ -108,12 +109,44 @@ class Version(Record, frozen=True):
             words["clips"] = video.clips
         if made.latents:
             words["latents"] = str(made.latents)
+        words |= {column: str(latents) for column, latents in made.other_latents.items()}
         words |= {f"options.{name}": str(value) for name, value in made.options.items()}
         return words | {name: " ".join(filter(None, [e.fingerprint, e.precision])) for name, e in made.encoders.items()}
 
     def rows_by_shard(self, samples: Sequence[Sample]) -> Iterator[tuple[Shard, list[Sample]]]:
         remaining = iter(samples)
         return ((shard, list(islice(remaining, shard.rows))) for shard in self.shards)
+
+
+# "resumed": someone has refreshed by hand since this rollback, so it no longer holds scheduled runs.
+Kind = Literal["pinned", "expired", "resumed"]
+
+
+class _Mark(Record, frozen=True):
+    at: datetime
+
+
+class Marks:
+    """One kind of fact about versions, which can change after they are published."""
+
+    def __init__(self, store: Backend, kind: Kind) -> None:
+        self._store, self._folder = store, f"marks/{kind}/"
+
+    def __contains__(self, number: int) -> bool:
+        return self._store.stat(self._key(number)) is not None
+
+    def numbers(self) -> set[int]:
+        names = (entry.key.removeprefix(self._folder).removesuffix(".json") for entry in self._store.list(self._folder))
+        return {int(name) for name in names if name.isdecimal()}
+
+    def add(self, number: int) -> None:
+        self._store.create(self._key(number), _Mark(at=datetime.now(UTC)).dump())
+
+    def remove(self, number: int) -> None:
+        self._store.delete([self._key(number)])
+
+    def _key(self, number: int) -> str:
+        return f"{self._folder}{number:06d}.json"
 
 
 class Versions:
@@ -162,7 +195,7 @@ class Versions:
         return created or self.read(version.number).commit == version.commit
 
     def samples(self, version: Version) -> list[Sample]:
-        """In the order of the version's shards and their rows."""
+        """Reads the samples, which are in the order of the version's shards and their rows."""
         return self._read_table(Sample, version.samples)
 
     def samples_at(self, version: Version, rows: Sequence[int]) -> list[Sample]:
@@ -178,7 +211,7 @@ class Versions:
         return self._read_table(Notice, version.warnings)
 
     def footers(self, version: Version, copy: str | None = None) -> dict[str, Footer]:
-        """By shard key. Empty if the table cannot be read, since the shards have them too."""
+        """Reads the footers by shard key. It gives none if their table is damaged, since the shards have them too."""
         if version.footers is None:
             return {}
         try:
@@ -196,7 +229,7 @@ class Versions:
         return key
 
     def read_file(self, key: str, copy: str | None = None) -> bytes:
-        """`copy` is where a pulled folder has it."""
+        """Reads a file that is named by its SHA-256, and checks it. `copy` is where a pulled folder has it."""
         data = self._store.read(copy or key)
         if key.partition(".")[0] != TABLES + hashlib.sha256(data).hexdigest():
             raise DataError(f"{self._store.url_of(copy or key)} is damaged: it has not the SHA-256 that it should.")

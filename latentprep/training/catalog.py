@@ -12,16 +12,16 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from latentprep.formats.fastvideo.collator import MASKS
-from latentprep.schema.columns import RECIPE_COLUMN, tensor_names
+from latentprep.formats import RECIPE_COLUMN
+from latentprep.formats.fastvideo import STORED_MASK
+from latentprep.schema.columns import tensor_names
 from latentprep.schema.errors import DataError, SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.ranges import Footer, RangedFile
 from latentprep.store.shards import BUCKET_PATTERN, FOOTER_KEY
-from latentprep.store.versions import Version, Versions
+from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, Version, Versions
 from latentprep.training.schedule import Numbers
-from latentprep.upkeep.pull import EMPTY_CAPTION, FOOTERS, MARKER
 
 log = logging.getLogger("latentprep")
 
@@ -138,7 +138,7 @@ def _survey(store: Backend, entry: Entry) -> _Survey:
             raise DataError("it is read only as a part of its version. Give the `output`, or the whole pulled folder.")
         if "vae_latent_shape" not in names:
             raise DataError("it is not FastVideo parquet: it has no vae_latent_shape column.")
-        if MASKS["text_embedding"] in tensor_names(names):
+        if STORED_MASK in tensor_names(names):
             raise DataError("its text embeddings are padded and masked. Only unpadded ones can be read.")
         is_ours = FOOTER_KEY in (metadata.metadata or {})
         rows = list(RangedFile(store, entry.key, entry.size, metadata).values(["vae_latent_shape"] + ["id"] * is_ours))

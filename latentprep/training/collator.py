@@ -6,8 +6,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from latentprep.recipes import DEFAULT_RECIPE, get_recipe
-from latentprep.schema.columns import RECIPE_COLUMN
+from latentprep.formats import RECIPE_COLUMN
+from latentprep.recipes import DEFAULT_RECIPE, RECIPES, get_recipe
+from latentprep.schema.columns import METADATA_TYPES, tensor_names
 from latentprep.schema.errors import DataError, SettingsError
 
 
@@ -15,18 +16,24 @@ def collate(rows: Sequence[Mapping[str, Any]], **options: Any) -> dict[str, Any]
     """Batch rows of one bucket, as read from parquet. The options are those of their recipe's collator."""
     if not rows:
         raise SettingsError("collate needs at least one row.")
-    # FastVideo's schema has no such column, and one collator serves all its recipes.
-    recipe, *others = sorted({row.get(RECIPE_COLUMN) or DEFAULT_RECIPE for row in rows})
+    recipe, *others = sorted({row.get(RECIPE_COLUMN) or _recipe_with_the_tensors_of(rows[0]) for row in rows})
     if others:
         raise DataError("These rows are of different recipes. Take each batch from one bucket of one dataset.")
     return collator_of(recipe, options)(rows)
 
 
+def _recipe_with_the_tensors_of(row: Mapping[str, Any]) -> str:
+    """A row in FastVideo's schema does not name its recipe. Recipes with the same columns collate alike."""
+    tensors = set(tensor_names(row))
+    fitting = (name for name, recipe in RECIPES.items() if set(recipe.layout) - METADATA_TYPES.keys() == tensors)
+    return next(fitting, DEFAULT_RECIPE)
+
+
 def collator_of(recipe: str, options: Mapping[str, Any]) -> Callable[..., dict[str, Any]]:
     """Wrong options are refused here, and so before any row has been read."""
     module = import_module(get_recipe(recipe).collator)
-    known = list(inspect.signature(module.collate).parameters)[1:]
+    known = list(inspect.signature(module.collate).parameters)[2:]
     if unknown := options.keys() - known:
         raise SettingsError(f"This dataset's collator has no option {min(unknown)!r}. It has: {', '.join(known)}.")
     module.check_options(**options)
-    return partial(module.collate, **options)
+    return partial(module.collate, outputs=get_recipe(recipe).outputs, **options)

@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from latentprep.pipeline import empty_caption
-from latentprep.pipeline.run import new_run_id
+from latentprep.recipes import get_recipe
 from latentprep.schema.samples import Sample
 from latentprep.store import tables, thumbnails
 from latentprep.store.backend import Backend, Entry
 from latentprep.store.features import is_rejection, name_of
 from latentprep.store.leases import CleanupLease
-from latentprep.store.marks import Marks
+from latentprep.store.runs import new_run_id
 from latentprep.store.shards import BUCKET_PATTERN
-from latentprep.store.versions import Version, Versions
-from latentprep.upkeep.policy import Policy
+from latentprep.store.versions import Marks, Version, Versions
+from latentprep.upkeep import Policy
 
 _RUN_ID = r"\d{8}T\d{6}Z-[0-9a-f]{12}"
 # Only what we could have written is ever deleted, whatever else someone keeps under the output.
@@ -76,7 +75,8 @@ def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> t
     needed: set[str] = set()  # keys, and features by name
     for version in kept:
         keep_alive()
-        needed |= {*version.keys, *empty_caption.features(version.made_with, version.columns).values()}
+        empty_caption = get_recipe(version.columns.recipe).empty_caption(version.made_with.fingerprints)
+        needed |= {*version.keys, *empty_caption.values()}
         needed |= {feature for sample in versions.samples(version) for feature in sample.features.values()}
     fingerprints = {used.fingerprint for version in kept for used in version.made_with.encoders.values()}
 

@@ -14,12 +14,8 @@ from latentprep.schema.hashing import file_sha256
 from latentprep.schema.progress import Progress
 from latentprep.store.backend import Backend
 from latentprep.store.shards import Shard
-from latentprep.store.versions import Version, Versions
+from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, Version, Versions
 
-# A copy of the version file. It says what the folder holds, and that pull may replace it.
-MARKER = "latentprep-version.json"
-EMPTY_CAPTION = "empty-caption.safetensors"
-FOOTERS = "latentprep-footers"  # parquet, under a name that FastVideo passes over
 _FASTVIDEO_CACHE = "map_style_cache"
 _DOWNLOADS = 4  # at once; a large file is also fetched in several parts
 

@@ -2,13 +2,12 @@
 
 from datetime import UTC, datetime
 
-from latentprep.pipeline.run import new_run_id
 from latentprep.schema.errors import DataError, SettingsError
 from latentprep.store.backend import Backend
 from latentprep.store.leases import RunLease
-from latentprep.store.marks import Marks
+from latentprep.store.runs import new_run_id
 from latentprep.store.shards import intact
-from latentprep.store.versions import Version, Versions
+from latentprep.store.versions import Marks, Version, Versions
 
 
 def pin(store: Backend, number: int) -> None:

@@ -1,21 +1,19 @@
 """`latentprep validate`: a published version, or any folder of FastVideo parquet."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from latentprep.formats.checks import Findings, check_file
+from latentprep.config.sections import absolute
+from latentprep.formats.checks import Findings, check_ours, check_shard
+from latentprep.formats.fastvideo.foreign import check_foreign
 from latentprep.recipes import rows_of
-from latentprep.recipes.recipe import Rows
-from latentprep.schema.columns import Columns
 from latentprep.schema.errors import DataError, Missing, SettingsError
 from latentprep.schema.progress import Progress
-from latentprep.schema.samples import Sample
+from latentprep.schema.samples import repeated_ids
 from latentprep.store.backend import Backend
-from latentprep.store.locations import absolute, open_backend
-from latentprep.store.shards import RowFile, Shard, open_shard
+from latentprep.store.locations import open_backend
+from latentprep.store.shards import RowFile
 from latentprep.store.versions import Version, Versions
 from latentprep.upkeep.pull import pulled_version, unsound_shards
 
@@ -47,43 +45,6 @@ def validate(location: str, number: int | None, progress: Progress) -> Verdict:
     raise SettingsError(f"{location} holds neither a published version nor any *.parquet file.")
 
 
-def check_shard(store: Backend, shard: Shard, columns: Columns, samples: Sequence[Sample]) -> list[str]:
-    """Read one of our shards back from the store, and hold it to the samples that it should have."""
-    try:
-        with open_shard(store, shard) as file:
-            findings = check_file(file, columns)
-        errors = [*findings.errors, *_check_packing(file, findings), *repeated_ids(row["id"] for row in findings.rows)]
-        errors = errors or list(_compare(findings.rows, samples, rows_of(columns)))
-    except (DataError, Missing) as error:
-        errors = [str(error)]
-    return [f"{shard.key}: {error}" for error in errors]
-
-
-def _check_packing(file: RowFile, findings: Findings) -> Iterator[str]:
-    """Asked of shards only: someone's filtered copy of one has our footer, and need not be packed as we pack."""
-    if file.num_groups != file.num_rows:
-        yield f"it has {file.num_rows} rows in {file.num_groups} row groups, not one in each."
-    if len({(row["width"], row["height"], row.get("num_frames")) for row in findings.rows}) > 1:
-        yield "it mixes rows of different sizes."
-
-
-def repeated_ids(ids: Iterable[str]) -> list[str]:
-    return [f"the id {name!r} is used {count} times." for name, count in Counter(ids).items() if count > 1]
-
-
-def _compare(rows: list[dict[str, Any]], samples: Sequence[Sample], expected: Rows) -> Iterator[str]:
-    found, planned = [row["id"] for row in rows], [sample.id for sample in samples]
-    if found != planned:
-        yield from (f"the sample {name!r} is neither a row nor a rejection." for name in sorted({*planned} - {*found}))
-        yield from (f"row {name!r} does not belong in this shard." for name in sorted({*found} - {*planned}))
-        yield "its rows are not the planned ones, in the planned order."
-        return
-    for row, sample in zip(rows, samples, strict=True):
-        for name, value in expected.metadata(sample).items():
-            if row[name] != value:
-                yield f"row {sample.id!r}: {name} is not the sample's."
-
-
 def _validate_version(store: Backend, version: Version, progress: Progress) -> Verdict:
     samples, rejections = Versions(store).samples(version), Versions(store).rejections(version)
     verdict = Verdict(version.number, len(version.shards), version.rows)
@@ -99,7 +60,7 @@ def _validate_version(store: Backend, version: Version, progress: Progress) -> V
         verdict.warnings.append("It was made with random weights. Do not train on it.")
     progress.expect("validate", len(version.shards))
     for shard, rows in version.rows_by_shard(samples):
-        verdict.errors += check_shard(store, shard, version.columns, rows)
+        verdict.errors += check_shard(store, shard, version.columns, rows, rows_of(version.columns))
         progress.advance("validate")
     if verdict.errors:
         verdict.warnings.append("To mend a damaged shard, delete it and run a refresh. No encoder runs for that.")
@@ -115,7 +76,8 @@ def _validate_files(root: Backend, keys: list[str], progress: Progress) -> Verdi
     for key in keys:
         try:
             with root.local_file(key) as path, RowFile(path) as file:
-                findings = check_file(file, file.columns)
+                ours = file.columns
+                findings = check_ours(file, ours, rows_of(ours)) if ours else check_foreign(file)
         except (DataError, Missing) as error:
             findings = Findings(errors=[str(error)])
         verdict.errors += [f"{key}: {error}" for error in findings.errors]

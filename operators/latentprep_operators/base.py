@@ -2,15 +2,17 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from latentprep.config import dataset_file
-from latentprep.config.dataset_file import Dataset
+from latentprep.pipeline import graph
 from latentprep.pipeline.run import Run
-from latentprep.schema.errors import Held, LatentprepError, PassingFault, StartAgain
+from latentprep.pipeline.step import Mapped, Step
+from latentprep.recipes.dataset import Dataset
+from latentprep.recipes.recipe import Recipe
+from latentprep.schema.errors import Held, LatentprepError, PassingFault, SettingsError, StartAgain
 from latentprep.schema.progress import Progress, ProgressLines
 from latentprep.store.locations import Opener
 from latentprep_operators.connections import hub_token_set, opener_for
@@ -47,7 +49,7 @@ class DatasetOperator(BaseOperator):
 
     @cached_property
     def dataset(self) -> Dataset:
-        return dataset_file.load(Path(self.dataset_file))
+        return Dataset.load(Path(self.dataset_file))
 
     @property
     def opener(self) -> Opener:
@@ -59,45 +61,49 @@ class DatasetOperator(BaseOperator):
 
 
 class StepOperator(DatasetOperator):
-    """A step after scan. The only thing that it takes from XCom is the id of the run's folder in the store."""
+    """Performs the step whose name is its task's id, or one batch of it if it is mapped.
 
-    in_dry_run: ClassVar[bool] = False
+    The only thing that it takes from XCom is the id of the run's folder in the store. If later tasks are mapped over
+    its return value, it gives the numbers of their batches. A task that is there only for that performs no step.
+    """
+
+    def __init__(self, *, batch: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.batch = batch
 
     def work(self, context: Context) -> Any:
         if (run_id := context["ti"].xcom_pull(task_ids="scan")) is None:
             return self.idle(None, context)
         run = Run.open(self.dataset.output, run_id, self.opener, self.progress)
-        self.label_task(run, context)
+        step, listed = graph.steps_of(run.dataset.recipe).get(self.task_id), self._listed(run.dataset.recipe)
+        if step is None and listed is None:
+            raise SettingsError("The dataset file's recipe changed while this run was queued. Trigger a new one.")
+        if step and step.mapped and self.batch is not None:
+            context["batch_label"] = _label(step.mapped, run, self.batch)  # type: ignore[typeddict-unknown-key]
+        is_left_out = step and run.settings.request.dry_run and not step.in_dry_run
         with run.lease_released_on_error(), hub_token_set(self.dataset):
-            if not run.abandoned() and (self.in_dry_run or not run.settings.request.dry_run):
+            if not run.abandoned() and not is_left_out:
                 try:
-                    return self.step(run, context)
+                    result = self.perform(run, step, context) if step else None
+                    return list(listed.batches(run.folder)) if listed else result
                 except StartAgain as reason:
                     run.abandon(reason)
         return self.idle(run, context)
 
-    def step(self, run: Run, context: Context) -> Any:
-        raise NotImplementedError
-
-    def label_task(self, run: Run, context: Context) -> None:
-        pass
+    def perform(self, run: Run, step: Step, context: Context) -> Any:
+        return run.perform(step, None if self.batch is None else [self.batch])
 
     def idle(self, run: Run | None, context: Context) -> Any:
-        """Instead of the step, in a run that is held, dry or abandoned."""
+        """Stands in for the step, in a run that is held, dry or abandoned."""
+        if self._listed(self.dataset.recipe):
+            return []
         raise AirflowSkipException("This run has no use for this step.")
 
+    def _listed(self, recipe: Recipe) -> Mapped | None:
+        mapped = (step.mapped for step in graph.steps_of(recipe).values())
+        return next((each for each in mapped if each and each.listed_by == self.task_id), None)
 
-class BatchOperator(StepOperator):
-    def __init__(self, *, batch: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.batch = batch
 
-    def batch_of(self) -> tuple[str, str]:
-        """The step whose batches these are, and what they hold."""
-        return "assemble", "row"
-
-    def label_task(self, run: Run, context: Context) -> None:
-        step, noun = self.batch_of()
-        sizes = run.batch_sizes(step)
-        label = f"{self.batch + 1} of {len(sizes)}: {sizes[self.batch]:,} {noun}{'s' * (sizes[self.batch] != 1)}"
-        context["batch_label"] = label  # type: ignore[typeddict-unknown-key]
+def _label(mapped: Mapped, run: Run, batch: int) -> str:
+    sizes = mapped.batches(run.folder).sizes()
+    return f"{batch + 1} of {len(sizes)}: {sizes[batch]:,} {mapped.noun}{'s' * (sizes[batch] != 1)}"

@@ -10,7 +10,7 @@ from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
-from latentprep.config.dataset_file import Dataset
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 from latentprep.store.locations import Opener, open_backend
 

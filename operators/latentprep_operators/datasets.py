@@ -6,7 +6,7 @@ from pathlib import Path
 from airflow.sdk import Context
 
 from latentprep.config import dataset_file
-from latentprep.config.dataset_file import Dataset
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 from latentprep_operators.base import DatasetOperator
 from latentprep_operators.encode import operator_for
@@ -20,7 +20,7 @@ def read_datasets() -> tuple[dict[Path, Dataset], dict[Path, str]]:
     loaded, broken = {}, {}
     for path in dataset_file.files_in(Path(folder).absolute()):
         try:
-            dataset = dataset_file.load(path)
+            dataset = Dataset.load(path)
             operator_for(dataset.runner)  # raises if its provider is not installed
             loaded[path] = dataset
         except SettingsError as error:

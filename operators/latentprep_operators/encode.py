@@ -4,13 +4,9 @@ from datetime import timedelta
 from pkgutil import resolve_name
 from typing import Any
 
-from airflow.sdk import Context
-
 from latentprep.config.runners import Runner
-from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps.encode import encode_batch, step_name
 from latentprep.schema.errors import SettingsError
-from latentprep_operators.base import BatchOperator
+from latentprep_operators.base import StepOperator
 
 # By name, since a provider is slow to import and need not be installed.
 _OPERATORS = {
@@ -22,21 +18,15 @@ _OPERATORS = {
 CACHE = "/cache"
 
 
-class EncodeOperator(BatchOperator):
-    """Encodes in the task's own process."""
+class EncodeOperator(StepOperator):
+    """Encodes in the task's own process. The subclasses hand the same batch to a container."""
 
     ui_color = "#ffe0b2"
+    batch: int
 
     def __init__(self, *, encoder: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.encoder = encoder
-
-    def batch_of(self) -> tuple[str, str]:
-        spec = self.dataset.recipe.encoder(self.encoder)
-        return step_name(spec), "text" if not spec.reads_pixels else "clip" if self.dataset.recipe.video else "image"
-
-    def step(self, run: Run, context: Context) -> None:
-        encode_batch(run, run.dataset.recipe.encoder(self.encoder), self.batch)
 
 
 def operator_for(runner: Runner) -> type[EncodeOperator]:

@@ -14,6 +14,7 @@ from docker.types import Mount
 from latentprep.config.runners import Docker
 from latentprep.executors import containers, workers
 from latentprep.pipeline.run import Run
+from latentprep.pipeline.step import Step
 from latentprep.schema.errors import LatentprepError, PassingFault, SettingsError
 from latentprep_operators import connections
 from latentprep_operators.encode import CACHE, EncodeOperator, changed_runner
@@ -33,7 +34,7 @@ class DockerEncodeOperator(EncodeOperator, DockerOperator):
         kwargs |= {"image": "", "auto_remove": "never", "mount_tmp_dir": False}
         super().__init__(**kwargs)
 
-    def step(self, run: Run, context: Context) -> None:
+    def perform(self, run: Run, step: Step, context: Context) -> None:
         if not isinstance(runner := self.dataset.runner, Docker):
             raise changed_runner()
         self._name_container(run, context)

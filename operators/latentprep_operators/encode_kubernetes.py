@@ -13,6 +13,7 @@ from kubernetes.client import ApiException
 from latentprep.config.runners import Kubernetes
 from latentprep.executors import workers
 from latentprep.pipeline.run import Run
+from latentprep.pipeline.step import Step
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.hashing import digest
 from latentprep_operators import connections
@@ -32,7 +33,7 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
         kwargs |= {"deferrable": False, "skip_on_exit_code": workers.REFUSED, "log_events_on_failure": True}
         super().__init__(startup_timeout_seconds=_START_SECONDS, **kwargs)
 
-    def step(self, run: Run, context: Context) -> None:
+    def perform(self, run: Run, step: Step, context: Context) -> None:
         if not isinstance(runner := self.dataset.runner, Kubernetes):
             raise changed_runner()
         self.kubernetes_conn_id = runner.kubernetes_conn_id or self.kubernetes_conn_id

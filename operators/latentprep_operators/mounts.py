@@ -4,17 +4,18 @@ from collections.abc import Iterable, Iterator
 from os.path import normpath
 from pathlib import Path
 
+from latentprep.encoders.spec import EncoderSpec
+from latentprep.pipeline.artifacts import Planned
 from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps import encode
-from latentprep.recipes.recipe import EncoderSpec
 
 
 def folders_to_read(run: Run, spec: EncoderSpec, batch: int) -> list[Path]:
     needed, checkpoint = set[Path](), run.settings.checkpoint
     if checkpoint.commit is None:
         needed |= _with_links(Path(checkpoint.location), checkpoint.files_of(spec))
-    files = [run.source.url_of(item.file_name) for item in encode.queued(run, spec, batch)] if spec.reads_pixels else []
-    for place in (run.source.root.url, *run.dataset.manifest.allow):
+    work = Planned(run.folder).work(spec).read(batch) if spec.reads_files else []
+    files = [run.source.files.url_of(item.file_name) for item in work]
+    for place in (run.source.files.root.url, *run.dataset.manifest.allow):
         names = [file.removeprefix(f"{place}/") for file in files if file.startswith(f"{place}/")]
         if names and not place.startswith("s3://"):
             needed |= _with_links(Path(place), names)

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from airflow.sdk import Context, Param
 
 from latentprep.schema.errors import SettingsError
-from latentprep.upkeep.policy import Policy
+from latentprep.upkeep import Policy
 
 
 def build_params() -> dict[str, Param]:

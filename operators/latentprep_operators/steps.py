@@ -1,26 +1,24 @@
-"""The operators of the refresh and backfill DAGs."""
+"""The operators of the tasks that do more than perform a step: those that begin and end a run, and the clean-up."""
 
+from dataclasses import asdict
 from typing import Any, Literal
 
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
+from latentprep.pipeline.artifacts import Request
 from latentprep.pipeline.report import Report, report_of
-from latentprep.pipeline.run import MAX_ATTEMPTS, Request, Run
-from latentprep.pipeline.steps.assemble import assemble
-from latentprep.pipeline.steps.caption_step import derive_texts
-from latentprep.pipeline.steps.check_collator import check_collator
-from latentprep.pipeline.steps.layout import layout
-from latentprep.pipeline.steps.plan import plan
-from latentprep.pipeline.steps.probe import probe
-from latentprep.pipeline.steps.publish import publish
+from latentprep.pipeline.run import MAX_ATTEMPTS, Run
+from latentprep.pipeline.step import Step
 from latentprep.pipeline.steps.scan import scan
-from latentprep.pipeline.steps.validate_schema import validate_schema
 from latentprep.schema.errors import RunFailed
-from latentprep_operators.base import BatchOperator, DatasetOperator, StepOperator
+from latentprep.store.versions import Versions
+from latentprep.upkeep import Policy
+from latentprep.upkeep.cleanup import cleanup
+from latentprep_operators.base import DatasetOperator, StepOperator
 from latentprep_operators.connections import hub_token_set
-from latentprep_operators.params import build_params, refuse_unknown_params
+from latentprep_operators.params import build_params, cleanup_params, refuse_unknown_params
 
 RESTART_OF = "restart_of"  # in the conf of a run that start_again triggered: the earlier run's id
 
@@ -34,7 +32,7 @@ class ScanOperator(DatasetOperator):
         request = self._request(context)
         with hub_token_set(self.dataset):
             run = scan(self.dataset, request, self.opener(self.dataset.output), self.opener, self.progress)
-        self.log.info("The run's files are in %s", run.store.url_of(run.key("")))
+        self.log.info("The run's files are in %s", run.store.url_of(run.folder.key("")))
         return run.id
 
     def _request(self, context: Context) -> Request:
@@ -50,78 +48,10 @@ class ScanOperator(DatasetOperator):
         )
 
 
-class _ListOperator(StepOperator):
-    """Its return value is mapped over, so it must give a list even when there is nothing to do."""
-
-    def idle(self, run: Run | None, context: Context) -> list[int]:
-        return []
-
-
-class BatchesOperator(_ListOperator):
-    """Lists a step's batches. Airflow can map only over a task's whole return value, so each map needs one."""
-
-    in_dry_run = True
-
-    def __init__(self, *, of: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.of = of
-
-    def step(self, run: Run, context: Context) -> list[int]:
-        return list(run.batches(self.of))
-
-
-class ProbeOperator(BatchOperator):
-    in_dry_run = True
-
-    def batch_of(self) -> tuple[str, str]:
-        return "probe", "file"
-
-    def step(self, run: Run, context: Context) -> None:
-        probe(run, self.batch)
-
-
-class CaptionOperator(StepOperator):
-    """Runs the recipe's caption step whose name is the task's id."""
-
-    in_dry_run = True
-
-    def step(self, run: Run, context: Context) -> None:
-        derive_texts(run, next(step for step in run.dataset.recipe.caption_steps if step.name == self.task_id))
-
-
-class PlanOperator(StepOperator):
-    in_dry_run = True
-
-    def step(self, run: Run, context: Context) -> dict[str, int]:
-        planned = plan(run)
-        self.log.info("%d inputs; buckets %s; to encode %s", planned.inputs, planned.buckets, planned.to_encode)
-        return planned.to_encode
-
-
-class LayoutOperator(_ListOperator):
-    def step(self, run: Run, context: Context) -> list[int]:
-        layout(run)
-        return list(run.batches("assemble"))
-
-
-class AssembleOperator(BatchOperator):
-    def step(self, run: Run, context: Context) -> None:
-        assemble(run, self.batch)
-
-
-class ValidateSchemaOperator(BatchOperator):
-    def step(self, run: Run, context: Context) -> None:
-        validate_schema(run, self.batch)
-
-
-class CheckCollatorOperator(BatchOperator):
-    def step(self, run: Run, context: Context) -> None:
-        check_collator(run, self.batch)
-
-
 class PublishOperator(StepOperator):
-    def step(self, run: Run, context: Context) -> dict[str, Any]:
-        publish(run)
+    def perform(self, run: Run, step: Step, context: Context) -> dict[str, Any]:
+        run.perform(step)
+        run.lease.release()
         report = self._logged_report(run)
         if not report.changed:
             # Airflow sends the Asset event for any task that succeeds.
@@ -158,3 +88,14 @@ class StartAgainOperator(TriggerDagRunOperator):
             raise AirflowSkipException("The run does not have to start again.")
         self.conf = {RESTART_OF: run_id}
         super().execute(context)
+
+
+class CleanupOperator(DatasetOperator):
+    def work(self, context: Context) -> dict[str, Any]:
+        refuse_unknown_params(context, cleanup_params())
+        params, store = context["params"], self.opener(self.dataset.output)
+        Versions(store).newest_of(self.dataset.name)
+        policy = Policy(params["keep"], params["keep_days"], params["orphan_days"])
+        done = asdict(cleanup(store, policy, params["delete"]))
+        self.log.info("%s: %s", "Cleaned up" if params["delete"] else "Dry run, nothing was deleted", done)
+        return done

@@ -12,7 +12,7 @@ from airflow.utils.session import create_session
 from fastapi import Depends, HTTPException, Request
 from sqlalchemy import select
 
-from latentprep.config.dataset_file import Dataset
+from latentprep.recipes.dataset import Dataset
 from latentprep.store.backend import Backend
 from latentprep_operators.base import STOPPED
 from latentprep_operators.connections import opener_for

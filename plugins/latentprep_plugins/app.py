@@ -6,11 +6,10 @@ from typing import Annotated
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 
-from latentprep.config.dataset_file import Dataset
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import LatentprepError, Missing, PassingFault
 from latentprep.store.backend import THREADS, Backend
-from latentprep.store.marks import Marks
-from latentprep.store.versions import Version, Versions
+from latentprep.store.versions import Marks, Version, Versions
 from latentprep_plugins import gallery, notices, overview, run_report
 from latentprep_plugins.access import LoggedIn, Viewer, store_of
 from latentprep_plugins.rendering import page

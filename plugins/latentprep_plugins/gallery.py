@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from fastapi import HTTPException
 
 from latentprep.recipes import get_recipe
-from latentprep.recipes.recipe import Recipe, encoder_of
+from latentprep.recipes.recipe import Recipe
 from latentprep.schema.columns import TokenShape
 from latentprep.schema.samples import Sample
 from latentprep.store import thumbnails
@@ -54,13 +54,15 @@ def _rows_of(version: Version, bucket: str) -> Iterator[int]:
 
 def _card(store: Backend, version: Version, sample: Sample) -> Card:
     recipe, shapes = get_recipe(version.columns.recipe), dict[str, list[int] | None]()
-    for name, used in version.made_with.encoders.items():
-        if isinstance(rule := version.columns.shapes.get(used.column), TokenShape):
-            shapes[used.column] = [0, rule.width]  # unless it had an input
-        for slot, feature in sample.features.items():
-            if encoder_of(slot) == name:
-                # Only a column with a shape of its own holds the feature as it is.
-                shapes[used.column if rule else slot] = Features(store).shape(feature)
+    for spec in recipe.encoders:
+        for slot, output in spec.slots(spec.name).items():
+            rule = version.columns.shapes.get(output.column)
+            if rule and slot in sample.features:
+                shapes[output.column] = Features(store).shape(sample.features[slot])
+            elif isinstance(rule, TokenShape):
+                shapes[output.column] = [0, *rule.token]  # the encoder had no input
+    if not version.columns.shapes:  # such rows do not hold the features as they are, so their slots are shown
+        shapes = {slot: Features(store).shape(feature) for slot, feature in sample.features.items()}
     jpegs = (thumbnails.read(store, sample.features[slot]) for slot in recipe.pictured(sample.features))
     pictures = [f"data:image/jpeg;base64,{b64encode(jpeg).decode()}" if jpeg else None for jpeg in jpegs]
     details = {key: _in_words(value) for key, value in json.loads(sample.details or "{}").items() if value}

@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from latentprep.recipes import get_recipe
 from latentprep.schema.errors import DataError, Missing
 from latentprep.store.backend import THREADS, Backend
-from latentprep.store.marks import Marks
-from latentprep.store.versions import Version, Versions
+from latentprep.store.versions import Marks, Version, Versions
 from latentprep.upkeep.diff import Diff, changed_settings, diff, new_shards
 from latentprep_plugins.notices import by_reason
 

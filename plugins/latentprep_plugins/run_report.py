@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from latentprep.config.dataset_file import Dataset
+from latentprep.pipeline.artifacts import Checked, LaidOut, Planned
 from latentprep.pipeline.report import report_of
 from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps import check_collator, layout, validate_schema
-from latentprep.pipeline.steps.plan import Plan
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import LatentprepError, Missing
 from latentprep.schema.progress import Progress
 from latentprep_plugins.access import DagRunFacts, store_of
@@ -34,18 +33,15 @@ def facts(dataset: Dataset, dag_run: DagRunFacts) -> dict[str, Any]:
 
 def _from_store(run: Run) -> dict[str, Any]:
     report = report_of(run, list_accepted=False)
-    plan = run.find("plan", Plan)
-    batches = len(run.batches(layout.STEP)) if run.find("layout", layout.Layout) else None
+    plan = Planned(run.folder).summary.find()
+    laid_out, checked = LaidOut(run.folder), Checked(run.folder)
+    batches = len(laid_out.to_write.sizes()) if laid_out.summary.find() else None
     return {
         "report": report,
         "dry": run.settings.request.dry_run,
         "abandoned": run.abandoned(),
         "planned": plan.to_encode if plan else None,
-        "checks": [Check(name, _passed(run, name), batches) for name in (validate_schema.STEP, check_collator.STEP)],
+        "checks": [Check(name, checked.count_passed(name), batches) for name in checked.CHECKS],
         "rejections": by_reason(report.rejected),
         "warnings": by_reason(report.warnings),
     }
-
-
-def _passed(run: Run, check: str) -> int:
-    return sum(entry.key.endswith(".passed.json") for entry in run.store.list(run.key(f"{check}/")))

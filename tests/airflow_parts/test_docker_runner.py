@@ -148,7 +148,7 @@ def test_a_container_that_runs_out_of_memory_says_so(vae_only, in_docker, engine
 def test_an_image_of_another_release_refuses_the_work(vae_only, in_docker, run_dag, monkeypatch):
     monkeypatch.setattr("latentprep.encoders.checkpoint.FEATURE_FORMAT", 99)  # here, and not in the container
     monkeypatch.setattr(
-        plan, "_work", lambda run, spec, *rest, work=plan._work: work(run, spec, *rest) * spec.reads_pixels
+        plan, "_work", lambda run, spec, *rest, work=plan._work: work(run, spec, *rest) * spec.reads_files
     )
     before = list(vae_only.store.list("features/"))
     in_docker()

@@ -2,7 +2,7 @@ import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
-from latentprep.store.marks import Marks
+from latentprep.store.versions import Marks
 from latentprep_dags.factory import build_dags
 from tests.support.project import Project
 

@@ -13,8 +13,8 @@ from PIL import Image
 
 from latentprep.formats.fastvideo import collator
 from latentprep.store.local import LocalBackend
+from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
-from latentprep.upkeep.policy import Policy
 from latentprep.upkeep.restore import pin
 from latentprep_plugins import gallery
 from latentprep_plugins.app import app

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from latentprep.config import dataset_file
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 from latentprep_dags.factory import build_dags
 from latentprep_operators import encode
@@ -33,7 +33,7 @@ def test_only_the_encoders_take_the_queue_the_pool_and_the_timeout(project, runn
     ],
 )
 def test_a_container_is_for_a_gpu_unless_told_otherwise(project, settings, device):
-    assert dataset_file.load(project.set(**settings).file).device_of("vae") == device
+    assert Dataset.load(project.set(**settings).file).device_of("vae") == device
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_container_is_for_a_gpu_unless_told_otherwise(project, settings, devic
 )
 def test_a_wrong_runner_is_one_clear_message(project, settings, message):
     with pytest.raises(SettingsError) as raised:
-        dataset_file.load(project.set(**settings).file)
+        Dataset.load(project.set(**settings).file)
     assert message in str(raised.value)
     assert "\n" not in str(raised.value)
 

@@ -49,9 +49,9 @@ def _command_group():
 
 def settings_of(file):
     """Give a dataset file's settings under the file's own keys, with the defaults filled in."""
-    from latentprep.config.dataset_file import load
+    from latentprep.recipes.dataset import Dataset
 
-    return load(file).model_dump(mode="json", by_alias=True)
+    return Dataset.load(file).model_dump(mode="json", by_alias=True)
 
 
 def commands():

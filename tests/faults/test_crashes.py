@@ -11,9 +11,9 @@ import pytest
 
 from latentprep.schema.errors import PassingFault
 from latentprep.store import leases
-from latentprep.store.marks import Marks
+from latentprep.store.versions import Marks
+from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
-from latentprep.upkeep.policy import Policy
 from tests.support.faults import Stopped, Stopping
 from tests.support.project import PROGRAM, assert_same_rows
 from tests.support.servers import wait_for

@@ -6,15 +6,15 @@ from datetime import timedelta
 
 import pytest
 
+from latentprep.encoders.spec import EncoderSpec
 from latentprep.executors import in_process
 from latentprep.pipeline.feeding import CLIPS_AHEAD
-from latentprep.recipes.recipe import EncoderSpec
 from latentprep.schema.errors import PassingFault
 from latentprep.store import leases
-from latentprep.store.marks import Marks
+from latentprep.store.versions import Marks
+from latentprep.upkeep import Policy
 from latentprep.upkeep import cleanup as cleanup_module
 from latentprep.upkeep.cleanup import cleanup
-from latentprep.upkeep.policy import Policy
 from latentprep.upkeep.restore import rollback
 from tests.support.project import once_after
 from tests.support.servers import wait_for

@@ -14,8 +14,8 @@ from latentprep.schema.progress import Progress
 from latentprep.schema.samples import Notice
 from latentprep.store import records, tables
 from latentprep.store.features import Features
+from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
-from latentprep.upkeep.policy import Policy
 from latentprep.upkeep.pull import pull
 from latentprep.upkeep.restore import rollback
 

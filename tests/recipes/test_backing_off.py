@@ -11,7 +11,7 @@ from tests.support.encoders import ENCODERS, small_inputs
 
 CPU = torch.device("cpu")
 QWEN = get_recipe("hunyuan-video-1.5").encoder("qwen")
-TEXT_ENCODERS = [each for each in ENCODERS if not each.values[1].reads_pixels]
+TEXT_ENCODERS = [each for each in ENCODERS if not each.values[1].reads_files]
 
 
 def offloaded_share(running):

@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 import latentprep
 from latentprep.cli import app
-from latentprep.config import dataset_file
 from latentprep.encoders import trial as trials
 from latentprep.recipes import RECIPES
-from latentprep.recipes.recipe import encoder_of
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.progress import Progress
+from latentprep.schema.samples import encoder_of
 from latentprep.upkeep.pull import pull
 from latentprep.upkeep.validate import validate
 from tests.support.recipes import with_recipe
@@ -62,7 +62,7 @@ def test_it_does_no_work_twice(project, recipe, calls):
 
     project.caption("b", "Edited.")
     project.run()
-    assert calls.take() == {spec.name: 1 for spec in recipe.encoders if not spec.reads_pixels and not spec.caption_step}
+    assert calls.take() == {spec.name: 1 for spec in recipe.encoders if not spec.reads_files and not spec.caption_step}
 
     for path in list(project.source.glob("b.*")):
         path.rename(path.with_stem("moved"))
@@ -93,7 +93,7 @@ def test_preview_draws_the_input_and_decodes_if_it_can(project, recipe):
 def test_init_and_tiny_checkpoint_give_a_start(project, recipe, monkeypatch):
     monkeypatch.chdir(project.folder)
     command("init", "clips", "new", "--recipe", recipe.name)
-    assert dataset_file.load(project.folder / "new.yaml").checkpoint == recipe.checkpoint
+    assert Dataset.load(project.folder / "new.yaml").checkpoint == recipe.checkpoint
     project.run()
     command("tiny-checkpoint", "again", "--recipe", recipe.name)
     assert not project.set(checkpoint="again").run().changed  # the same seed gives the same fingerprints

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 import latentprep
+from latentprep.encoders.catalog import HUNYUAN_VIDEO_PROMPT
 from latentprep.encoders.hunyuan_video_vae import streaming as vae
 from latentprep.encoders.parts import transformers_models
 from latentprep.encoders.quotes import quote_warnings
-from latentprep.encoders.qwen import SYSTEM_PROMPT
 from latentprep.media.windows import nearest_size
-from latentprep.recipes.hunyuan_video_15 import RECIPE
+from latentprep.recipes import HUNYUAN_VIDEO
 from latentprep.schema.errors import SettingsError
 from tests.support import reference
 from tests.support.clips import noise
@@ -64,12 +64,12 @@ def test_quirks_of_quoting_are_warned_about(caption, reasons):
 
 def test_system_prompt_is_the_models():
     expected = "547f3e99c78b2d9b0786a721b726d41be95ee2f52ebf90db55f381b1511c3905"
-    assert hashlib.sha256(SYSTEM_PROMPT.encode()).hexdigest() == expected
+    assert hashlib.sha256(HUNYUAN_VIDEO_PROMPT.encode()).hexdigest() == expected
 
 
 @pytest.mark.parametrize(("preset", "base"), [("480p", 640), ("720p", 960)])
 def test_buckets_are_the_models(preset, base):
-    assert list(RECIPE.video.size_presets[preset]) == generate_crop_size_list(base)
+    assert list(HUNYUAN_VIDEO.video.size_presets[preset]) == generate_crop_size_list(base)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_buckets_are_the_models(preset, base):
     ],
 )
 def test_a_clip_gets_the_nearest_aspect(source, bucket):
-    assert nearest_size(RECIPE.video.size_presets["480p"], *source) == bucket
+    assert nearest_size(HUNYUAN_VIDEO.video.size_presets["480p"], *source) == bucket
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -122,7 +122,7 @@ def test_vae_matches_with_the_real_depth_and_with_shortcut_convolutions(tmp_path
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_text_does_not_depend_on_the_batch(checkpoint, device):
-    running = RECIPE.encoder("qwen").load(checkpoint, torch.float32, torch.device(device))
+    running = HUNYUAN_VIDEO.encoder("qwen").load(checkpoint, torch.float32, torch.device(device))
     running.encoder.tokens_per_pass = 250
     captions = ["x" * length for length in (3, 90, 1, 40, 41, 500)] + ["\nA newline.", "Plain.", "\n\n"]
     found = dict(running(captions))
@@ -134,7 +134,7 @@ def test_batches_hold_similar_lengths_within_the_budget():
 
 
 def test_qwen_leaves_out_its_last_two_blocks(checkpoint):
-    assert len(RECIPE.encoder("qwen").load(checkpoint, torch.float32, CPU).encoder.model.layers) == 4 - 2
+    assert len(HUNYUAN_VIDEO.encoder("qwen").load(checkpoint, torch.float32, CPU).encoder.model.layers) == 4 - 2
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_qwen_leaves_out_its_last_two_blocks(checkpoint):
     [("vae", "encoder.conv_in.conv.bias"), ("qwen", "layers.0.mlp.up_proj"), ("byt5", "final_layer_norm")],
 )
 def test_a_missing_weight_is_refused_and_not_made_up(checkpoint, tmp_path, name, weight):
-    spec, copy = RECIPE.encoder(name), shutil.copytree(checkpoint, tmp_path / "copy")
+    spec, copy = HUNYUAN_VIDEO.encoder(name), shutil.copytree(checkpoint, tmp_path / "copy")
     (file,) = (copy / spec.files.folders[0]).glob("*.safetensors")
     save_file({key: value.clone() for key, value in load_file(file).items() if weight not in key}, file)
     with pytest.raises(SettingsError, match=weight):

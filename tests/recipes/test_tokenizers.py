@@ -82,7 +82,7 @@ def test_qwen_gets_the_chat_as_its_file_says(own, alone):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"normalizer": {"type": "Lowercase"}}))
     if alone:
         leave_only_tokenizer_json(file.parent)
-    prefix = f"<|im_start|>system\n{qwen.SYSTEM_PROMPT}<|im_end|>\n<|im_start|>user\n"
+    prefix = f"<|im_start|>system\n{qwen.HUNYUAN_VIDEO_PROMPT}<|im_end|>\n<|im_start|>user\n"
     tokenizer = Tokenizer.from_file(str(file))
     expected = tokenizer.encode(f"{prefix}{caption}<|im_end|>\n<|im_start|>assistant\n").ids
     cropped = len(tokenizer.encode(prefix).ids)

@@ -10,7 +10,7 @@ from latentprep.encoders.hunyuan_video_vae import streaming as vae
 from latentprep.encoders.hunyuan_video_vae.convolution import CausalConv
 from latentprep.encoders.parts import fusing
 from latentprep.encoders.parts.weights import Weights
-from latentprep.recipes.hunyuan_video_15 import RECIPE
+from latentprep.recipes import HUNYUAN_VIDEO
 from latentprep.schema.errors import PassingFault
 from tests.support import reference
 from tests.support.clips import noise
@@ -74,7 +74,7 @@ def test_the_chunk_follows_free_memory(checkpoint, monkeypatch, gigabytes, chunk
 
 
 def test_running_out_of_memory_halves_the_chunk_for_this_clip_and_later_ones(checkpoint):
-    encoder = RECIPE.encoder("vae").load(checkpoint, torch.float32, CPU)
+    encoder = HUNYUAN_VIDEO.encoder("vae").load(checkpoint, torch.float32, CPU)
     frames, refused, room = noise(1, frames=33), [], 4
 
     def scarce(x, past):

@@ -6,8 +6,9 @@ from diffusers import AutoencoderKLWan, WanPipeline
 from transformers import AutoTokenizer, UMT5EncoderModel
 
 import latentprep
-from latentprep.config import dataset_file
-from latentprep.schema.columns import T2V, arrow_schema
+from latentprep.formats.fastvideo import T2V
+from latentprep.recipes.dataset import Dataset
+from latentprep.schema.columns import arrow_schema
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.progress import Progress
 from latentprep.upkeep.pull import pull
@@ -68,7 +69,7 @@ def test_fastvideos_loader_reads_it_with_its_stock_schema(built, tmp_path):
 
 
 def test_it_has_wans_defaults_and_tells_a_trainer_how_to_standardise(built, tmp_path):
-    dataset = dataset_file.parse({"name": "w", "source": "a", "output": "b", "recipe": "wan-2.1"}, tmp_path)
+    dataset = Dataset.parse({"name": "w", "source": "a", "output": "b", "recipe": "wan-2.1"}, tmp_path)
     assert (dataset.sizes, dataset.frames, dataset.fps) == (((832, 480), (480, 832)), (81,), 16)
     loader, config = (
         latentprep.dataloader(built.store.url),

@@ -9,16 +9,16 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 import latentprep
+from latentprep.encoders.catalog import HUNYUAN_VIDEO_PROMPT
 from latentprep.encoders.parts.tokenizing import load_tokenizer
-from latentprep.encoders.qwen import SYSTEM_PROMPT
-from latentprep.recipes.hunyuan_video_15 import RECIPE
+from latentprep.recipes import HUNYUAN_VIDEO
 from tests.support import reference
 
 pytestmark = pytest.mark.services
 
 
 def load(name, repo, folder):
-    spec = RECIPE.encoder(name)
+    spec = HUNYUAN_VIDEO.encoder(name)
     snapshot = snapshot_download(
         repo, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.model"], ignore_patterns="*/*"
     )
@@ -30,7 +30,7 @@ def load(name, repo, folder):
 def test_qwen_path_matches_diffusers_on_a_trained_chat_model(tmp_path):
     captions = [reference.CAPTIONS[index] for index in (0, 3, 4, 5)]  # the reference pads each to 1,000 tokens
     found = dict(load("qwen", "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path)(captions))
-    prefix = f"<|im_start|>system\n{SYSTEM_PROMPT}<|im_end|>\n<|im_start|>user\n"
+    prefix = f"<|im_start|>system\n{HUNYUAN_VIDEO_PROMPT}<|im_end|>\n<|im_start|>user\n"
     crop = len(AutoTokenizer.from_pretrained(tmp_path / "tokenizer")(prefix).input_ids)
     errors = [reference.error(found[i], reference.qwen(tmp_path, c, crop)) for i, c in enumerate(captions)]
     print("largest error", max(errors))

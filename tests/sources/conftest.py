@@ -1,7 +1,7 @@
 import pytest
 
-from latentprep.config import dataset_file
-from latentprep.sources import Source
+from latentprep.recipes.dataset import Dataset
+from latentprep.sources.kinds import Source
 from latentprep.store.locations import open_backend
 
 
@@ -15,7 +15,7 @@ def read(tmp_path):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         settings = {"name": "d", "source": f"source/{within}", "output": "out", "manifest": manifest}
-        dataset = dataset_file.parse(settings, tmp_path)
+        dataset = Dataset.parse(settings, tmp_path)
         return Source(dataset, open_backend(dataset.output), open_backend).pair_with_captions()
 
     return read

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from latentprep.media.isolation import IsolatedFile
-from latentprep.schema.timing import Timing
+from latentprep.schema.progress import Timing
 from latentprep.store.features import Features
 
 

@@ -3,14 +3,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import latentprep
-from latentprep.recipes.hunyuan_video_15 import RECIPE
+from latentprep.recipes import HUNYUAN_VIDEO
 from latentprep.schema.columns import Columns
 from latentprep.schema.errors import DataError
 from latentprep.store.shards import RowFile, write_rows
 from tests.support import fastvideo
 from tests.support.rows import make_row, nulls
 
-COLUMNS = Columns(recipe=RECIPE.name, layout=RECIPE.layout, dtype="float32", shapes={})
+COLUMNS = Columns(recipe=HUNYUAN_VIDEO.name, layout=HUNYUAN_VIDEO.layout, dtype="float32", shapes={})
 
 
 def test_a_shard_has_fastvideos_columns_in_zstd_with_one_row_per_group(project):

@@ -16,6 +16,6 @@ ENCODERS = [
 
 
 def small_inputs(spec, frames=9):
-    if spec.reads_pixels:
+    if spec.reads_files:
         return [trial_clip(48, 32, frames)]
     return ['Text "OPEN". ', 'Text "A longer one". ']

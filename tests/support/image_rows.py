@@ -7,10 +7,9 @@ from pathlib import Path
 
 import torch
 
-from latentprep.config import dataset_file
-from latentprep.encoders.checkpoint import identify
-from latentprep.recipes import rows_of
-from latentprep.recipes.hunyuan_image_3 import RECIPE
+from latentprep.recipes import HUNYUAN_IMAGE, rows_of
+from latentprep.recipes.dataset import Dataset
+from latentprep.recipes.identify import identify
 from latentprep.schema.errors import Rejected
 from latentprep.schema.samples import Sample
 from latentprep.schema.tensors import from_columns
@@ -35,10 +34,10 @@ def variant(checkpoint, folder, *, base_size, vit_max_patches, extra_buckets, gu
 
 class RowMaker:
     def __init__(self, checkpoint, scratch, **options):
-        settings = {"name": "x", "source": "in", "output": "out", "recipe": RECIPE.name, "options": options}
-        found = identify(str(checkpoint), RECIPE, LocalBackend(scratch))
-        self.planner = RECIPE.planner(dataset_file.parse(settings, Path(scratch)), found)
-        self.tokens = RECIPE.encoder("tokens").load(checkpoint, torch.float32, torch.device("cpu"))
+        settings = {"name": "x", "source": "in", "output": "out", "recipe": HUNYUAN_IMAGE.name, "options": options}
+        found = identify(str(checkpoint), HUNYUAN_IMAGE, LocalBackend(scratch))
+        self.planner = HUNYUAN_IMAGE.planner(Dataset.parse(settings, Path(scratch)), found)
+        self.tokens = HUNYUAN_IMAGE.encoder("tokens").load(checkpoint, torch.float32, torch.device("cpu"))
         self.rows = rows_of(self.planner.columns)
 
     def sample(self, task, prompt, target=None, conditions=(), name="", **details):

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from latentprep.encoders.spec import EncoderSpec
 from latentprep.executors import in_process
-from latentprep.pipeline.run import Request
-from latentprep.recipes.recipe import EncoderSpec
+from latentprep.pipeline.artifacts import Request
 from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
 from latentprep.store.versions import Versions

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from latentprep import dataloader
+from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
-from latentprep.upkeep.policy import Policy
 from tests.support.batches import ids
 from tests.support.project import flip_bit, tensor_of
 

@@ -4,8 +4,8 @@ import time
 import pytest
 
 from latentprep.schema.errors import DataError, SettingsError
+from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
-from latentprep.upkeep.policy import Policy
 from latentprep.upkeep.restore import pin, rollback, unpin
 from tests.support.project import flip_bit
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from latentprep.encoders.files import STAND_IN_MARK, Config, Fetch, Part, read_json, require
-from latentprep.encoders.hunyuan_image_3.sizes import buckets
-from latentprep.formats.hunyuan_image_3.schema import CELL
+from latentprep.encoders.hunyuan_image_3.sizes import CELL, buckets
 from latentprep.schema.errors import SettingsError
 
 CONFIG, GENERATION, TOKENIZER = "config.json", "generation_config.json", "tokenizer.json"

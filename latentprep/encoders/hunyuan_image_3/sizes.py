@@ -2,9 +2,9 @@
 
 import math
 
-from latentprep.formats.hunyuan_image_3.schema import CELL
-from latentprep.recipes.recipe import Size
+from latentprep.media.windows import Size
 
+CELL = 16  # pixels on the side of a VAE token, and of a ViT patch
 # The Instruct release appends these to the buckets of base size 1024.
 EXTRA_BUCKETS = ((768, 1024), (720, 1280), (1024, 768), (1280, 720))
 

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from latentprep.schema.errors import Rejected
 
+# A token's role in a stored feature is its place here, so this may only grow at the end.
+KINDS = ("", "cfg", "cond_timestep", "cond_vae", "cond_vit", "gen_timestep", "guidance", "timestep_r", "gen_image")
 TAGS = ("think", "recaption")
 # Between turns, before the user's, before the model's, and round its answer.
 _MARKS = {"instruct": ("\n\n", "User: ", "Assistant: ", "<answer>", "</answer>"), "pretrain": ("",) * 5}

@@ -1,4 +1,4 @@
-"""A turn's token ids, and what each token is."""
+"""The two encoders without weights: a turn's token ids, and the patches that the model's own ViT will read."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from latentprep.encoders.hunyuan_image_3.files import PROMPTS, TOKENIZER, system_prompts
-from latentprep.encoders.hunyuan_image_3.template import Text, Turn, pieces
-from latentprep.formats.hunyuan_image_3.schema import CELL, KINDS
-from latentprep.recipes.recipe import Encoder
+from latentprep.encoders.hunyuan_image_3.sizes import CELL
+from latentprep.encoders.hunyuan_image_3.template import KINDS, Text, Turn, pieces
+from latentprep.encoders.running import Encoder
 from latentprep.schema.errors import Rejected, SettingsError
 
 

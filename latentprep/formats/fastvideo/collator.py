@@ -1,4 +1,4 @@
-"""Rows of FastVideo parquet -> one batch."""
+"""Collates rows of FastVideo parquet into a batch."""
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-from latentprep.recipes.recipe import Row
+from latentprep.encoders.spec import Output
+from latentprep.formats import Row
+from latentprep.formats.fastvideo import T2V_TENSORS
 from latentprep.schema.columns import tensor_names
 from latentprep.schema.errors import DataError, SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.schema.tensors import from_columns
 
-MASKS = {"text_embedding": "text_attention_mask", "text_embedding_2": "text_attention_mask_2"}
-_REQUIRED = ("vae_latent", "text_embedding")
-
 
 def collate(
     rows: Sequence[Row],
+    outputs: Sequence[Output],
     *,
     cfg_rate: float = 0.0,
     seed: int = 0,
@@ -28,23 +28,26 @@ def collate(
 ) -> dict[str, Any]:
     """Batch rows of one bucket, as read from parquet, under FastVideo's keys.
 
-    Each text stream is padded to its longest row, or padded or cropped to `text_length`. A share `cfg_rate` of rows,
-    fixed by `seed`, `epoch` and the row's id, gets zeros in every text stream and keeps its masks. With
-    `empty_caption` they get its tensor for each stream instead, and no tokens in a stream that it lacks.
+    An output with a mask is padded to its longest row, or padded or cropped to `text_length`. A share `cfg_rate` of
+    rows, fixed by `seed`, `epoch` and the row's id, gets zeros in the outputs that dropout blanks, and keeps its masks.
+    With `empty_caption` they get its tensors instead, and no tokens in a text that it lacks.
     """
     dropped = torch.tensor([_draw(seed, epoch, row.get("id")) < cfg_rate for row in rows])
-    names = dict.fromkeys([*_REQUIRED, *(name for row in rows for name in tensor_names(row))])
+    declared = {output.column: output for output in outputs}
+    required = [name for name in T2V_TENSORS if name in declared]
     batch: dict[str, Any] = {}
-    for name in names:
-        tensors = _column(name, rows)
-        if tensors and name in MASKS and empty_caption is not None:
-            empty = empty_caption.get(name, tensors[0][:0])
-            tensors = [empty if drop else tensor for tensor, drop in zip(tensors, dropped, strict=True)]
-            batch[name], batch[MASKS[name]] = _pad(name, tensors, text_length)
-        elif tensors and name in MASKS:
-            batch[name], batch[MASKS[name]] = _pad(name, tensors, text_length)
-            batch[name][dropped] = 0
-        elif tensors:
+    for name in dict.fromkeys([*required, *(name for row in rows for name in tensor_names(row))]):
+        if not (tensors := _column(name, rows, required=name in required)):
+            continue
+        output = declared.get(name, Output(name, "condition"))  # another writer's column is stacked as it is
+        if output.dropout == "blank" and dropped.any():
+            tensors = [
+                _blank(output, each, empty_caption) if drop else each
+                for each, drop in zip(tensors, dropped, strict=True)
+            ]
+        if output.mask:
+            batch[name], batch[output.mask] = _pad(name, tensors, text_length)
+        else:
             batch[name] = _stack(name, tensors)
     batch["info_list"] = [_info(row) for row in rows]
     batch["caption_text"] = [info["prompt"] for info in batch["info_list"]]
@@ -63,11 +66,18 @@ def _draw(seed: int, epoch: int, sample_id: object) -> float:
     return int(digest("cfg", int(seed), int(epoch), str(sample_id))[:13], 16) / 16**13
 
 
-def _column(name: str, rows: Sequence[Row]) -> list[torch.Tensor]:
+def _blank(output: Output, tensor: torch.Tensor, empty_caption: Mapping[str, torch.Tensor] | None) -> torch.Tensor:
+    """What a row whose caption is dropped gets in place of one of its tensors."""
+    if empty_caption is None:
+        return torch.zeros_like(tensor)
+    return empty_caption.get(output.column, tensor[:0] if output.mask else torch.zeros_like(tensor))
+
+
+def _column(name: str, rows: Sequence[Row], required: bool) -> list[torch.Tensor]:
     """One tensor for each row, or none at all where the column was never computed."""
     tensors = [from_columns(name, row) for row in rows]
     present = [tensor for tensor in tensors if tensor is not None]
-    if len(present) < len(rows) and (present or name in _REQUIRED):
+    if len(present) < len(rows) and (present or required):
         ids = [row.get("id") for row, tensor in zip(rows, tensors, strict=True) if tensor is None]
         raise DataError(f"{name} is null in rows {ids}. Null means not computed, so it cannot be batched as empty.")
     return present
@@ -90,14 +100,14 @@ def _common_dtype(tensors: list[torch.Tensor]) -> torch.dtype:
 
 
 def _pad(name: str, tensors: list[torch.Tensor], length: int | None) -> tuple[torch.Tensor, torch.Tensor]:
-    """[L, D] each -> ([B, length, D], a float mask [B, length])."""
+    """Takes tensors of [tokens, width]. Gives [rows, length, width], and a float mask of [rows, length]."""
     trailing = {tuple(tensor.shape[1:]) for tensor in tensors}
-    if len(trailing) > 1 or tensors[0].ndim != 2:
+    if len(trailing) > 1 or tensors[0].ndim < 2:
         shapes = sorted({tuple(tensor.shape) for tensor in tensors})
         raise DataError(f"{name} must be [tokens, width] with one width in a batch, but has shapes {shapes}.")
     if length is None:
         length = max(len(tensor) for tensor in tensors)
-    padded = torch.zeros(len(tensors), length, tensors[0].shape[1], dtype=_common_dtype(tensors))
+    padded = torch.zeros(len(tensors), length, *tensors[0].shape[1:], dtype=_common_dtype(tensors))
     mask = torch.zeros(len(tensors), length, dtype=torch.float32)
     for index, tensor in enumerate(tensors):
         padded[index, : len(tensor)] = tensor[:length]

@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 
-from latentprep.formats.checks import check_columns
+from latentprep.formats.fastvideo import STORED_MASK
+from latentprep.formats.fastvideo.foreign import column_problems
 from latentprep.schema.columns import Columns, LatentShape, tensor_names
 from latentprep.schema.errors import DataError, Rejected
 from latentprep.schema.hashing import digest
-from latentprep.schema.samples import Notice, Sample
+from latentprep.schema.samples import IMPORTED, Notice, Sample
 from latentprep.schema.tensors import dtype_name, from_columns, to_bytes
 from latentprep.sources.listing import Listing
-from latentprep.store.features import FEATURE_FORMAT, IMPORTED
+from latentprep.store.features import FEATURE_FORMAT
 from latentprep.store.shards import RowFile
 
 
@@ -30,10 +31,10 @@ class Importer:
         """Raises DataError if the file as a whole cannot be used: nobody could say how many rows would be lost."""
         listing, corrected, narrow = Listing(), 0, 0
         with RowFile(path) as file:
-            if problem := next(check_columns(file.schema, None), None):
+            if problem := next(column_problems(file.schema), None):
                 raise DataError(f"it is not FastVideo parquet: {problem}")
             extra = [column for column in tensor_names(file.schema.names) if column not in self._columns.layout]
-            if "text_attention_mask" in extra:
+            if STORED_MASK in extra:
                 raise DataError("its text embeddings are padded and masked. Only unpadded ones can be imported.")
             for number, row in enumerate(file):
                 identity = row["id"] or f"{name}#{number}"

@@ -6,17 +6,19 @@ from typing import Any
 
 import torch
 
-from latentprep.formats.fastvideo import collator
-from latentprep.recipes import get_recipe
-from latentprep.recipes.recipe import Row, Tensors
-from latentprep.schema.columns import FIRST_FRAME, Columns, TokenShape
+from latentprep.encoders.spec import EncoderSpec
+from latentprep.formats import Row, Tensors
+from latentprep.formats.fastvideo import FIRST_FRAME, collator
+from latentprep.schema.columns import Columns, TokenShape
 from latentprep.schema.samples import Sample
 from latentprep.schema.tensors import DTYPES, dtype_name, to_columns
 
 
 class VideoRows:
-    def __init__(self, columns: Columns) -> None:
-        self._columns, self._encoders = columns, get_recipe(columns.recipe).encoders
+    def __init__(self, columns: Columns, encoders: Sequence[EncoderSpec]) -> None:
+        self._columns, self._outputs = columns, [output for spec in encoders for output in spec.outputs]
+        self._slots = [(spec, slot, output) for spec in encoders for slot, output in spec.slots(spec.name).items()]
+        self._latent = self._outputs[0].column
 
     def metadata(self, sample: Sample) -> dict[str, Any]:
         return {
@@ -38,25 +40,23 @@ class VideoRows:
         return row
 
     def _tensors(self, features: Tensors) -> dict[str, torch.Tensor]:
-        """By column, in the stored dtype."""
+        """Gives the row's tensors by column, in the stored dtype. A text that had no input has no tokens."""
         columns, tensors = self._columns, {}
-        for spec in self._encoders:
-            shape = columns.shapes[spec.column]
-            if spec.name not in features and isinstance(shape, TokenShape):
-                tensor = torch.empty(0, shape.width)
-            else:
-                tensor = features[spec.name]
-            tensors[spec.column] = tensor.to(DTYPES[columns.stored_dtype(spec.column, dtype_name(tensor.dtype))])
+        for _, slot, output in self._slots:
+            shape = columns.shapes[output.column]
+            is_absent = slot not in features
+            tensor = torch.empty(0, *shape.token) if is_absent and isinstance(shape, TokenShape) else features[slot]
+            tensors[output.column] = tensor.to(DTYPES[columns.stored_dtype(output.column, dtype_name(tensor.dtype))])
         if FIRST_FRAME in columns.layout:  # a causal VAE gives the first frame alone the same latent
-            tensors[FIRST_FRAME] = tensors["vae_latent"][:, :1]
+            tensors[FIRST_FRAME] = tensors[self._latent][:, :1]
         return tensors
 
     def check(self, row: Row, tensors: Tensors) -> Iterator[str]:
         columns = self._columns
         if not math.isclose(row["duration_sec"] * row["fps"], row["num_frames"]):
             yield f"duration_sec is {row['duration_sec']}, which is not {row['num_frames']} frames at {row['fps']} fps."
-        for spec in self._encoders:
-            name, tensor = spec.column, tensors[spec.column]
+        for spec, _, output in self._slots:
+            name, tensor = output.column, tensors[output.column]
             has_input = spec.caption_step is None or spec.caption_step.derive(row["caption"]) is not None
             if dtype_name(tensor.dtype) != columns.stored_dtype(name, dtype_name(tensor.dtype)):
                 yield f"{name} is {dtype_name(tensor.dtype)}, but the dataset stores {columns.dtype}."
@@ -65,25 +65,29 @@ class VideoRows:
             elif has_input != bool(tensor.numel()):
                 state, given = ("not empty", "nothing") if tensor.numel() else ("empty", "an input")
                 yield f"{name} is {state}, but the caption gives {spec.name} {given}."
-        latent = tensors["vae_latent"]
+        latent = tensors[self._latent]
         if FIRST_FRAME in tensors and latent.ndim == 4 and not tensors[FIRST_FRAME].equal(latent[:, :1]):
-            yield f"{FIRST_FRAME} is not the first frame of vae_latent."
+            yield f"{FIRST_FRAME} is not the first frame of {self._latent}."
 
     def check_collator(self, rows: Sequence[Row], features: Sequence[Tensors]) -> Iterator[tuple[int, str]]:
-        batch = collator.collate(rows)
+        batch = collator.collate(rows, self._outputs)
+        masks = {output.column: output.mask for output in self._outputs}
         for position, (row, its_features) in enumerate(zip(rows, features, strict=True)):
             if batch["caption_text"][position] != row["caption"] or batch["info_list"][position]["id"] != row["id"]:
                 yield position, "the batch has another sample's id or caption."
-            yield from ((position, error) for error in _compare(batch, position, self._tensors(its_features)))
+            errors = _compare(batch, position, self._tensors(its_features), masks)
+            yield from ((position, error) for error in errors)
 
 
-def _compare(batch: Mapping[str, Any], position: int, expected: Tensors) -> Iterator[str]:
+def _compare(
+    batch: Mapping[str, Any], position: int, expected: Tensors, masks: Mapping[str, str | None]
+) -> Iterator[str]:
     for column, tensor in expected.items():
         if column not in batch:
             yield f"the batch has no {column}."
             continue
         found = batch[column][position]
-        if mask_name := collator.MASKS.get(column):
+        if mask_name := masks.get(column):
             tokens = len(tensor)
             if batch[mask_name][position].tolist() != [1] * tokens + [0] * (len(found) - tokens):
                 yield f"{mask_name} does not mark exactly the encoder's {tokens} tokens."

@@ -1,4 +1,4 @@
-"""Rows of one bucket -> a Batch."""
+"""Collates HunyuanImage-3's rows of one bucket into a Batch."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -6,10 +6,11 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from latentprep.encoders.spec import Output
+from latentprep.formats import Row
 from latentprep.formats.hunyuan_image_3.attention import attention_mask, gen_spans, joint_spans, positions, rope
 from latentprep.formats.hunyuan_image_3.batch import INDEXES, MASKS, SHARED, Batch
 from latentprep.formats.hunyuan_image_3.schema import CONSTANTS, Span, of_kind, spans_of
-from latentprep.recipes.recipe import Row
 from latentprep.schema.errors import DataError, SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.schema.tensors import from_columns
@@ -28,6 +29,7 @@ class _Sample(NamedTuple):
 
 def collate(
     rows: Sequence[Row],
+    outputs: Sequence[Output],
     *,
     cfg_factor: int = 1,
     kv_cache: bool = False,
@@ -38,7 +40,7 @@ def collate(
     """`cfg_factor` rows for each sample: all conditional ones first, and then each block of unconditional ones.
 
     Latents are scaled. They are drawn from the posterior, as the model's own code does, with noise that `seed`,
-    `epoch` and the row's id decide.
+    `epoch` and the row's id decide. `outputs` are not consulted, since this format belongs to one model.
     """
     samples = [_read(row) for row in rows]
     shared = _shared(samples) | {"cfg_factor": cfg_factor}

@@ -5,23 +5,17 @@ from typing import Any
 
 import torch
 
+from latentprep.encoders.hunyuan_image_3.sizes import CELL
+from latentprep.encoders.hunyuan_image_3.template import KINDS
+from latentprep.encoders.spec import EncoderSpec
+from latentprep.formats import RECIPE_COLUMN, Row, Tensors
 from latentprep.formats.hunyuan_image_3 import collator
 from latentprep.formats.hunyuan_image_3.batch import INDEXES, MASKS, Batch
-from latentprep.formats.hunyuan_image_3.schema import (
-    CELL,
-    CONSTANTS,
-    IMAGES,
-    KINDS,
-    SPAN_COLUMNS,
-    Span,
-    of_kind,
-    spans_of,
-)
+from latentprep.formats.hunyuan_image_3.schema import CONSTANTS, IMAGES, SPAN_COLUMNS, Span, of_kind, spans_of
 from latentprep.formats.hunyuan_image_3.tasks import line_of
-from latentprep.recipes.recipe import Row, Tensors, encoder_of
-from latentprep.schema.columns import RECIPE_COLUMN, Columns
+from latentprep.schema.columns import Columns
 from latentprep.schema.errors import DataError
-from latentprep.schema.samples import Sample
+from latentprep.schema.samples import Sample, encoder_of
 from latentprep.schema.tensors import DTYPES, to_columns
 
 _PATCH = 3 * CELL**2
@@ -30,7 +24,7 @@ _TASKS = {"t2t": [(0, 0)], "i2t": [(1, 0)], "t2i": [(0, 1)], "t2ti": [(0, 0), (0
 
 
 class ImageRows:
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: Columns, encoders: Sequence[EncoderSpec]) -> None:
         self._recipe, self._constants, self._dtype = columns.recipe, columns.constants, DTYPES[columns.dtype]
         self._channels = int(columns.constants["channels"])
 
@@ -111,7 +105,7 @@ class ImageRows:
     def check_collator(self, rows: Sequence[Row], features: Sequence[Tensors]) -> Iterator[tuple[int, str]]:
         for first in range(0, len(rows), 2):  # in pairs, since a mask can take 500 MB
             pair = rows[first : first + 2]
-            batch = collator.collate(pair, cfg_factor=2, posterior="mean")
+            batch = collator.collate(pair, (), cfg_factor=2, posterior="mean")
             try:
                 batch.check()
             except DataError as error:

@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
-from latentprep.recipes.recipe import Row
-from latentprep.schema.columns import RECIPE_COLUMN
+from latentprep.encoders.hunyuan_image_3.template import KINDS
+from latentprep.formats import RECIPE_COLUMN, Row
 from latentprep.schema.errors import DataError
-
-CELL = 16  # pixels on the side of a VAE token, and of a ViT patch
 
 
 class Span(NamedTuple):
@@ -19,8 +17,6 @@ class Span(NamedTuple):
     width: int = 0
 
 
-# A token's role in a stored feature is its place here, so this may only grow at the end.
-KINDS = ("", "cfg", "cond_timestep", "cond_vae", "cond_vit", "gen_timestep", "guidance", "timestep_r", "gen_image")
 IMAGES = ("cond_vae", "cond_vit", "gen_image")
 SPAN_COLUMNS = tuple(f"span_{field}s" for field in Span._fields)
 # The same in every row, so that rows can be collated without their checkpoint.

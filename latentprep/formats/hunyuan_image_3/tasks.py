@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field, StrictStr, ValidationError, field_validat
 from pydantic_core import from_json
 
 from latentprep.config.sections import Section
-from latentprep.recipes.recipe import ManifestKeys, Size
+from latentprep.media.windows import Size
 from latentprep.schema.errors import Rejected
-from latentprep.schema.samples import Sample
+from latentprep.schema.samples import ManifestKeys, Sample
 
 MANIFEST_KEYS = ManifestKeys(
     details=("task", "cond_images", "size", "reasoning", "system_prompt", "bot_task"),

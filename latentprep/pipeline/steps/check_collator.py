@@ -1,42 +1,50 @@
-"""check_collator: put one batch of new shards through the training collator, and compare with the encoders' output."""
+"""check_collator: puts one batch of new shards through the training collator, and compares with the features."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
 
-from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps import assemble
-from latentprep.recipes import rows_of
+from latentprep.formats import Rows
+from latentprep.pipeline.artifacts import Assembled, Checked, LaidOut
+from latentprep.pipeline.guards import checking
+from latentprep.pipeline.step import Batch, Out, Reporter
 from latentprep.schema.errors import DataError, Missing
 from latentprep.schema.samples import Sample
+from latentprep.store.backend import Backend
+from latentprep.store.features import Features
 from latentprep.store.shards import RowFile, open_shard
 
-STEP = "check_collator"
 _BATCH_SIZE = 4
 
 
-def check_collator(run: Run, batch: int) -> None:
-    written = assemble.written_shards(run, batch)
-    receipt, errors = assemble.receipt_for(run, written), []
-    for shard, samples in written:
-        try:
-            with open_shard(run.store, shard) as file:
-                errors += [f"{shard.key}: {error}" for error in _check_file(run, file, samples)]
-        except (DataError, Missing) as error:
-            errors.append(f"{shard.key}: {error}")
-    assemble.conclude_check(run, STEP, batch, receipt, errors)
+def check_collator(
+    batch: Batch,
+    laid_out: LaidOut,
+    assembled: Assembled,
+    rows: Rows,
+    store: Backend,
+    reporter: Reporter,
+    checked: Out[Checked],
+) -> None:
+    written = assembled.with_rows(batch, laid_out)
+    with checking("check_collator", batch, [shard for shard, _ in written], store, checked) as errors:
+        for shard, samples in written:
+            try:
+                with open_shard(store, shard) as file:
+                    errors += [f"{shard.key}: {error}" for error in _check_file(file, samples, rows, Features(store))]
+            except (DataError, Missing) as error:
+                errors.append(f"{shard.key}: {error}")
+            reporter.advance(len(samples))
 
 
-def _check_file(run: Run, file: RowFile, samples: Sequence[Sample]) -> Iterator[str]:
+def _check_file(file: RowFile, samples: Sequence[Sample], rows: Rows, features: Features) -> Iterator[str]:
     if not file.num_groups == file.num_rows == len(samples):
         raise DataError(f"it has {file.num_rows} rows in {file.num_groups} groups, but {len(samples)} were planned.")
-    rows = rows_of(run.settings.columns)
     with ThreadPoolExecutor(_BATCH_SIZE) as pool:
         for group in mixed_batches(samples):
-            features = pool.map(lambda sample: assemble.features_of(run, sample), group)
-            errors = rows.check_collator([file.row(sample.row) for sample in group], list(features))
+            tensors = pool.map(features.of, group)
+            errors = rows.check_collator([file.row(sample.row) for sample in group], list(tensors))
             yield from (f"row {group[position].id!r}: {error}" for position, error in errors)
-            run.advance(STEP, len(group))
 
 
 def mixed_batches(samples: Sequence[Sample]) -> list[list[Sample]]:

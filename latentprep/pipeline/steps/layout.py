@@ -1,107 +1,73 @@
-"""layout: once the encoders are done, settle the version's rows and decide which shards to write."""
+"""layout: once the encoders are done, settles the version's rows and decides which shards to write."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
 
-from latentprep.pipeline.guards import guard_rejections, no_pixels
-from latentprep.pipeline.packing import pack
-from latentprep.pipeline.run import Run, cut
-from latentprep.pipeline.steps import encode
-from latentprep.recipes.recipe import encoder_of
+from latentprep.pipeline.artifacts import Encoded, LaidOut, Layout, Planned, Settings
+from latentprep.pipeline.guards import guard_rejections
+from latentprep.pipeline.inputs import Parent
+from latentprep.pipeline.packing import pack, place
+from latentprep.pipeline.step import Out
+from latentprep.recipes.recipe import Planner
 from latentprep.schema.columns import ITEM_SIZE
-from latentprep.schema.errors import DataError, Missing, StartAgain
-from latentprep.schema.samples import Notice, Sample
-from latentprep.store.features import Inventory
-from latentprep.store.records import Record
-from latentprep.store.shards import Shard
+from latentprep.schema.errors import StartAgain
+from latentprep.schema.samples import Notice, Sample, encoder_of
+from latentprep.sources.kinds import cannot_encode
+from latentprep.store.features import Features, Inventory
+from latentprep.store.runs import cut
 
-STEP = "assemble"  # the step whose batches are cut here
 _BYTES_PER_BATCH = 8_000_000_000
 # Generous allowances for parquet's own bookkeeping, so that the cap holds even if nothing compresses.
 _COLUMN_OVERHEAD, _FILE_OVERHEAD = 360, 8192
 
 
-class Layout(Record, frozen=True):
-    changed: bool
-    kept: tuple[Shard, ...] = ()
-
-
-def layout(run: Run) -> None:
-    samples, rejections = run.load_table("plan/samples", Sample), run.load_table("plan/rejections", Notice)
-    if is_up_to_date(run, samples):
-        kept, batches = run.reusable, []
+def layout(
+    settings: Settings,
+    planner: Planner,
+    planned: Planned,
+    encoded: Encoded,
+    parent: Parent,
+    features: Features,
+    laid_out: Out[LaidOut],
+) -> None:
+    dataset, samples, rejections = settings.dataset, planned.samples.read(), planned.rejections.read()
+    if parent.has_rows(samples):
+        kept, batches = parent.reusable, []
     else:
-        inventory = run.inventory()
-        samples, failed = _drop_failed(run, samples, inventory)
+        inventory = features.inventory(settings.made_with.fingerprints.values(), dataset.decode_timeout)
+        results = (result for spec in dataset.recipe.encoders for result in encoded.finished(spec, planned))
+        changed = {name for result in results for name in result.changed}
+        samples, failed = _drop_failed(settings, samples, inventory, changed)
         rejections = sorted(rejections + failed)
-        run.save_table("layout/rejections", Notice, rejections)
-        guard_rejections(run, len(samples), rejections)
+        laid_out.rejections.write(rejections)
+        guard_rejections(settings, len(samples), rejections)
 
-        cap, most_rows = run.dataset.shard_size - _FILE_OVERHEAD, run.dataset.recipe.rows_per_shard
+        cap, most_rows = dataset.shard_size - _FILE_OVERHEAD, dataset.recipe.rows_per_shard
         least = cap // most_rows if most_rows else 0
 
         def size(sample: Sample) -> int:
-            return max(_row_bytes(run, sample, inventory), least)
+            return max(_row_bytes(settings, sample, inventory) + planner.derived_bytes(sample), least)
 
-        kept, to_write = pack(samples, run.reusable, size, cap)
+        kept, to_write = pack(samples, parent.reusable, size, cap)
         batches = cut(to_write, lambda rows: sum(map(size, rows)), _BYTES_PER_BATCH)
 
-    if not batches and run.parent and len(kept) == len(run.parent.shards) and has_same_record(run, rejections):
-        run.save_batches(STEP, Sample, [])
-        run.save("layout", Layout(changed=False))
+    if not batches and parent.version and len(kept) == len(parent.version.shards) and parent.has_record(rejections):
+        laid_out.to_write.write([])
+        laid_out.summary.write(Layout(changed=False))
         return
-    run.save_table("layout/rejections", Notice, rejections)
-    run.save_table("layout/kept", Sample, [row for shard, rows in kept for row in place(rows, shard.key)])
+    laid_out.rejections.write(rejections)
+    laid_out.kept.write([row for shard, rows in kept for row in place(rows, shard.key)])
     # Until it is written, a shard is known by its number in the batch.
     work = [[row for number, rows in enumerate(batch) for row in place(rows, str(number))] for batch in batches]
     # A version that writes no shard still gets one batch, so that the checks on the whole of it run.
-    run.save_batches(STEP, Sample, work or [[]])
-    run.save("layout", Layout(changed=True, kept=tuple(shard for shard, _ in kept)))
+    laid_out.to_write.write(work or [[]])
+    laid_out.summary.write(Layout(changed=True, kept=tuple(shard for shard, _ in kept)))
 
 
-def place(rows: Sequence[Sample], shard: str) -> list[Sample]:
-    return [replace(sample, shard=shard, row=row) for row, sample in enumerate(rows)]
-
-
-def is_up_to_date(run: Run, samples: Sequence[Sample]) -> bool:
-    """Whether the parent's shards hold exactly these rows. If so, the features need not even be listed."""
-    if run.parent is None or run.parent.rows != len(samples):
-        return False
-    stored = {row.id: row for _, rows in run.reusable for row in rows}
-    return all(stored.get(sample.id) == sample for sample in samples)
-
-
-def has_same_record(run: Run, rejections: list[Notice]) -> bool:
-    """Whether the parent also says what this run would say beside its rows."""
-    parent = run.parent
-    if parent is None or parent.made_with.encoders != run.settings.made_with.encoders:
-        return False
-    try:
-        if parent.empty_caption:
-            run.versions.read_file(parent.empty_caption)
-        run.versions.read_file(parent.warnings)
-        return run.versions.rejections(parent) == rejections
-    except (DataError, Missing):
-        return False
-
-
-def split_rejected(run: Run, samples: Sequence[Sample], inventory: Inventory) -> tuple[list[Sample], list[Notice]]:
-    """Take out the samples that need a feature which has a stored rejection."""
-    read = cache(run.features.rejection)
-    accepted, rejections = [], []
-    for sample in samples:
-        if bad := next((name for name in sample.features.values() if name in inventory.rejected), None):
-            rejections.append(sample.notice(read(bad).reason, read(bad).detail))
-        else:
-            accepted.append(sample)
-    return accepted, rejections
-
-
-def _drop_failed(run: Run, samples: Sequence[Sample], inventory: Inventory) -> tuple[list[Sample], list[Notice]]:
-    samples, rejections = split_rejected(run, samples, inventory)
-    results = (result for spec in run.dataset.recipe.encoders for result in encode.results(run, spec))
-    changed = {name for result in results for name in result.changed}
+def _drop_failed(
+    settings: Settings, samples: Sequence[Sample], inventory: Inventory, changed: set[str]
+) -> tuple[list[Sample], list[Notice]]:
+    """Rejects the samples that an encoder rejected, and those that need a feature whose file has `changed`."""
+    samples, rejections = inventory.split_rejected(samples)
     accepted: list[Sample] = []
     outdated: list[Sample] = []
     for sample in samples:
@@ -109,19 +75,19 @@ def _drop_failed(run: Run, samples: Sequence[Sample], inventory: Inventory) -> t
         if missing - changed:
             raise StartAgain(f"A feature of {sample.file_name} is not in the store.")
         (outdated if missing else accepted).append(sample)
-    if outdated and run.settings.request.kind == "backfill":
-        raise no_pixels(outdated, "their files have been replaced since. Refresh instead")
+    if outdated and settings.request.kind == "backfill":
+        raise cannot_encode(outdated, "their files have been replaced since. Refresh instead")
     detail = "It changed during the run. The next refresh will read it."
     return accepted, rejections + [sample.notice("changed", detail) for sample in outdated]
 
 
-def _row_bytes(run: Run, sample: Sample, inventory: Inventory) -> int:
-    """An upper bound, from the sizes of the features' files."""
-    encoders, stored = run.settings.made_with.encoders, run.settings.columns.dtype
+def _row_bytes(settings: Settings, sample: Sample, inventory: Inventory) -> int:
+    """Gives an upper bound on what a sample's features and texts take in its row."""
+    encoders, stored = settings.made_with.encoders, settings.columns.dtype
     tensors = sum(
-        # A tensor that has no precision of ours never grows.
+        # Imported tensors have no precision of ours and keep their dtype, so their stored size is their file's size.
         inventory.sizes[feature] * ITEM_SIZE[stored] // ITEM_SIZE[encoders[encoder_of(slot)].precision or stored]
         for slot, feature in sample.features.items()
     )
     texts = len(f"{sample.id}{sample.file_name}{sample.caption}{sample.details}".encode())
-    return tensors + run.planner.derived_bytes(sample) + texts + _COLUMN_OVERHEAD * len(run.settings.columns.layout)
+    return tensors + texts + _COLUMN_OVERHEAD * len(settings.columns.layout)

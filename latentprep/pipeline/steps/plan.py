@@ -1,127 +1,164 @@
-"""plan: give each sample its feature names, and cut the features that are missing into batches."""
+"""plan: cuts inputs into samples, names each sample's features, and cuts those that are missing into batches.
+
+It loads no model, and reads neither a clip nor a feature.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from pydantic import Field
-
-from latentprep.media import DECODER_REVISION
-from latentprep.pipeline import empty_caption
-from latentprep.pipeline.feeding import Work
-from latentprep.pipeline.guards import guard_rejections, guard_removals, no_pixels
-from latentprep.pipeline.inputs import fitted
+from latentprep.encoders.spec import EncoderSpec, feature_of
+from latentprep.pipeline.artifacts import Derived, Plan, Planned, Settings, Work
+from latentprep.pipeline.guards import guard_rejections, guard_removals
+from latentprep.pipeline.inputs import Intake, Parent
 from latentprep.pipeline.plan_warnings import plan_warnings
-from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps.caption_step import derived_texts
-from latentprep.pipeline.steps.encode import queue_work
-from latentprep.pipeline.steps.layout import is_up_to_date, split_rejected
-from latentprep.pipeline.steps.probe import remember_probes
-from latentprep.recipes.recipe import EncoderSpec, Inputs, Pixels, encoder_of
-from latentprep.schema.errors import StartAgain
-from latentprep.schema.hashing import digest
-from latentprep.schema.samples import Notice, Sample
-from latentprep.store.features import IMPORTED, Inventory, text_feature
-from latentprep.store.records import Record
+from latentprep.pipeline.step import Out
+from latentprep.recipes.recipe import Inputs, Planner
+from latentprep.schema.errors import Rejected
+from latentprep.schema.samples import IMPORTED, Sample, encoder_of
+from latentprep.sources.kinds import Probe, Source
+from latentprep.sources.listing import Listing
+from latentprep.store.backend import Backend
+from latentprep.store.features import Features, Inventory
+from latentprep.store.index import Index
+from latentprep.store.runs import cut
+
+# A batch must be long enough to pay for starting a container and loading its model: minutes on a large GPU.
+_PIXELS_PER_BATCH = 128 * 848 * 480 * 121
+_CHARACTERS_PER_BATCH = 16_000_000
 
 
-class Plan(Record, frozen=True):
-    inputs: int
-    buckets: dict[str, int]
-    expected_bytes: int  # before compression
-    to_encode: dict[str, int]
-    reused: dict[str, int] = Field(default_factory=dict)  # the other features that the samples need
-    up_to_date: bool  # the parent has these rows already
-
-
-def plan(run: Run) -> Plan:
-    """Loads no model, and reads neither a clip nor a feature."""
-    remember_probes(run)
-    encoders = run.dataset.recipe.encoders
-    by_input, rejections = fitted(run)
-    inputs_of = _inputs_of(run, by_input)
-    samples, expected = [], {}
+def plan(
+    settings: Settings,
+    planner: Planner,
+    intake: Intake,
+    derived: Derived,
+    parent: Parent,
+    store: Backend,
+    planned: Out[Planned],
+) -> dict[str, int]:
+    """Gives the number of inputs that each encoder has to encode."""
+    if intake.scanned.to_probe.sizes():  # here, so that the batches of probe never race to write the index
+        Index(store, intake.source.index_name, Probe).replace(intake.probes().values())
+    encoders, listing = settings.dataset.recipe.encoders, intake.measured()
+    by_input, rejections = _fit(planner, listing), listing.rejections
+    inputs_of = _inputs_of(planner, encoders, derived, by_input)
+    name_features = _feature_namer(encoders, settings.made_with.fingerprints)
+    samples, expected_bytes = [], {}
     for sample in chain.from_iterable(by_input.values()):
         inputs = inputs_of(sample)
-        samples.append(replace(sample, features={slot: _feature(run, sample, slot, inputs[slot]) for slot in inputs}))
-        expected[sample.id] = run.planner.expected_bytes(sample, inputs)
+        samples.append(replace(sample, features=name_features(sample, inputs)))
+        expected_bytes[sample.id] = planner.expected_bytes(sample, inputs)
 
     work: dict[str, list[Work]] = {spec.name: [] for spec in encoders}
-    if not is_up_to_date(run, samples):
-        inventory = run.inventory()
-        samples, remembered = split_rejected(run, samples, inventory)
+    if not (up_to_date := parent.has_rows(samples)):
+        fingerprints = settings.made_with.fingerprints
+        inventory = Features(store).inventory(fingerprints.values(), settings.dataset.decode_timeout)
+        samples, remembered = inventory.split_rejected(samples)
         rejections += remembered
-        work = {spec.name: _work(run, spec, samples, inputs_of, inventory) for spec in encoders}
-        for name, feature in empty_caption.features(run.settings.made_with, run.settings.columns).items():
-            if feature not in inventory and all(item.feature != feature for item in work[name]):
-                work[name].append(Work(feature, counted=False))
+        up_to_date = bool(remembered) and parent.has_rows(samples)
+        for spec in encoders:
+            work[spec.name] = _work(spec, fingerprints[spec.name], samples, inputs_of, inventory, intake.source)
 
     to_encode = {name: sum(item.counted for item in items) for name, items in work.items()}
-    needed = {spec.name: len({feature for _, _, feature in _needs(spec, samples)}) for spec in encoders}
-    planned = Plan(
+    summary = Plan(
         inputs=len(samples) + len(rejections),
         buckets=dict(Counter(sample.bucket for sample in samples).most_common()),
-        expected_bytes=sum(expected[sample.id] for sample in samples),
+        expected_bytes=sum(expected_bytes[sample.id] for sample in samples),
         to_encode=to_encode,
-        reused={name: needed[name] - to_encode[name] for name in work},
-        up_to_date=is_up_to_date(run, samples),
+        reused={
+            spec.name: len({name for *_, name in _needs(spec, samples)}) - to_encode[spec.name] for spec in encoders
+        },
+        up_to_date=up_to_date,
     )
-    run.save_table("plan/samples", Sample, samples)
-    run.save_table("plan/rejections", Notice, sorted(rejections))
-    run.save_table("plan/warnings", Notice, plan_warnings(run, by_input))
-    run.save("plan", planned)
-    guard_removals(run, samples, rejections)
-    guard_rejections(run, len(samples), rejections)
+    planned.samples.write(samples)
+    planned.rejections.write(sorted(rejections))
+    planned.warnings.write([*plan_warnings(settings, store, by_input), *listing.warnings])
+    planned.summary.write(summary)
+    # The guards come after the writes, so that the report of a run which they stop can show why.
+    guard_removals(settings, parent.samples, samples, rejections)
+    guard_rejections(settings, len(samples), rejections)
     for spec in encoders:
-        queue_work(run, spec, [] if run.settings.request.dry_run else work[spec.name])
-    return planned
+        planned.work(spec).write([] if settings.request.dry_run else _in_batches(spec, work[spec.name]))
+    return to_encode
 
 
-def _inputs_of(run: Run, by_input: Mapping[str, Sequence[Sample]]) -> Callable[[Sample], Inputs]:
-    derived: dict[str, dict[str, str]] = defaultdict(dict)  # by sample id and encoder
-    for spec in run.dataset.recipe.encoders:
-        for given, text in derived_texts(run, spec.caption_step).items() if spec.caption_step else ():
-            for sample in by_input.get(given, ()):
-                derived[sample.id][spec.name] = text
-    return lambda sample: run.planner.inputs(sample, derived.get(sample.id, {}))
+def _fit(planner: Planner, listing: Listing) -> dict[str, list[Sample]]:
+    """Gives each input's samples, by the input's id. An input that gives none is added to the listing's rejections."""
+    by_input = {}
+    for given in listing.samples:
+        try:
+            by_input[given.id] = [given] if given.imported else planner.fit(given)
+        except Rejected as rejected:
+            listing.rejections.append(given.notice(rejected.reason, rejected.detail))
+    return by_input
 
 
-def _feature(run: Run, sample: Sample, slot: str, given: Pixels | str) -> str:
-    """Keys cover content and never a file's name, so that moving a file encodes nothing."""
-    fingerprint = run.settings.made_with.encoders[encoder_of(slot)].fingerprint
-    if fingerprint == IMPORTED:
-        return sample.features[slot]
-    if isinstance(given, str):
-        return text_feature(fingerprint, given)
-    start, frames, fps, width, height, fit = given.window
-    timing = (start or 0, frames, fps if frames > 1 else None)
-    return f"{fingerprint}/{digest('clip', DECODER_REVISION, given.file_sha256, timing, width, height, fit)}"
+def _inputs_of(
+    planner: Planner, encoders: Sequence[EncoderSpec], derived: Derived, by_input: Mapping[str, Sequence[Sample]]
+) -> Callable[[Sample], Inputs]:
+    texts: dict[str, dict[str, str]] = defaultdict(dict)  # by sample id and encoder
+    for spec in encoders:
+        for each in derived.texts(spec.caption_step).read() if spec.caption_step else ():
+            for sample in by_input.get(each.id, ()):
+                texts[sample.id][spec.name] = each.text
+    return lambda sample: planner.inputs(sample, texts.get(sample.id, {}))
+
+
+def _feature_namer(
+    encoders: Sequence[EncoderSpec], fingerprints: Mapping[str, str]
+) -> Callable[[Sample, Inputs], dict[str, str]]:
+    specs = {spec.name: spec for spec in encoders}
+
+    def name_features(sample: Sample, inputs: Inputs) -> dict[str, str]:
+        features = {}
+        for slot, given in inputs.items():
+            spec = specs[encoder_of(slot)]
+            fingerprint = fingerprints[spec.name]
+            features[slot] = sample.features[slot] if fingerprint == IMPORTED else feature_of(fingerprint, given)
+            if len(spec.outputs) > 1:
+                features |= zip(spec.slots(slot), spec.features(features[slot]), strict=True)
+        return features
+
+    return name_features
 
 
 def _needs(spec: EncoderSpec, samples: Sequence[Sample]) -> Iterator[tuple[Sample, str, str]]:
-    """Each slot that the encoder fills, and its feature."""
-    return ((s, slot, name) for s in samples for slot, name in s.features.items() if encoder_of(slot) == spec.name)
+    """Gives each input that the encoder has in these samples: its sample, its slot and its first feature."""
+    for sample in samples:
+        for slot, feature in sample.features.items():
+            if slot.partition(".")[0] == spec.name and ":" not in slot:
+                yield sample, slot, feature
 
 
 def _work(
-    run: Run, spec: EncoderSpec, samples: Sequence[Sample], inputs_of: Callable[[Sample], Inputs], inventory: Inventory
+    spec: EncoderSpec,
+    fingerprint: str,
+    samples: Sequence[Sample],
+    inputs_of: Callable[[Sample], Inputs],
+    inventory: Inventory,
+    source: Source,
 ) -> list[Work]:
-    settings = run.settings
-    needs = [(sample, slot, feature) for sample, slot, feature in _needs(spec, samples) if feature not in inventory]
-    if not (lacking := [sample for sample, _, _ in needs]):
+    """Lists the encoder's inputs whose features are not all stored. Samples with the same input share one."""
+    lacking = [
+        (sample, Work.of(feature, inputs_of(sample)[slot]))
+        for sample, slot, feature in _needs(spec, samples)
+        if not all(name in inventory for name in spec.features(feature))
+    ]
+    if lacking and fingerprint == IMPORTED:
+        source.imports_missing(spec.outputs[0].column, [sample for sample, _ in lacking])
         return []
-    if spec.column in settings.columns.imported:
-        if not settings.reads_parquet:
-            raise no_pixels(lacking, f"their imported {spec.column} is lost. Point `source` at the parquet again")
-        if not settings.request.dry_run:  # which imports without storing
-            raise StartAgain(f"The imported {spec.column} of {lacking[0].id} has gone.")
-        return []
-    if spec.reads_pixels and settings.columns.imported:
-        raise no_pixels(lacking, f"they were imported without their videos, which {spec.name} needs")
-    work = [Work.of(feature, inputs_of(sample)[slot]) for sample, slot, feature in needs]
-    if spec.reads_pixels and settings.request.kind == "backfill":
-        entries = run.source.entries
-        if gone := [sample for sample, item in zip(lacking, work, strict=True) if item.file_name not in entries]:
-            raise no_pixels(gone, f"their files are not in {run.source.root.url}. Put them back, or refresh instead")
-    return list({item.feature: item for item in work}.values())  # samples with the same input share one feature
+    if spec.reads_files:
+        source.require_files(spec.name, [(sample, item.file_name) for sample, item in lacking])
+    work = {item.feature: item for _, item in lacking}
+    empty_caption = list(spec.empty_caption(fingerprint).values())
+    if not all(name in inventory for name in empty_caption):
+        work.setdefault(empty_caption[0], Work(empty_caption[0], counted=False))
+    return list(work.values())
+
+
+def _in_batches(spec: EncoderSpec, work: Sequence[Work]) -> list[list[Work]]:
+    # Texts of like length share a pass of the model, and a file's windows share a pass of the decoder.
+    in_order = sorted(work, key=lambda item: (len(item.text), item.file_name, item.start))
+    return cut(in_order, Work.cost, _PIXELS_PER_BATCH if spec.reads_files else _CHARACTERS_PER_BATCH)

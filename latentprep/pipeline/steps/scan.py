@@ -1,42 +1,47 @@
-"""scan: begin a run. Lists the source, pairs files with captions, and freezes the settings."""
+"""scan: begins a run. Lists the source, pairs files with captions, and freezes the settings."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from latentprep.config.dataset_file import Dataset
-from latentprep.encoders.checkpoint import Checkpoint, identify
+from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.media import DECODER_REVISION
-from latentprep.pipeline.guards import guard_hold, guard_recipe, guard_unattended
+from latentprep.pipeline.artifacts import Request, Scanned, Settings
+from latentprep.pipeline.guards import guard_hold, guard_imported_sizes, guard_recipe, guard_unattended
 from latentprep.pipeline.plan_warnings import FOUND_BY_PLAN
-from latentprep.pipeline.run import Request, Run, Settings, new_run_id
-from latentprep.pipeline.steps.probe import queue_probes
+from latentprep.pipeline.run import Run
+from latentprep.pipeline.step import Out
 from latentprep.recipes import get_recipe
-from latentprep.schema.columns import Columns, Latents
+from latentprep.recipes.dataset import Dataset
+from latentprep.recipes.identify import identify
+from latentprep.schema.columns import Columns, Latents, VideoUsed
 from latentprep.schema.errors import RunFailed, SettingsError
 from latentprep.schema.progress import Progress
-from latentprep.schema.samples import Notice, Sample, input_of, sample_id
-from latentprep.sources import Source
+from latentprep.schema.samples import IMPORTED, input_of, sample_id
+from latentprep.sources.kinds import Probe, Source
 from latentprep.sources.listing import Listing
+from latentprep.sources.scanning import Scanner
 from latentprep.store.backend import Backend
 from latentprep.store.conditional import require_conditional_writes
-from latentprep.store.features import IMPORTED
+from latentprep.store.index import Index, Stamped
 from latentprep.store.locations import Opener
-from latentprep.store.versions import EncoderUsed, Provenance, Version, Versions, VideoUsed
+from latentprep.store.runs import File, cut, new_run_id
+from latentprep.store.versions import EncoderUsed, Provenance, Version, Versions
 
 
 def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, progress: Progress) -> Run:
     # The parent is read before the source, so that this run's view is never older than its parent's.
-    parent = Versions(store).newest_of(dataset.name)
-    guard_hold(request, parent, Versions(store))
+    versions = Versions(store)
+    parent = versions.newest_of(dataset.name)
+    guard_hold(request, parent, versions)
     started_at = datetime.now(UTC)
-    source = Source(dataset, store, opener)
+    source = Scanner(dataset, dataset.recipe.manifest_keys, store, opener)
     if parquet := source.parquet_stamps() if _may_import(source, dataset, request, parent) else {}:
         listing, scanned_at, imported = Listing(stamps=parquet), started_at, True
     elif request.kind == "backfill":
         if parent is None:
             raise SettingsError(f"{store.url} has no version to backfill, and the source holds no parquet to import.")
         guard_recipe(dataset, parent)
-        listing, scanned_at = _listing_of(parent, Versions(store)), parent.scanned_at
+        listing, scanned_at = _listing_of(parent, versions), parent.scanned_at
         imported = bool(parent.columns.imported)
     else:
         listing, scanned_at, imported = source.pair_with_captions(), started_at, False
@@ -44,10 +49,9 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
             raise RunFailed(f"{dataset.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
 
     recipe = dataset.recipe
-    checkpoint = identify(dataset.checkpoint or recipe.checkpoint, recipe, store)
+    checkpoint = identify(dataset.checkpoint_location, recipe, store)
     planner = recipe.planner(dataset, checkpoint)
-    taken = tuple(spec.column for spec in recipe.encoders if imported and spec.column in recipe.importable)
-    columns = planner.columns.model_copy(update={"imported": taken})
+    columns = planner.columns.model_copy(update={"imported": recipe.importable if imported else ()})
     settings = Settings(
         request=request,
         dataset=dataset,
@@ -56,23 +60,34 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         parent=parent.number if parent else None,
         reads_parquet=bool(parquet),
         checkpoint=checkpoint,
-        made_with=_provenance(dataset, checkpoint, columns, planner.latents),
+        made_with=_provenance(dataset, checkpoint, columns, planner.video),
         columns=columns,
     )
     guard_unattended(settings, parent)
+    guard_imported_sizes(settings, parent, versions)
     if not request.dry_run:
         require_conditional_writes(store)
     run = Run(new_run_id(started_at), store, settings, opener, progress)
     with run.lease_released_on_error():
-        run.save("settings", settings)
-        run.save_table("scan/samples", Sample, listing.samples)
-        run.save_table("scan/rejections", Notice, listing.rejections)
-        run.save_table("scan/warnings", Notice, listing.warnings)
-        queue_probes(run, listing.stamps)
+        File(run.writable_folder, "settings", Settings).write(settings)
+        _hand_over(listing, run.source, store, Scanned(run.writable_folder))
     return run
 
 
-def _may_import(source: Source, dataset: Dataset, request: Request, parent: Version | None) -> bool:
+def _hand_over(listing: Listing, source: Source, store: Backend, scanned: Out[Scanned]) -> None:
+    """Writes the listing, and splits its files into those that the index knows and batches of the rest."""
+    index = Index(store, source.index_name, Probe)
+    known = source.still_valid([found for name, stamp in listing.stamps.items() if (found := index.get(name, stamp))])
+    names = {found.file_name for found in known}
+    unknown = [Stamped(name, stamp) for name, stamp in listing.stamps.items() if name not in names]
+    scanned.samples.write(listing.samples)
+    scanned.rejections.write(listing.rejections)
+    scanned.warnings.write(listing.warnings)
+    scanned.known.write(known)
+    scanned.to_probe.write(cut(unknown, lambda _: 1, source.files_per_batch))
+
+
+def _may_import(source: Scanner, dataset: Dataset, request: Request, parent: Version | None) -> bool:
     """A dataset stays what it is, despite a stray clip among its parquet or a metadata.parquet among its clips."""
     if not dataset.recipe.importable:
         return False
@@ -82,7 +97,7 @@ def _may_import(source: Source, dataset: Dataset, request: Request, parent: Vers
 
 
 def _listing_of(version: Version, versions: Versions) -> Listing:
-    """A backfill's inputs. They were measured before, so there is nothing to probe."""
+    """Turns a version's samples back into inputs, for a backfill."""
     samples, rejections = versions.samples(version), versions.rejections(version)
     steps = get_recipe(version.columns.recipe).caption_steps
     found_anew = {*FOUND_BY_PLAN, *(reason for step in steps for reason in step.reasons)}
@@ -95,15 +110,18 @@ def _listing_of(version: Version, versions: Versions) -> Listing:
     return Listing(samples, [each for each in rejections if input_of(each) not in inputs], warnings)
 
 
-def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, latents: Latents) -> Provenance:
-    encoders, video = {}, None
+def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, video: VideoUsed | None) -> Provenance:
+    encoders, latents = {}, dict[str, Latents]()
     for spec in dataset.recipe.encoders:
-        imported = spec.column in columns.imported
-        precision = None if imported else dataset.precision_of(spec)
-        fingerprint = IMPORTED if imported else checkpoint.fingerprint(spec, precision)
-        encoders[spec.name] = EncoderUsed(column=spec.column, fingerprint=fingerprint, precision=precision)
-    if dataset.recipe.video:
-        video = VideoUsed(sizes=dataset.size_names, frames=dataset.frames, fps=dataset.fps, clips=dataset.video.clips)
+        column = spec.outputs[0].column
+        if column in columns.imported:  # a file says neither which weights made a tensor, nor how it is scaled
+            encoders[spec.name] = EncoderUsed(column=column, fingerprint=IMPORTED, precision=None)
+            continue
+        precision = dataset.precision_of(spec)
+        fingerprint = checkpoint.fingerprint(spec, precision)
+        encoders[spec.name] = EncoderUsed(column=column, fingerprint=fingerprint, precision=precision)
+        latents |= {o.column: checkpoint.from_config(spec, o.normalisation) for o in spec.outputs if o.normalisation}
+    main_latent = next(output.column for output in dataset.recipe.outputs if output.role == "latent")
     return Provenance(
         checkpoint=checkpoint.location,
         checkpoint_commit=checkpoint.commit,
@@ -112,5 +130,6 @@ def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, late
         decoder_revision=DECODER_REVISION,
         video=video,
         options=dataset.options,
-        latents=None if columns.imported else latents,
+        latents=latents.pop(main_latent, None),
+        other_latents=latents,
     )

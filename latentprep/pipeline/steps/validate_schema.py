@@ -1,46 +1,51 @@
-"""validate_schema: read one batch of new shards back from the store, and hold them to the schema and the plan."""
+"""validate_schema: reads one batch of new shards back from the store, and holds them to the schema and the plan."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from latentprep.pipeline.inputs import listed
-from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps import assemble, layout
-from latentprep.schema.samples import Notice, Sample
-
-STEP = "validate_schema"
-
-
-def validate_schema(run: Run, batch: int) -> None:
-    from latentprep.upkeep.validate import check_shard
-
-    written = assemble.written_shards(run, batch)
-    receipt, errors = assemble.receipt_for(run, written), []
-    for shard, samples in written:
-        errors += check_shard(run.store, shard, run.settings.columns, samples)
-        run.advance(STEP, len(samples))
-    if batch == 0:
-        errors += _check_whole(run)
-    assemble.conclude_check(run, STEP, batch, receipt, errors)
+from latentprep.formats import Rows
+from latentprep.pipeline.artifacts import Assembled, Checked, LaidOut, Planned, Settings
+from latentprep.pipeline.guards import checking
+from latentprep.pipeline.inputs import Intake
+from latentprep.pipeline.step import Batch, Out, Reporter
+from latentprep.schema.samples import Notice, Sample, repeated_ids
+from latentprep.store.backend import Backend
 
 
-def _check_whole(run: Run) -> Iterator[str]:
+def validate_schema(
+    batch: Batch,
+    settings: Settings,
+    intake: Intake,
+    planned: Planned,
+    laid_out: LaidOut,
+    assembled: Assembled,
+    rows: Rows,
+    store: Backend,
+    reporter: Reporter,
+    checked: Out[Checked],
+) -> None:
+    from latentprep.formats.checks import check_shard
+
+    written = assembled.with_rows(batch, laid_out)
+    with checking("validate_schema", batch, [shard for shard, _ in written], store, checked) as errors:
+        for shard, samples in written:
+            errors += check_shard(store, shard, settings.columns, samples, rows)
+            reporter.advance(len(samples))
+        if batch == 0:
+            errors += _check_whole(settings, intake, planned, laid_out)
+
+
+def _check_whole(settings: Settings, intake: Intake, planned: Planned, laid_out: LaidOut) -> Iterator[str]:
     """Each shard is held to its planned rows, so what is true of the planned rows is true of the version."""
-    from latentprep.upkeep.validate import repeated_ids
-
-    rows = [sample.id for sample in run.load_table("layout/kept", Sample)]
-    for batch in run.batches(layout.STEP):
-        rows += [sample.id for sample in run.load_table(f"{layout.STEP}/{batch}", Sample)]
+    rows = [sample.id for sample in laid_out.kept.read()]
+    rows += [sample.id for batch in laid_out.to_write for sample in laid_out.to_write.read(batch)]
     yield from repeated_ids(rows)
 
-    source = listed(run)
+    source = intake.listed()
     inputs = Counter([sample.id for sample in source.samples] + [rejection.id for rejection in source.rejections])
-    # An input that gives several windows is known by the first.
-    planned: list[Sample | Notice] = [
-        *run.load_table("plan/samples", Sample),
-        *run.load_table("plan/rejections", Notice),
-    ]
-    inputs |= Counter({each.id for each in planned} if run.dataset.video.clips == "all" else ())
-    outcomes = Counter(rows + [rejection.id for rejection in run.load_table("layout/rejections", Notice)])
+    if settings.dataset.video.clips == "all":  # an input has the id of its first window, and only the plan has the rest
+        windows: list[Sample | Notice] = [*planned.samples.read(), *planned.rejections.read()]
+        inputs |= Counter({each.id for each in windows})
+    outcomes = Counter(rows + [rejection.id for rejection in laid_out.rejections.read()])
     yield from (f"the input {name!r} is neither a row nor a rejection." for name in inputs - outcomes)
     yield from (f"{name!r} is in the version more often than in the source." for name in outcomes - inputs)

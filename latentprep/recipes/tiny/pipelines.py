@@ -25,8 +25,9 @@ from transformers import (
 )
 from transformers.utils import logging
 
+from latentprep.encoders.catalog import HUNYUAN_VIDEO_PROMPT
 from latentprep.encoders.files import mark_as_stand_in
-from latentprep.encoders.qwen import CHATML, SYSTEM_PROMPT
+from latentprep.encoders.qwen import CHATML
 
 
 @contextmanager
@@ -96,7 +97,7 @@ def _byt5() -> Any:
 
 def qwen_tokenizer(texts: Sequence[str] = ()) -> Any:
     """Knows the words of the prompt and of `texts`, and a double newline, as single tokens, and the rest as bytes."""
-    corpus = [SYSTEM_PROMPT, "system", "user", "assistant", "\n\n", *texts]
+    corpus = [HUNYUAN_VIDEO_PROMPT, "system", "user", "assistant", "\n\n", *texts]
     tokenizer = Qwen2Tokenizer().train_new_from_iterator(
         [corpus], vocab_size=32768, new_special_tokens=["<|im_start|>", "<|im_end|>"], show_progress=False
     )

@@ -17,9 +17,9 @@ from latentprep.encoders.hunyuan_image_3 import reference
 from latentprep.formats.hunyuan_image_3 import collator
 from latentprep.schema.errors import SettingsError
 from latentprep.store import shards
+from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.diff import diff
-from latentprep.upkeep.policy import Policy
 from tests.support import hub
 from tests.support.image_project import FIVE_TASKS, write_image, write_lines
 from tests.support.image_rows import edit_json

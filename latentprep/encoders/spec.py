@@ -1,0 +1,189 @@
+"""What an encoder tells the rest of latentprep: what it reads, what it gives, and where its code is.
+
+Code that needs PyTorch is named as "module:attribute" and imported when it is used, so that a DAG parses quickly.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Literal
+
+from latentprep.encoders.files import Config, Files
+from latentprep.media import DECODER_REVISION
+from latentprep.media.windows import Excerpt, SoundWindow
+from latentprep.schema.columns import Dtype, Latents, Shape
+from latentprep.schema.hashing import digest
+from latentprep.schema.samples import IMPORTED
+
+if TYPE_CHECKING:
+    import torch
+
+    from latentprep.encoders.running import Running
+
+# The encoders of the first release are known in fingerprints by a short name. Each keeps it for as long as the digest
+# of its network and parameters is the one here, so that their stored features stay valid.
+_FIRST_RELEASE = {
+    "c1e4326990de1b97a037f8a666881411": "vae",  # HunyuanVideo 1.5's
+    "f007e387f61b642350f4c00f3e470e67": "vae",  # Wan's
+    "1bb89778b62d0ff709bb3c7419003cf0": "vae",  # HunyuanImage-3's
+    "69166256b40ee063bbadfd7ce0e52d77": "qwen",
+    "a4e7981239d841df8effe0723c2c535e": "byt5",
+    "900041c155ae665353f29e4fb89d0aca": "umt5",
+    "53bdfdae835dc8fe7cb704f4fa745783": "siglip",
+    "e463e0623987b8c6816b9bbe2da0de62": "vit",
+    "c5690134dfaedc6ec96f36690c5298d9": "tokens",
+}
+
+
+@dataclass(frozen=True)
+class CaptionStep:
+    """Derives an encoder's input from the caption. None means that there is no input, and gives an empty tensor."""
+
+    name: str
+    derive: Callable[[str], str | None]
+    warnings: Callable[[str], Iterator[tuple[str, str]]]  # caption -> (reason, detail)
+    reasons: tuple[str, ...]  # all that its warnings can have
+    spans: Callable[[str], list[tuple[int, int]]]  # the parts of a caption that it reads
+
+
+@dataclass(frozen=True)
+class TextInput:
+    """The encoder is given a string: the caption, or what a caption step derives from it."""
+
+    caption_step: CaptionStep | None = None
+    # Called with (checkpoint folder, captions, **parameters). Gives how many tokens each takes, before any are cut off.
+    token_counter: str | None = None
+    bytes_per_token: float = 1.0  # only to estimate a dataset's size
+
+
+@dataclass(frozen=True)
+class FramesInput:
+    """The encoder is given RGB frames of the bucket's size, as uint8 [T, H, W, 3]."""
+
+    first_only: bool = False
+
+
+@dataclass(frozen=True)
+class SoundInput:
+    """The encoder is given the sound of the window's time, as float32 [channels, samples]."""
+
+    rate: int
+    channels: Literal[1, 2]
+
+
+@dataclass(frozen=True)
+class Output:
+    """One tensor that an encoder gives. Rows, checks and collators work from this, and not from the column's name."""
+
+    column: str
+    role: Literal["latent", "text", "condition"]
+    # Both are made from the encoder's config. There is no shape if the row does not hold the tensor as it is.
+    shape: Callable[[Config], Shape] | None = None
+    normalisation: Callable[[Config], Latents] | None = None
+    # A blanked output becomes zeros when its row's caption is dropped, or what the empty caption gives.
+    dropout: Literal["keep", "blank"] = "keep"
+    # Text that is stored without padding is padded or cropped in a batch, and gets a mask under this key.
+    # An output with no mask is stacked as it is.
+    mask: str | None = None
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The model's own inference code, which an encoder is checked against."""
+
+    loader: str  # called with (checkpoint folder, dtype, device), and gives an Encoder
+    inputs: str  # called with (long, device)
+    in_float32: bool = True  # if it would not fit on a GPU so, it runs in the encoder's own precision
+    # The largest error that passes, by precision, for a model that magnifies rounding more than most.
+    bounds: Mapping[Dtype, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSpec:
+    name: str  # within a recipe: in task ids, reports and the dataset file
+    # These three are in the fingerprint. Encoders that read the same weights in different ways must differ in them.
+    network: str
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    revision: int = 1  # raise it whenever our code changes the output
+
+    reads: TextInput | FramesInput | SoundInput
+    outputs: tuple[Output, ...]
+    files: Files
+    loader: str  # called with (checkpoint folder, dtype, device, **parameters), and gives an Encoder
+    reference: Reference | None = None
+    # Called like the reference's loader. Gives a function from the first output back to uint8 [T, H, W, 3].
+    decoder: str | None = None
+
+    # The reference's, used for `precision: auto`. None if there are no weights, and so no use for a GPU.
+    precision: Dtype | None = None
+    # Whether the model's own code lets cuDNN compute in TF32, as `precision: auto` then does too.
+    tf32: bool = False
+    # Bytes of GPU memory that the real model needs for an input of the default size, after every way of using less.
+    least_memory: int = 0
+
+    @property
+    def identity(self) -> str:
+        """Says in a fingerprint which encoder read the weights, and how."""
+        exact = digest(self.network, dict(self.parameters))
+        return _FIRST_RELEASE.get(exact, exact)
+
+    @property
+    def reads_files(self) -> bool:
+        return not isinstance(self.reads, TextInput)
+
+    @property
+    def caption_step(self) -> CaptionStep | None:
+        return self.reads.caption_step if isinstance(self.reads, TextInput) else None
+
+    def slots(self, slot: str) -> dict[str, Output]:
+        """Where a sample keeps the outputs for one input: the first in the input's own slot, and the rest beside it."""
+        first, *others = self.outputs
+        return {slot: first} | {f"{slot}:{output.column}": output for output in others}
+
+    def features(self, first: str) -> list[str]:
+        """The names of all the features that one input gives, in the order of the outputs, from that of the first."""
+        fingerprint, _, key = first.partition("/")
+        return [first, *(f"{fingerprint}/{digest(key, output.column)}" for output in self.outputs[1:])]
+
+    def tensors(self, result: Any) -> list["torch.Tensor"]:
+        """What the encoder gave for one input, in the order of the outputs."""
+        return [result[output.column] for output in self.outputs] if isinstance(result, Mapping) else [result]
+
+    def empty_caption(self, fingerprint: str) -> dict[str, str]:
+        """The features of "", by column. Inference conditions on them for guidance, so versions keep them.
+
+        Nothing says which weights made an imported column, so it has none.
+        """
+        columns = [output.column for output in self.outputs]
+        is_blanked = any(output.dropout == "blank" for output in self.outputs)
+        if self.reads_files or self.caption_step or not is_blanked or fingerprint == IMPORTED:
+            return {}
+        return dict(zip(columns, self.features(feature_of(fingerprint, "")), strict=True))
+
+    def load(self, checkpoint: Path, dtype: "torch.dtype", device: "torch.device", tf32: bool = False) -> "Running":
+        return self._run(partial(resolve_name(self.loader), checkpoint, dtype, device, **self.parameters), device, tf32)
+
+    def load_reference(
+        self, checkpoint: Path, dtype: "torch.dtype", device: "torch.device", tf32: bool = False
+    ) -> "Running":
+        assert self.reference, "every encoder with weights has one"
+        return self._run(partial(resolve_name(self.reference.loader), checkpoint, dtype, device), device, tf32)
+
+    def _run(self, load: Callable[[], Any], device: "torch.device", tf32: bool) -> "Running":
+        from latentprep.encoders.running import Running
+
+        return Running(self.name, self.least_memory, load, device, tf32)
+
+
+def feature_of(fingerprint: str, given: Excerpt | str) -> str:
+    """Names the first output for an input. The key covers content and no file name, so moving a file costs nothing."""
+    if isinstance(given, str):
+        return f"{fingerprint}/{digest('text', given)}"
+    if isinstance(given.window, SoundWindow):
+        start, *rest = given.window
+        return f"{fingerprint}/{digest('sound', DECODER_REVISION, given.file_sha256, start or 0, rest)}"
+    start, frames, fps, width, height, fit = given.window
+    timing = (start or 0, frames, fps if frames > 1 else None)
+    return f"{fingerprint}/{digest('clip', DECODER_REVISION, given.file_sha256, timing, width, height, fit)}"

@@ -1,0 +1,231 @@
+"""What the steps hand to each other, in the order in which they make it.
+
+Everything goes through the run's folder in the store, so that each step can run on another machine. An artifact is a
+handle on some of those files, and reads nothing until it is asked. The files' names are part of the store's format.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import Literal, Self, cast
+
+from pydantic import BaseModel, Field
+
+from latentprep.encoders.checkpoint import Checkpoint
+from latentprep.encoders.spec import CaptionStep, EncoderSpec
+from latentprep.media.windows import Excerpt, Fit, SoundWindow, Window
+from latentprep.recipes.dataset import Dataset
+from latentprep.schema.columns import Columns
+from latentprep.schema.progress import Timing
+from latentprep.schema.samples import Notice, Sample
+from latentprep.sources.kinds import Probe
+from latentprep.store.backend import THREADS
+from latentprep.store.index import Stamped
+from latentprep.store.records import Record
+from latentprep.store.runs import Batches, File, RunFolder, Table
+from latentprep.store.shards import Shard
+from latentprep.store.versions import Provenance
+
+
+class Request(BaseModel, frozen=True):
+    """How a run was asked for."""
+
+    kind: Literal["refresh", "backfill"] = "refresh"
+    dry_run: bool = False
+    force: bool = False  # go on past max_rejected and max_removed
+    unattended: bool = False  # started by a schedule
+    asked_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    attempt: int = 1  # counts the runs that had to start again
+    label: str = ""  # the scheduler's own name for the run, which it may use again
+
+
+class Settings(Record, frozen=True):
+    """Frozen by scan, so that editing the dataset file cannot change a run that has begun."""
+
+    request: Request
+    dataset: Dataset
+    source_root: str = ""  # the folder that file names are relative to
+    scanned_at: datetime
+    parent: int | None
+    reads_parquet: bool
+    checkpoint: Checkpoint
+    made_with: Provenance
+    columns: Columns
+
+
+class Artifact:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+
+
+class Scanned(Artifact):
+    """The source's inputs, and its files: those that earlier runs have probed, and batches of the rest."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.samples = Table(folder, "scan/samples", Sample)
+        self.rejections = Table(folder, "scan/rejections", Notice)
+        self.warnings = Table(folder, "scan/warnings", Notice)
+        self.known = Table(folder, "probe/known", Probe)
+        self.to_probe = Batches(folder, "probe", Stamped)
+
+
+class Probed(Artifact):
+    def found(self, batch: int) -> Table[Probe]:
+        return Table(self.folder, f"probe/{batch}.found", Probe)
+
+
+@dataclass(frozen=True, slots=True)
+class DerivedText:
+    id: str
+    text: str
+
+
+class Derived(Artifact):
+    """What the caption steps made. A sample that gives an encoder no input has no text."""
+
+    def texts(self, step: CaptionStep) -> Table[DerivedText]:
+        return Table(self.folder, f"{step.name}/texts", DerivedText)
+
+    def warnings(self, step: CaptionStep) -> Table[Notice]:
+        return Table(self.folder, f"{step.name}/warnings", Notice)
+
+
+class Plan(Record, frozen=True):
+    inputs: int
+    buckets: dict[str, int]
+    expected_bytes: int  # before compression
+    to_encode: dict[str, int]
+    reused: dict[str, int] = Field(default_factory=dict)  # the other features that the samples need
+    up_to_date: bool  # the parent has these rows already
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """One input for an encoder, as a row of a table: a text, or a window of a file's frames or sound."""
+
+    feature: str  # of the first output
+    text: str = ""
+    file_name: str = ""
+    file_sha256: str = ""
+    start: float = 0.0
+    width: int = 0
+    height: int = 0
+    num_frames: int = 0
+    fps: float = 0.0
+    fit: str = ""
+    length: int = 0
+    rate: int = 0
+    channels: int = 0
+    counted: bool = True  # False if no sample needs it
+
+    @classmethod
+    def of(cls, feature: str, given: Excerpt | str) -> Self:
+        if isinstance(given, str):
+            return cls(feature, given)
+        return cls(feature, "", given.file_name, given.file_sha256, **given.window._asdict())
+
+    @property
+    def window(self) -> Window | SoundWindow:
+        if self.rate:
+            return SoundWindow(self.start, self.length, self.rate, self.channels)
+        return Window(self.start, self.num_frames, self.fps, self.width, self.height, cast(Fit, self.fit))
+
+    def cost(self) -> int:
+        """Counts pixels, samples of sound, or characters with an allowance for the prompt round them."""
+        return self.width * self.height * self.num_frames or self.length or len(self.text) + 100
+
+
+class Planned(Artifact):
+    """The samples with the names of their features, and the work that each encoder has to do."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(folder)
+        self.summary = File(folder, "plan", Plan)
+        self.samples = Table(folder, "plan/samples", Sample)
+        self.rejections = Table(folder, "plan/rejections", Notice)
+        self.warnings = Table(folder, "plan/warnings", Notice)
+
+    def work(self, spec: EncoderSpec) -> Batches[Work]:
+        return Batches(self.folder, f"encode_{spec.name}", Work)
+
+
+class BatchResult(Record, frozen=True):
+    count: int = 0
+    # Features whose file was no longer the planned one. They are neither cached nor remembered as bad.
+    changed: tuple[str, ...] = ()
+    timing: Timing = Timing()
+
+
+class Encoded(Artifact):
+    """How each batch of encoding went. The features themselves are outside the run's folder."""
+
+    def result(self, spec: EncoderSpec, batch: int) -> File[BatchResult]:
+        return File(self.folder, f"encode_{spec.name}/{batch}.done", BatchResult)
+
+    def finished(self, spec: EncoderSpec, planned: Planned) -> list[BatchResult]:
+        with ThreadPoolExecutor(THREADS) as pool:
+            return list(filter(None, pool.map(lambda batch: self.result(spec, batch).find(), planned.work(spec))))
+
+
+class Layout(Record, frozen=True):
+    changed: bool
+    kept: tuple[Shard, ...] = ()
+
+
+class LaidOut(Artifact):
+    """The version's rows: those in the parent's shards that are kept, and batches of shards to write."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.summary = File(folder, "layout", Layout)
+        self.rejections = Table(folder, "layout/rejections", Notice)
+        self.kept = Table(folder, "layout/kept", Sample)
+        self.to_write = Batches(folder, "assemble", Sample)
+
+    def shards(self, batch: int) -> list[list[Sample]]:
+        return [list(rows) for _, rows in groupby(self.to_write.read(batch), key=lambda sample: sample.shard)]
+
+
+class Written(Record, frozen=True):
+    shards: tuple[Shard, ...]
+
+
+class Assembled(Artifact):
+    def written(self, batch: int) -> File[Written]:
+        return File(self.folder, f"assemble/{batch}.done", Written)
+
+    def with_rows(self, batch: int, laid_out: LaidOut) -> list[tuple[Shard, list[Sample]]]:
+        return list(zip(self.written(batch).read().shards, laid_out.shards(batch), strict=True))
+
+
+class Receipt(Record, frozen=True):
+    """The shards that passed a check: each one's key, and its stamp before it was read."""
+
+    stamps: dict[str, str]
+
+
+class Checked(Artifact):
+    CHECKS = ("validate_schema", "check_collator")
+
+    def receipt(self, check: str, batch: int) -> File[Receipt]:
+        return File(self.folder, f"{check}/{batch}.passed", Receipt)
+
+    def count_passed(self, check: str) -> int:
+        return sum(entry.key.endswith(".passed.json") for entry in self.folder.store.list(self.folder.key(f"{check}/")))
+
+
+class Outcome(Record, frozen=True):
+    state: Literal["published", "unchanged", "superseded"]
+    version: int
+
+
+class Published(Artifact):
+    def __init__(self, folder: RunFolder) -> None:
+        self.outcome = File(folder, "outcome", Outcome)
+
+
+def all_warnings(scanned: Scanned, derived: Derived, steps: Sequence[CaptionStep], planned: Planned) -> list[Notice]:
+    """Gives each warning once, although a backfill finds again some of those that it inherits."""
+    tables = [scanned.warnings, *map(derived.warnings, steps), planned.warnings]
+    return list(dict.fromkeys(warning for table in tables for warning in table.read()))

@@ -1,0 +1,59 @@
+"""What a step is: a function whose arguments say, by their types, what it reads and writes.
+
+    def probe(batch: Batch, scanned: Scanned, source: Source, reporter: Reporter, probed: Out[Probed]) -> None:
+
+`Run.perform` supplies each argument. An artifact is read-only unless it is marked as `Out`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, NewType, TypeVar
+
+from latentprep.encoders.spec import CaptionStep, EncoderSpec
+from latentprep.schema.progress import Progress
+from latentprep.store.leases import RunLease
+from latentprep.store.runs import Batches, RunFolder
+
+A = TypeVar("A")
+Out = Annotated[A, "written"]
+Batch = NewType("Batch", int)  # the number of the batch that a mapped step is called for
+RunId = NewType("RunId", str)
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """Says that a step runs once for each of some batches, which an earlier step has cut."""
+
+    batches: Callable[[RunFolder], Batches[Any]]
+    noun: str  # what they hold
+    # Airflow maps only over a task's whole return value. So this task gives their numbers: a step, or one added for it.
+    listed_by: str
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str  # also its task's id
+    function: Callable[..., Any]
+    mapped: Mapped | None = None
+    in_dry_run: bool = False
+    subject: EncoderSpec | CaptionStep | None = None  # for a function that serves several steps
+
+    @property
+    def needs_gpu(self) -> bool:
+        return isinstance(self.subject, EncoderSpec) and self.subject.precision is not None
+
+
+@dataclass(frozen=True)
+class Reporter:
+    """A step's line to whoever is watching. Each report also renews the lease that keeps clean-ups away."""
+
+    step: str
+    progress: Progress
+    lease: RunLease
+
+    def advance(self, count: int = 1) -> None:
+        self.lease.hold()
+        self.progress.advance(self.step, count)
+
+    def tell(self, news: str) -> None:
+        self.progress.tell(news)

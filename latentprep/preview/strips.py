@@ -1,0 +1,77 @@
+"""Gathers some samples' frames as the VAE will get them, and what their stored latents decode to."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from latentprep.encoders.checkpoint import Checkpoint
+from latentprep.encoders.devices import claim_device
+from latentprep.media.windows import Excerpt
+from latentprep.preview.sheet import Strip
+from latentprep.recipes.dataset import Dataset
+from latentprep.schema.errors import RunFailed, SettingsError
+from latentprep.schema.progress import Progress, Stopwatch
+from latentprep.schema.samples import Sample
+from latentprep.schema.tensors import DTYPES
+from latentprep.sources.files import SourceFiles
+from latentprep.sources.planned_file import PlannedFile
+from latentprep.store.features import Features
+
+
+def choose(samples: Sequence[Sample], count: int, pattern: str) -> list[Sample]:
+    """Picks samples whose file matches the pattern, evenly spread over the buckets' rows."""
+    samples = [sample for sample in samples if pattern == sample.file_name or fnmatchcase(sample.file_name, pattern)]
+    if not samples:
+        raise SettingsError(f"No accepted file's name matches {pattern!r}. `latentprep plan --all` lists them.")
+    samples.sort(key=lambda sample: (sample.bucket, sample.file_name, sample.start))
+    return [samples[index] for index in np.linspace(0, len(samples) - 1, min(count, len(samples))).round().astype(int)]
+
+
+@dataclass
+class Previewer:
+    dataset: Dataset
+    checkpoint: Checkpoint
+    files: SourceFiles
+    features: Features
+    progress: Progress
+
+    def strips(self, samples: Sequence[Sample], decode: bool) -> Iterator[Strip]:
+        if samples[0].imported and not decode:
+            raise SettingsError("An imported dataset has no videos. Use --decode to see its latents.")
+        recipe = self.dataset.recipe
+        planner = recipe.planner(self.dataset, self.checkpoint)
+        self.progress.expect("preview", len(samples))
+        with ExitStack() as claims:
+            decoded = self._decoder(samples, claims) if decode else None
+            for sample in samples:
+                inputs = {} if sample.imported else planner.inputs(sample, {})
+                given = [inputs[slot] for slot in recipe.pictured(inputs)]
+                clips = [self._frames(excerpt) for excerpt in given if isinstance(excerpt, Excerpt)]
+                yield Strip.of(sample, clips + ([decoded(sample)] if decoded else []))
+                self.progress.advance("preview")
+
+    def _frames(self, excerpt: Excerpt) -> Any:
+        """Gives the frames, or a sentence on why there are none."""
+        name, sha256, window = excerpt
+        with closing(PlannedFile(self.files, name, sha256, self.dataset.decode_timeout, Stopwatch())) as file:
+            outcome = file.read(window)
+        return str(outcome) or "The file has just changed." if isinstance(outcome, Exception) else outcome
+
+    def _decoder(self, samples: Sequence[Sample], claims: ExitStack) -> Callable[[Sample], Any]:
+        spec = self.dataset.recipe.encoders[0]
+        if spec.decoder is None:
+            raise SettingsError(f"--decode: latentprep has no decoder for {self.dataset.recipe_name}.")
+        stored = {sample.id for sample in samples if self.features.has(sample.features[spec.name])}
+        if not stored:
+            raise RunFailed("None of these samples has a stored latent yet. Use `latentprep run` first.")
+        folder = self.checkpoint.fetch(spec)
+        device = claim_device(self.dataset.device_of(spec.name), spec.name, claims, self.progress.tell)
+        precision = self.dataset.precision_of(spec) if device.type == "cuda" else None  # a CPU's float16 is slow
+        with self.checkpoint.loading(spec):
+            decode = resolve_name(spec.decoder)(folder, DTYPES[precision or "float32"], device)
+        return lambda s: decode(self.features.read(s.features[spec.name])) if s.id in stored else "Not encoded yet."

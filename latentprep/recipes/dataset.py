@@ -1,0 +1,69 @@
+"""A dataset file together with its recipe, which fills in the defaults and checks the limits."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from latentprep.config.dataset_file import DatasetFile, Device
+from latentprep.config.runners import Local
+from latentprep.encoders.spec import EncoderSpec
+from latentprep.recipes import DEFAULT_RECIPE, get_recipe
+from latentprep.recipes.recipe import Recipe
+from latentprep.schema.columns import Dtype
+
+
+class Dataset(DatasetFile, frozen=True):
+    recipe_name: str = Field(default=DEFAULT_RECIPE, alias="recipe")
+
+    @model_validator(mode="after")
+    def _suits_the_recipe(self) -> Self:
+        problems = list(self.recipe.problems(self))
+        names = [spec.name for spec in self.recipe.encoders if spec.precision]
+        for key, setting in (("precision", self.precision), ("device", self.device)):
+            for name in setting if isinstance(setting, dict) else ():
+                if name not in names:
+                    problems += [f"{key}: there is no encoder {name!r} with weights. Choose from: {', '.join(names)}."]
+        if problems:
+            raise ValueError(" ".join(problems))
+        asked = set(map(self._device_asked_for, names))
+        if self.runner.gpus == 0 and "cuda" in asked:
+            raise ValueError("`device: cuda` contradicts the runner's `gpus: 0`.")
+        if self.runner.gpus == 1 and asked == {"cpu"}:
+            raise ValueError("`device: cpu` contradicts the runner's `gpus: 1`.")
+        return self
+
+    @property
+    def recipe(self) -> Recipe:
+        return get_recipe(self.recipe_name)
+
+    @property
+    def checkpoint_location(self) -> str:
+        return self.checkpoint or self.recipe.checkpoint
+
+    def device_of(self, encoder: str) -> Device:
+        """Where an encoder runs. One without weights has no use for a GPU.
+
+        A container is for a GPU unless the file says otherwise, so that none crawls on the CPU unnoticed.
+        """
+        if self.recipe.encoder(encoder).precision is None:
+            return "cpu"
+        if (asked := self._device_asked_for(encoder)) != "auto":
+            return asked
+        if self.runner.gpus is not None:
+            return "cuda" if self.runner.gpus else "cpu"
+        return "auto" if isinstance(self.runner, Local) else "cuda"
+
+    def _device_asked_for(self, encoder: str) -> Device:
+        return self.device.get(encoder, "auto") if isinstance(self.device, dict) else self.device
+
+    def precision_of(self, encoder: EncoderSpec) -> Dtype | None:
+        if encoder.precision is None:
+            return None
+        if isinstance(self.precision, dict):
+            return self.precision.get(encoder.name, encoder.precision)
+        return encoder.precision if self.precision == "auto" else self.precision
+
+    def uses_tf32(self, encoder: EncoderSpec, device_type: str) -> bool:
+        """Whether cuDNN may compute in TF32, as the model's own code lets it. A precision that is named is exact."""
+        is_named = encoder.name in self.precision if isinstance(self.precision, dict) else self.precision != "auto"
+        return encoder.tf32 and device_type == "cuda" and not is_named
