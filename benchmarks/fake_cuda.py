@@ -86,8 +86,10 @@ class FakeGpu(TorchDispatchMode):
         self.used -= size
 
 
-def _fused_attention(query: Any, key: Any, value: Any, attn_mask: Any = None, **_: Any) -> Any:
+def _fused_attention(query: Any, key: Any, value: Any, attn_mask: Any = None, **options: Any) -> Any:
     """With no card to ask, PyTorch would choose the form that holds every score at once, which no recent GPU needs."""
+    if not query.is_cuda:
+        return _aten.scaled_dot_product_attention(query, key, value, attn_mask, **options)
     return _aten._scaled_dot_product_efficient_attention(query, key, value, attn_mask, False)[0]
 
 

@@ -20,7 +20,6 @@ from diffusers import AutoencoderKLHunyuanVideo15, AutoencoderKLWan
 from benchmarks import checkpoints, fake_cuda
 from benchmarks.image_vae import FULL_SIZE
 from benchmarks.measuring import ON_GPU
-from latentprep.checks.encoders import outputs
 from latentprep.errors import LatentprepError
 from latentprep.recipes import RECIPES
 from latentprep.recipes.hunyuan_image_3 import tiny as tiny_image
@@ -32,7 +31,8 @@ from latentprep.tensors import DTYPES
 OVERHEAD = 1e9
 # Frames, height and width by recipe. Image to video has all the encoders of text to video.
 SHAPES = {"hunyuan-video-1.5-i2v": (121, 480, 848), "wan-2.1": (81, 480, 832), "hunyuan-image-3": (1, 1024, 1024)}
-LONG_TEXTS = ['Text "' + "~" * 1000 + '". '] * 32  # each is cut off at the encoder's limit
+# They fill any encoder's pass, since a character is a token here. Qwen takes two at once, and the others cut them off.
+LONG_TEXTS = ["~" * 960] * 32
 
 
 def peaks(folder: Path, rounds: int) -> None:
@@ -77,7 +77,7 @@ def _peak(gpu: Any, load: Callable[[], tuple[Any, list[Any]]], free: float, leas
                 while running.back_off():
                     pass
                 peak_since_last_asked()
-            outputs(running, inputs)
+            next(running(inputs))  # later passes are no larger
         except LatentprepError:
             return "no fit"
         return f"{peak_since_last_asked() / 1e9:.1f}"
@@ -118,7 +118,7 @@ def _write(recipe: str, folder: Path) -> None:
     with torch.device("meta"):
         models = _wan() if recipe == "wan-2.1" else _hunyuan_video()
     for spec in RECIPES[recipe].encoders:
-        _save_zeros(models[spec.name].to(DTYPES[spec.precision]), folder / spec.files.folders[0])
+        _save_zeros(models[spec.name], DTYPES[spec.precision], folder / spec.files.folders[0])
     if "siglip" in models:
         transformers.SiglipImageProcessorPil(size={"height": 384, "width": 384}).save_pretrained(
             folder / "feature_extractor"
@@ -150,12 +150,13 @@ def _wan() -> dict[str, Any]:
     return {"vae": AutoencoderKLWan(), "umt5": transformers.UMT5EncoderModel(umt5)}
 
 
-def _save_zeros(model: Any, folder: Path) -> None:
+def _save_zeros(model: Any, dtype: torch.dtype, folder: Path) -> None:
     """Replaces the folder's model by one whose weights are a hole in the file, which takes no time and no disk."""
     header, end = {}, 0
+    code = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}[dtype]
     for name, weight in model.named_parameters():
-        dtype = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}[weight.dtype]
-        header[name] = {"dtype": dtype, "shape": weight.shape, "data_offsets": [end, end := end + weight.nbytes]}
+        start, end = end, end + weight.numel() * dtype.itemsize
+        header[name] = {"dtype": code, "shape": weight.shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text = text.ljust(8 * math.ceil(len(text) / 8))
     (path,) = folder.glob("*.safetensors")

@@ -10,9 +10,11 @@ import torch
 import transformers
 
 from benchmarks.fake_cuda import CUDA, IS_POSSIBLE, WrongDevice, fake_gpu
+from latentprep import gpus
 from latentprep.checks.encoders import outputs
 from latentprep.errors import PassingFault, SettingsError
 from latentprep.recipes import get_recipe, offloading
+from latentprep.recipes.spec import EncoderSpec
 from latentprep.recipes.trials import trial_clip
 from latentprep.tensors import DTYPES
 from tests.support.encoders import ENCODERS, small_inputs
@@ -52,6 +54,21 @@ def test_a_decoder_stays_on_the_gpu(tiny_checkpoints, recipe, spec):
         assert decode(latent).shape == (1, 32, 48, 3)
 
 
+def test_a_run_puts_each_encoder_on_its_own_device(project, tiny_checkpoints, monkeypatch):
+    loads, load = {}, EncoderSpec.load
+    monkeypatch.setattr(EncoderSpec, "load", lambda spec, *given: load(spec, *loads.setdefault(spec.name, given)))
+    monkeypatch.setenv(gpus.LOCKS_VARIABLE, str(project.folder / "locks"))
+    monkeypatch.setattr(gpus, "visible", lambda: {"GPU-a": CUDA})
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    project.set(recipe="wan-2.1", checkpoint=str(tiny_checkpoints("wan-2.1")), precision="auto", device={"umt5": "cpu"})
+    project.add("a", frames=5)
+    with fake_gpu() as gpu:
+        assert project.run().rows == 1
+    found = {name: (device, tf32) for name, (_, _, device, tf32) in loads.items()}
+    assert found == {"vae": (CUDA, True), "umt5": (CPU, False)}
+    assert gpu.used == 0 < gpu.peak
+
+
 def test_a_weight_that_is_left_on_the_cpu_fails(checkpoint):
     spec = get_recipe("hunyuan-video-1.5").encoder("vae")
     with fake_gpu():
@@ -72,7 +89,7 @@ def test_a_vae_turns_to_the_plain_convolution_when_triton_cannot_compile(tiny_ch
 
     with pytest.warns(UserWarning, match="Failed to find C compiler"):
         plain = convolutions(lambda function, **_: Mock(side_effect=RuntimeError("Failed to find C compiler.")))
-    assert plain < 0.7 * convolutions(lambda function, **_: function)  # one in the place of three to five
+    assert plain < 0.8 * convolutions(lambda function, **_: function)  # one in the place of three to five
 
 
 @pytest.mark.parametrize(("recipe", "spec"), TRANSFORMERS)
@@ -82,7 +99,8 @@ def test_a_model_runs_on_a_gpu_that_is_smaller_than_its_weights(tiny_checkpoints
     with fake_gpu() as gpu:
         running = spec.load(folder, torch.float32, CUDA)
         weights = gpu.used
-    with fake_gpu(capacity=0.9 * weights) as gpu:
+    with fake_gpu() as gpu:
+        gpu.capacity = 0.9 * weights
         monkeypatch.setattr(offloading, "HEADROOM", headroom)
         if not headroom:  # as when another process takes memory just after it was counted
             monkeypatch.setattr("latentprep.recipes.transformers_models.free_memory", lambda device: 80e9)

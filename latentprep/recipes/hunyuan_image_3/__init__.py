@@ -20,6 +20,7 @@ RECIPE = Recipe(
             revision=1,
             loader=f"{__name__}.vae:ImageVae",
             precision="float16",
+            least_memory=6_000_000_000,
             reference=Reference(f"{__name__}.reference:PlainVae", TRIAL_IMAGES),
             reads_pixels=True,
         ),

@@ -158,10 +158,7 @@ def _activated(weights: Weights, fuse: Fuser, norm: str, conv: str, frames: int)
     )
 
     def activate(x: Tensor) -> Tensor:
-        if fuse.saves_memory and not fuse.enabled:
-            return _norm_silu_in_parts(x, gain, bias)
-        activated: Tensor = fuse(_norm_silu, x, gain, bias)
-        return activated
+        return _norm_silu_in_parts(x, gain, bias) if fuse.saves_memory else fuse(_norm_silu, x, gain, bias)
 
     return lambda x: convolve(activate(x))
 

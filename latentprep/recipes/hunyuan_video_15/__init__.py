@@ -25,6 +25,7 @@ RECIPE = video_recipe(
             column="vae_latent",
             files=Subfolders(("vae",)),
             precision="float16",
+            least_memory=4_500_000_000,
             revision=1,
             shape=lambda config: LatentShape(
                 channels=config["latent_channels"],
@@ -41,6 +42,7 @@ RECIPE = video_recipe(
             column="text_embedding",
             files=Subfolders(("text_encoder", "tokenizer")),
             precision="bfloat16",
+            least_memory=3_000_000_000,
             revision=1,
             shape=lambda config: TokenShape(width=config["hidden_size"], max_tokens=QWEN_MAX_TOKENS),
             loader=f"{__name__}.qwen:QwenEncoder",
@@ -53,6 +55,7 @@ RECIPE = video_recipe(
             column="text_embedding_2",
             files=Subfolders(("text_encoder_2", "tokenizer_2")),
             precision="float32",
+            least_memory=1_500_000_000,
             revision=1,
             shape=lambda config: TokenShape(width=config["d_model"], max_tokens=BYT5_MAX_TOKENS),
             loader=f"{__name__}.byt5:ByT5Encoder",

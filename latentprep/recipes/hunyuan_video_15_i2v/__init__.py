@@ -13,6 +13,7 @@ _SIGLIP = ColumnEncoder(
     column="clip_feature",
     files=Subfolders(("image_encoder", "feature_extractor")),
     precision="float16",
+    least_memory=1_500_000_000,
     revision=1,
     shape=lambda config: FixedShape(sizes=((config["image_size"] // config["patch_size"]) ** 2, config["hidden_size"])),
     loader=f"{__name__}.siglip:siglip_encoder",
