@@ -59,14 +59,13 @@ class Fuser:
 
 def compiler_problem(device: torch.device) -> str | None:
     """Compiles a tiny function for this device and runs it. If that fails, says what is missing."""
-    try:
-        # A kernel from the cache would need no compiler, and so prove nothing.
-        with fresh_cache():
+    with fresh_cache():  # A kernel from the cache would need no compiler, and so prove nothing.
+        try:
             torch.compile(lambda x: x.sin() + 1, fullgraph=True)(torch.zeros(8, device=device)).cpu()
-    except Exception as error:  # noqa: BLE001 (a broken toolchain fails in many ways)
-        missing = _missing_tools(device)
-        cure = f"Install {' and '.join(missing)}." if missing else "Check the compiler and its cache folder."
-        return f"torch.compile does not work on {device} ({_first_line(error)}). {cure}"
+        except Exception as error:  # noqa: BLE001 (a broken toolchain fails in many ways)
+            missing = _missing_tools(device)
+            cure = f"Install {' and '.join(missing)}." if missing else "Check the compiler and its cache folder."
+            return f"torch.compile does not work on {device} ({_first_line(error)}). {cure}"
     return None
 
 
