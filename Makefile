@@ -38,13 +38,15 @@ stack: images
 stack-down:
 	$(COMPOSE) down
 
+include tests/compatibility/oldest.mk
+
 # Needs nothing but pip packages.
 test: setup $(FASTVIDEO)
 	$(BIN)/pytest -n 2 --dist worksteal -m "not services and not engine"
 
 # Needs micromamba, Chromium and the Hugging Face hub.
 # There are more workers than CI has cores, since these tests often wait for a server.
-test-services: setup $(PROGRAMS)
+test-services: setup $(PROGRAMS) $(OLDEST_AIRFLOW)
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "services and not engine"
 
 # Needs a Docker engine. .ci/with-images says what else, and what BASES and DEVICE choose.

@@ -8,7 +8,7 @@ import pytest
 
 from latentprep.steps import plan
 from tests.support import hub
-from tests.support.engine import mounts_of, variables_of
+from tests.support.engine import empty_registry, mounts_of, variables_of
 from tests.support.faults import picky_proxy
 from tests.support.rows import assert_close_rows
 from tests.support.servers import SECRET_KEY
@@ -115,8 +115,8 @@ def test_a_gpu_that_the_engine_cannot_give_fails_at_once(vae_only, in_docker, en
 
 
 def test_an_image_that_no_registry_has_fails_at_once(vae_only, in_docker, engine, run_dag):
-    with hub.serve(vae_only.source) as (registry, _):  # it answers 404 to all that an engine asks
-        in_docker(image=f"{registry.removeprefix('http://')}/typo")
+    with empty_registry() as registry:
+        in_docker(image=f"{registry}/typo")
         result = run_dag()
     assert (result.state, result.tries["encode_vae"], engine.created) == ("failed", 1, [])
     assert "cannot make a container from 127.0.0.1" in why_it_stopped(result)

@@ -58,6 +58,7 @@ def test_any_user_can_compile_tritons_kernels_against_a_driver_where_gke_mounts_
         ["/trial/trial.py"],
         entrypoint="python",
         user="4321:4321",
+        environment={"TRITON_BACKENDS_IN_TREE": "1"},  # since it is mounted, and not installed
         tmpfs={"/usr/local/nvidia/lib64": "mode=1777"},
         mounts=[Mount("/trial/trial.py", str(trial), "bind", True), Mount("/trial/triton", triton, "bind", True)],
     )

@@ -1,9 +1,12 @@
 """The real Docker engine that `make test-docker` names, and what a test's containers on it did."""
 
 import io
+import json
 import os
+import threading
 import uuid
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import docker
 from docker.errors import NotFound
@@ -89,3 +92,26 @@ def watching(monkeypatch):
         yield engine
     finally:
         engine.tidy_up()
+
+
+@contextmanager
+def empty_registry():
+    """Yields the address of an image registry on loopback that has no image."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = json.dumps({"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}).encode()
+            self.send_response(200 if self.path == "/v2/" else 404)
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
