@@ -47,7 +47,7 @@ def peaks(folder: Path, rounds: int) -> None:
     for recipe, shape in SHAPES.items():
         _write(recipe, checkpoint := folder / recipe)
         for spec in filter(lambda spec: spec.precision, RECIPES[recipe].encoders):
-            inputs = [np.zeros((*shape, 3), np.uint8)] if spec.reads_pixels else LONG_TEXTS
+            inputs = [np.zeros((*shape, 3), np.uint8)] if spec.reads_files else LONG_TEXTS
             ours, check = partial(_ours, spec, checkpoint, inputs), partial(_check, spec, checkpoint)
             cases = [(ours, whole, False), (ours, small, False), (ours, small, True)]
             cases += [(check, small, False), (check, small, True)]

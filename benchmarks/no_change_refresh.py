@@ -18,20 +18,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.memory_s3 import Bucket
-from latentprep.pipeline.artifacts import Request
+from latentprep.pipeline.artifacts import Planned, Probed, Request, Scanned
+from latentprep.pipeline.graph import steps_of
 from latentprep.pipeline.packing import place
 from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps import probe
-from latentprep.pipeline.steps.caption_step import derive_texts
-from latentprep.pipeline.steps.plan import plan
 from latentprep.pipeline.steps.scan import scan
 from latentprep.recipes.dataset import Dataset
 from latentprep.recipes.tiny import pipelines
 from latentprep.schema.progress import Progress
 from latentprep.schema.samples import Notice, Sample
-from latentprep.store.index import Stamped
+from latentprep.sources.kinds import Probe
 from latentprep.store.shards import Shard, intact
-from latentprep.store.versions import Version
+from latentprep.store.versions import Version, Versions
 
 ROWS_PER_SHARD = 64  # about what the real model's rows give at 480p
 REPEATS = 3
@@ -60,20 +58,21 @@ def fill_source(bucket: Bucket, count: int) -> None:
 def plan_without_media(bucket: Bucket, file: Path) -> Run:
     dataset = Dataset.load(file)
     run = scan(dataset, Request(), bucket.open(dataset.output), bucket.open, Progress())
-    for batch in run.batches(probe.STEP):
+    to_probe, probed = Scanned(run.folder).to_probe, Probed(run.writable_folder)
+    for batch in to_probe:
         found = [
-            probe.Probe(f.file_name, f.stamp, hashlib.sha256(f.file_name.encode()).hexdigest(), 1920, 1080, 6.0, 30.0)
-            for f in run.load_table(f"{probe.STEP}/{batch}", Stamped)
+            Probe(f.file_name, f.stamp, hashlib.sha256(f.file_name.encode()).hexdigest(), 1920, 1080, 6.0, 30.0)
+            for f in to_probe.read(batch)
         ]
-        run.save_table(f"{probe.STEP}/{batch}.found", probe.Probe, found)
-    for step in dataset.recipe.caption_steps:
-        derive_texts(run, step)
-    plan(run)
+        probed.found(batch).write(found)
+    steps = steps_of(dataset.recipe)
+    run.perform(steps["extract_quotes"])
+    run.perform(steps["plan"])
     return run
 
 
 def publish_without_tensors(run: Run) -> None:
-    planned, samples, shards = run.load_table("plan/samples", Sample), [], []
+    planned, samples, shards = Planned(run.folder).samples.read(), [], []
     for start in range(0, len(planned), ROWS_PER_SHARD):
         rows, content = planned[start : start + ROWS_PER_SHARD], str(start).encode()
         shard = Shard(bucket=rows[0].bucket, sha256=hashlib.sha256(content).hexdigest(), rows=len(rows), bytes=1)
@@ -81,7 +80,8 @@ def publish_without_tensors(run: Run) -> None:
         samples += place(rows, shard.key)
         shards.append(shard)
     intact(run.store, shards)
-    no_notices = run.versions.write_table(Notice, [])
+    versions = Versions(run.store)
+    no_notices = versions.write_table(Notice, [])
     version = Version(
         number=1,
         parent=None,
@@ -95,12 +95,12 @@ def publish_without_tensors(run: Run) -> None:
         columns=run.settings.columns,
         inputs=len(samples),
         rows=len(samples),
-        samples=run.versions.write_table(Sample, samples),
+        samples=versions.write_table(Sample, samples),
         rejections=no_notices,
         warnings=no_notices,
         shards=tuple(shards),
     )
-    run.versions.commit(version)
+    versions.commit(version)
     run.lease.release()
 
 

@@ -21,6 +21,7 @@ from benchmarks.memory_s3 import Bucket
 from benchmarks.no_change_refresh import fill_source, plan_without_media, publish_without_tensors
 from latentprep.recipes.tiny import pipelines
 from latentprep.schema.samples import Notice, Sample
+from latentprep.store.versions import Versions
 from tests.support.airflow_server import Airflow
 
 ROUNDS = 7
@@ -30,14 +31,15 @@ def seed(bucket: Bucket, file: Path, count: int) -> None:
     fill_source(bucket, count)
     run = plan_without_media(bucket, file)
     publish_without_tensors(run)
-    first = run.versions.get()
-    samples = [replace(sample, caption=f"{sample.caption}.") for sample in run.versions.samples(first)]
+    versions = Versions(run.store)
+    first = versions.get()
+    samples = [replace(sample, caption=f"{sample.caption}.") for sample in versions.samples(first)]
     rejections = [sample.notice("too_short", "It is too short.") for sample in samples[::20]]
     tables = {
-        "samples": run.versions.write_table(Sample, samples),
-        "rejections": run.versions.write_table(Notice, rejections),
+        "samples": versions.write_table(Sample, samples),
+        "rejections": versions.write_table(Notice, rejections),
     }
-    run.versions.commit(first.model_copy(update={"number": 2, "parent": 1} | tables))
+    versions.commit(first.model_copy(update={"number": 2, "parent": 1} | tables))
 
 
 def seconds(airflow: Airflow, path: str) -> float:

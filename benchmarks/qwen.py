@@ -7,6 +7,7 @@ import torch
 from diffusers import HunyuanVideo15Pipeline
 
 from benchmarks.measuring import DEVICE, in_turns, matmul_rate, print_table
+from latentprep.encoders.catalog import HUNYUAN_VIDEO_PROMPT, QWEN
 from latentprep.encoders.parts.transformers_models import each_text
 from latentprep.encoders.qwen import QwenEncoder, chat
 from latentprep.encoders.trial import outputs, relative_error
@@ -14,11 +15,12 @@ from latentprep.encoders.trial import outputs, relative_error
 
 def speed(checkpoint: Path, rounds: int, captions: list[str]) -> None:
     """The peers get our model, without the two blocks that they compute and discard. With 28, that spares them 7%."""
-    ours = QwenEncoder(checkpoint, torch.bfloat16, DEVICE)
+    ours = QwenEncoder(checkpoint, torch.bfloat16, DEVICE, **QWEN.parameters)
     model, tokenizer, crop = ours.model, ours.tokenizer, len(ours.prefix)
 
     def unpadded(caption: str) -> tuple[torch.Tensor, torch.Tensor]:
-        tokens = tokenizer(chat(tokenizer, caption), add_special_tokens=False, return_tensors="pt").to(DEVICE)
+        text = chat(tokenizer, HUNYUAN_VIDEO_PROMPT, caption)
+        tokens = tokenizer(text, add_special_tokens=False, return_tensors="pt").to(DEVICE)
         return model(**tokens, use_cache=False).last_hidden_state[:, crop:], tokens.attention_mask[:, crop:]
 
     def pipeline(caption: str) -> tuple[torch.Tensor, torch.Tensor]:

@@ -46,12 +46,13 @@ def pytest_unconfigure():
 @pytest.fixture(scope="session")
 def tiny_checkpoints(tmp_path_factory):
     """Call with a recipe's name."""
-    from latentprep.recipes import get_recipe
+    from latentprep.recipes import RECIPES
+    from tests.support.toy import TOY
 
     @cache
     def write(recipe):
         folder = tmp_path_factory.mktemp("checkpoint")
-        resolve_name(get_recipe(recipe).tiny_checkpoint)(folder, 0)
+        resolve_name((RECIPES | {"toy": TOY})[recipe].tiny_checkpoint)(folder, 0)
         return folder
 
     return write
@@ -69,11 +70,30 @@ def project(tmp_path, checkpoint):
     return Project(tmp_path, checkpoint)
 
 
+@pytest.fixture
+def toy_project(tmp_path, tiny_checkpoints, monkeypatch):
+    from latentprep.recipes import RECIPES
+    from tests.support.project import Project
+    from tests.support.toy import TOY
+
+    monkeypatch.setitem(RECIPES, "toy", TOY)
+    return Project(tmp_path, tiny_checkpoints("toy")).set(recipe="toy", video=None)
+
+
 @pytest.fixture(autouse=True)
 def _no_automatic_check(request, monkeypatch):
     """It would load diffusers' models for each of hundreds of new stores. Commands and containers still make it."""
     if "automatic_check" not in request.keywords:
-        monkeypatch.setattr("latentprep.pipeline.model.verified", lambda *arguments: arguments[-1]())
+        monkeypatch.setattr("latentprep.pipeline.model.Model._checked", lambda self, load, *_: load())
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    from tests.support.project import StepHooks
+
+    hooks = StepHooks(monkeypatch)
+    yield hooks
+    assert not hooks.waiting, "the test waited for a step that never ran"
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The refresh and backfill DAGs. They differ only in where scan gets its samples."""
+"""A dataset's three DAGs. Refresh and backfill differ only in where scan gets its samples."""
 
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -15,7 +15,7 @@ from latentprep.recipes.dataset import Dataset
 from latentprep_operators import steps
 from latentprep_operators.base import LABEL, StepOperator
 from latentprep_operators.encode import encode_task
-from latentprep_operators.params import build_params
+from latentprep_operators.params import build_params, cleanup_params
 
 _PURPOSE = {
     "refresh": "Brings the dataset up to date with its source, and publishes a version if anything changed.",
@@ -36,6 +36,13 @@ lost a race or found a damaged feature, and a new run has taken over.
 | `validate_schema` or `check_collator` | A shard did not read back as written. A new run writes it again |
 
 A failed run publishes nothing, and training jobs keep reading the last version.
+"""
+_CLEANUP_RUNBOOK = """Expires old versions, and deletes the files that no kept version needs.
+
+This is a dry run unless **Delete** is on: read the run's **Report** tab first. Pinned versions are always kept.
+Pin one with `latentprep pin OUTPUT N` before a long training job.
+
+While a refresh or a backfill is under way, the task deletes nothing and tries again later.
 """
 
 
@@ -88,3 +95,17 @@ def _add_task(dag: DAG, step: Step, earlier: list[Any], special: dict[str, Any],
     task = unmapped.expand(batch=dag.get_task(lister).output)
     task.set_upstream(earlier)
     return task
+
+
+def cleanup_dag(dataset: Dataset, path: Path) -> DAG:
+    with DAG(
+        f"{dataset.name}_cleanup",
+        description=f"Free the space of old versions of {dataset.name}. A dry run unless asked.",
+        doc_md=_CLEANUP_RUNBOOK,
+        tags={"latentprep"},
+        params=cleanup_params(),
+        max_active_runs=1,
+        is_paused_upon_creation=False,
+    ) as dag:
+        steps.CleanupOperator(task_id="cleanup", dataset_file=str(path), retries=6, retry_delay=timedelta(minutes=10))
+    return dag

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from airflow.sdk import DAG
 
-from latentprep_dags.build import build_dag
-from latentprep_dags.cleanup import cleanup_dag
+from latentprep_dags.build import build_dag, cleanup_dag
 from latentprep_operators.datasets import CheckFileOperator, read_datasets
 
 

@@ -7,18 +7,8 @@ from typing import Annotated
 import typer
 from pydantic_core import to_json
 
-from latentprep.cli.console import (
-    File,
-    Json,
-    Number,
-    complain,
-    count,
-    note,
-    open_store,
-    progress_bars,
-    say,
-    say_some,
-)
+from latentprep.cli.console import File, Json, Number, complain, count, note, open_store, progress_bars, say, say_some
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.progress import ProgressLines
 
 
@@ -45,7 +35,6 @@ def doctor(file: File, as_json: Json = False) -> None:
 def verify(file: File, as_json: Json = False) -> None:
     """Compare the encoders with the reference code on this checkpoint and device."""
     from latentprep.doctor.comparison import verify
-    from latentprep.recipes.dataset import Dataset
 
     found = list(verify(Dataset.load(file), ProgressLines(note)))
     problems = [each.problem for each in found if each.problem]
@@ -54,10 +43,8 @@ def verify(file: File, as_json: Json = False) -> None:
     else:
         say(f"encoder  precision  against   {'error':>8}  reference's   seconds  reference's  speed")
         for c in found:
-            errors, times = (
-                f"{c.error:8.1e}  {c.reference_error:11.1e}",
-                f"{c.seconds:8.3f}  {c.reference_seconds:11.3f}",
-            )
+            errors = f"{c.error:8.1e}  {c.reference_error:11.1e}"
+            times = f"{c.seconds:8.3f}  {c.reference_seconds:11.3f}"
             speed = c.reference_seconds / c.seconds
             say(f"{c.encoder:<7}  {c.precision:<9}  {c.against:<8}  {errors}  {times}  {speed:4.1f}x")
     for problem in problems:

@@ -8,14 +8,17 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich import progress as bars
 from rich.console import Console
 from rich.filesize import decimal
 
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.progress import Progress
+from latentprep.store.backend import Backend
+from latentprep.store.locations import open_backend
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -84,9 +87,6 @@ def progress_bars() -> Iterator[Progress]:
             display.stop()
 
 
-if TYPE_CHECKING:
-    from latentprep.store.backend import Backend
-
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The dataset file.")]
 Output = Annotated[str, typer.Argument(metavar="OUTPUT", help="The dataset's output (a folder or s3://), or its file.")]
 Number = Annotated[int | None, typer.Option("--version", metavar="N", help="The version. The newest by default.")]
@@ -94,9 +94,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a summ
 All = Annotated[bool, typer.Option("--all", help="List everything, not the first few of each kind.")]
 
 
-def open_store(output: str) -> "Backend":
-    from latentprep.recipes.dataset import Dataset
-    from latentprep.store.locations import open_backend
+def open_store(output: str) -> Backend:
     from latentprep.store.versions import Versions
 
     if not Path(output).is_file():

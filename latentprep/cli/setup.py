@@ -15,7 +15,11 @@ import typer
 from latentprep.cli.console import note, say
 from latentprep.cli.summary import print_report
 from latentprep.config.sections import absolute
+from latentprep.encoders import devices
+from latentprep.local_airflow import server
+from latentprep.local_airflow.home import Home
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
+from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 
 RecipeName = Annotated[str, typer.Option("--recipe", metavar="R", help="The model family.")]
@@ -55,8 +59,6 @@ def init(
     checkpoint: Annotated[str | None, typer.Option(help="A hub id or a folder, in place of the recipe's.")] = None,
 ) -> None:
     """Write a commented dataset file, NAME.yaml, in this folder."""
-    from latentprep.recipes.dataset import Dataset
-
     chosen = get_recipe(recipe)
     name = name or re.sub(r"[^A-Za-z0-9_-]+", "_", absolute(output).rpartition("/")[2]).strip("_-") or "dataset"
     given = {"name": name, "source": source, "output": output, "checkpoint": checkpoint or chosen.checkpoint}
@@ -114,9 +116,7 @@ def up(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 8080,
 ) -> None:
     """Start a local Airflow with the DAGs. Ctrl-C stops it."""
-    from latentprep.encoders import devices
-    from latentprep.local_airflow import demo, server
-    from latentprep.local_airflow.home import Home
+    from latentprep.local_airflow import demo
 
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         demo.prepare(folder, note)

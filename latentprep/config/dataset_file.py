@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from croniter import croniter
-from pydantic import ByteSize, Field, StrictInt, ValidationError, field_validator
+from pydantic import BeforeValidator, ByteSize, Field, StrictInt, ValidationError, ValidationInfo, field_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -19,20 +19,20 @@ MAX_FILE_BYTES = 1_000_000
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Device = Literal["auto", "cpu", "cuda"]
+_ONE_IS_A_LIST = BeforeValidator(lambda given: [given] if isinstance(given, str | int) else given)
+_CHOICES = {
+    "precision": "use auto, float32, float16 or bfloat16, or a map such as {vae: float32}",
+    "device": "use auto, cpu or cuda, or a map such as {vae: cuda, qwen: cpu}",
+}
 
 
 class Video(Section, frozen=True):
     """None stands for the recipe's own value."""
 
-    sizes: tuple[str, ...] | None = Field(None, min_length=1)
-    frames: tuple[StrictInt, ...] | None = Field(None, min_length=1)
+    sizes: Annotated[tuple[str, ...], _ONE_IS_A_LIST] | None = Field(None, min_length=1)
+    frames: Annotated[tuple[StrictInt, ...], _ONE_IS_A_LIST] | None = Field(None, min_length=1)
     fps: float | None = Field(None, gt=0, le=240)
     clips: Literal["first", "all"] = "first"
-
-    @field_validator("sizes", "frames", mode="before")
-    @classmethod
-    def _one_is_a_list(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str | int) else given
 
 
 class ColumnNames(Section, frozen=True):
@@ -46,13 +46,8 @@ class ColumnNames(Section, frozen=True):
 
 class Manifest(Section, frozen=True):
     columns: ColumnNames = ColumnNames()
-    allow: tuple[Text, ...] = ()  # places outside the source that its paths may lead to
+    allow: Annotated[tuple[Text, ...], _ONE_IS_A_LIST] = ()  # places outside the source that its paths may lead to
     ignore: bool = False
-
-    @field_validator("allow", mode="before")
-    @classmethod
-    def _one_is_a_list(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else given
 
 
 class DatasetFile(Section, frozen=True, serialize_by_alias=True):
@@ -85,21 +80,13 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
             raise ValueError("use up to 100 letters, digits, _ and -, since it becomes part of the DAG ids")
         return name
 
-    @field_validator("precision", mode="wrap")
+    @field_validator("precision", "device", mode="wrap")
     @classmethod
-    def _one_message_for_precision(cls, given: Any, validate: Any) -> Any:
+    def _one_message_for_a_union(cls, given: Any, validate: Any, about: ValidationInfo) -> Any:
         try:
             return validate(given)
         except ValidationError:
-            raise ValueError("use auto, float32, float16 or bfloat16, or a map such as {vae: float32}") from None
-
-    @field_validator("device", mode="wrap")
-    @classmethod
-    def _one_message_for_device(cls, given: Any, validate: Any) -> Any:
-        try:
-            return validate(given)
-        except ValidationError:
-            raise ValueError("use auto, cpu or cuda, or a map such as {vae: cuda, qwen: cpu}") from None
+            raise ValueError(_CHOICES[str(about.field_name)]) from None
 
     @field_validator("schedule")
     @classmethod
@@ -129,10 +116,8 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
         allow = tuple(absolute(place, base) for place in dataset.manifest.allow)
         if "/" in allow:
             raise SettingsError("manifest.allow: each place is listed whole, so name the folders that hold the clips.")
-        manifest, checkpoint = (
-            dataset.manifest.model_copy(update={"allow": allow}),
-            _checkpoint(dataset.checkpoint, base),
-        )
+        manifest = dataset.manifest.model_copy(update={"allow": allow})
+        checkpoint = _checkpoint(dataset.checkpoint, base)
         dataset = dataset.model_copy(update=places | {"manifest": manifest, "checkpoint": checkpoint})
         if isinstance(dataset.runner, Kubernetes):
             _require_reach(dataset, dataset.runner)

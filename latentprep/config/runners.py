@@ -89,7 +89,7 @@ _KINDS: dict[str, type[_Runner]] = {"local": Local, "docker": Docker, "kubernete
 
 
 def _of_its_kind(given: Any) -> Any:
-    """Chosen here, since a union's errors would list what is wrong for every kind."""
+    """Validates a runner as the kind that it names. A union's errors would list what is wrong for every kind."""
     kind = (given.get("kind") or "local") if isinstance(given, dict) else None
     if not isinstance(kind, str) or kind not in _KINDS:
         raise ValueError("write it like {kind: docker, image: latentprep-encoder}. The kinds are: " + ", ".join(_KINDS))

@@ -109,7 +109,7 @@ BYT5 = EncoderSpec(
     ),
     outputs=(_unpadded_text("_2", "d_model", quotes.BYT5_MAX_TOKENS),),
     files=Subfolders(("text_encoder_2", "tokenizer_2")),
-    loader=f"{_HERE}.byt5:ByT5Encoder",
+    loader=f"{_HERE}.byt5:byt5_encoder",
     reference=Reference(f"{_HERE}.byt5:reference", f"{_HERE}.byt5:trial_glyph_texts"),
     precision="float32",
     least_memory=1_500_000_000,

@@ -35,7 +35,7 @@ def visible() -> "dict[str, torch.device]":
 
 @contextmanager
 def claim(waiting: Callable[[], None]) -> "Iterator[torch.device]":
-    """The first free GPU. `waiting` is called again and again while all are taken."""
+    """Claims the first free GPU. `waiting` is called again and again while all are taken."""
     import torch
 
     from latentprep.encoders.parts.memory import release_memory
@@ -107,7 +107,3 @@ def claim_device(
         tell_once("Other encoders have every GPU here. Waiting for one.")
 
     return claims.enter_context(claim(waiting)) if usable_gpus(asked, encoder) else torch.device("cpu")
-
-
-if TYPE_CHECKING:
-    import torch

@@ -37,7 +37,7 @@ class Lacks(SettingsError):
 class Files(Protocol):
     @property
     def folders(self) -> tuple[str, ...]:
-        """Where to look. "" is the top."""
+        """The folders that hold the encoder's files. "" is the checkpoint's top."""
 
     def select(self, names: Sequence[str], fetch: Fetch) -> Part: ...
 

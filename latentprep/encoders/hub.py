@@ -17,7 +17,7 @@ class HubFile(NamedTuple):
 
 
 def list_files(repo: str) -> tuple[str, dict[str, HubFile]]:
-    """The newest commit, and its files by name."""
+    """Gives the newest commit, and its files by name."""
     with _errors(repo):
         api = HfApi()
         commit = str(api.model_info(repo).sha)
@@ -27,7 +27,7 @@ def list_files(repo: str) -> tuple[str, dict[str, HubFile]]:
 
 
 def download(repo: str, commit: str, names: Iterable[str]) -> Path:
-    """Fetch these files, unless they are in the hub's cache, and return the checkpoint's folder there."""
+    """Fetches these files, unless they are in the hub's cache, and gives the checkpoint's folder there."""
     with _errors(repo):
         paths = {name: Path(hf_hub_download(repo, name, revision=commit)) for name in names}
     name, path = paths.popitem()

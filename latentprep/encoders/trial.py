@@ -92,7 +92,7 @@ def device_name(device: torch.device) -> str:
 
 
 def stop_compiling(running: Running) -> bool:
-    """Put an encoder on its portable path. False if it has no other."""
+    """Puts an encoder on its uncompiled path. Gives False if it was not compiled."""
     fuser = getattr(running.encoder, "fuse", None)
     if fuser is None or not fuser.enabled:
         return False

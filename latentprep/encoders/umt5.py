@@ -10,28 +10,18 @@ from diffusers.pipelines.wan.pipeline_wan import WanPipeline, prompt_clean
 from transformers import UMT5EncoderModel
 
 from latentprep.encoders.parts.tokenizing import TOKENIZER_FILE, load_tokenizer
-from latentprep.encoders.parts.transformers_models import (
-    TOKEN_BUDGET,
-    TextEncoder,
-    each_text,
-    last_hidden_states,
-    load_model,
-)
+from latentprep.encoders.parts.transformers_models import PaddedTextEncoder, each_text, load_model
 from latentprep.encoders.running import Encoder
 from latentprep.schema.errors import SettingsError
 
 
-class Umt5Encoder(TextEncoder):
+class Umt5Encoder(PaddedTextEncoder):
     def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device, *, max_tokens: int) -> None:
-        super().__init__(load_model(UMT5EncoderModel, checkpoint / "text_encoder", dtype, device), TOKEN_BUDGET)
-        self._max_tokens = max_tokens
-        self.tokenizer = umt5_tokenizer(checkpoint)
+        model = load_model(UMT5EncoderModel, checkpoint / "text_encoder", dtype, device)
+        super().__init__(model, umt5_tokenizer(checkpoint), max_tokens)
 
-    def __call__(self, captions: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
-        token_ids = self.tokenizer(
-            [*map(prompt_clean, captions)], truncation=True, max_length=self._max_tokens
-        ).input_ids
-        return last_hidden_states(self.model, token_ids, self.tokens_per_pass)
+    def __call__(self, texts: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
+        return super().__call__([prompt_clean(caption) for caption in texts])
 
 
 def umt5_tokenizer(checkpoint: Path) -> Any:

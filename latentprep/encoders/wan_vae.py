@@ -29,7 +29,7 @@ class WanVae:
         return enumerate(map(self._encode, clips))
 
     def back_off(self) -> bool:
-        """The chunk cannot be shorter. What is left is the plain convolution, with the layers' past in main memory."""
+        """Turns to the plain convolution, and keeps the layers' past frames in main memory."""
         return self.fuse.save_memory()
 
     @torch.inference_mode()
@@ -51,7 +51,7 @@ class _CausalConv(torch.nn.Module):
         self.fuse = fuse
 
     def forward(self, x: torch.Tensor, earlier: torch.Tensor | None = None) -> torch.Tensor:
-        """[1, C, T, H, W], after up to two `earlier` frames."""
+        """Convolves x, which is [1, C, T, H, W] and follows up to two `earlier` frames."""
         if earlier is None or x.shape[2] % 2 or self.fuse.plain_convolution:
             single: torch.Tensor = self.plain(x, earlier)
             return single

@@ -82,10 +82,8 @@ def share_among_gpus(run: Run, step: Step) -> bool:
     if not (sizes := batches.sizes()):
         return False
     # The VAE is slow and loads quickly, so even a few clips are worth sharing out. Text is the other way round.
-    count = min(
-        usable_gpus(run.dataset.device_of(spec.name), spec.name), sum(sizes) if spec.reads_files else len(sizes)
-    )
-    if count < 2:
+    shares = sum(sizes) if spec.reads_files else len(sizes)
+    if (count := min(shares, usable_gpus(run.dataset.device_of(spec.name), spec.name))) < 2:
         return False
     items = [item for batch in batches for item in batches.read(batch)]
     batches.write(cut(items, Work.cost, math.ceil(sum(map(Work.cost, items)) / count)))
@@ -117,7 +115,10 @@ def _follow(run: Run, step: Step, encoder: str, batch: int, process: "subprocess
         for event in map(json.loads, lines):
             if "refused" in event:
                 raise SettingsError(event["refused"])
-            run.progress.tell(event["news"]) if "news" in event else run.progress.advance(step.name, event["advance"])
+            if "news" in event:
+                run.progress.tell(event["news"])
+            else:
+                run.progress.advance(step.name, event["advance"])
     if process.returncode:
         raise PassingFault(
             f"A process of {step.name} ended with status {process.returncode}. Run again to go on from here."

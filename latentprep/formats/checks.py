@@ -42,7 +42,7 @@ def check_shard(store: Backend, shard: Shard, columns: Columns, samples: Sequenc
 
 
 def _check_packing(file: RowFile, findings: Findings) -> Iterator[str]:
-    """Asked of shards only: someone's filtered copy of one has our footer, and need not be packed as we pack."""
+    """Checks how a shard is packed. Someone's filtered copy of one has our footer, but is not held to this."""
     if file.num_groups != file.num_rows:
         yield f"it has {file.num_rows} rows in {file.num_groups} row groups, not one in each."
     if len({(row["width"], row["height"], row.get("num_frames")) for row in findings.rows}) > 1:
@@ -88,7 +88,7 @@ def check_columns(schema: pa.Schema, expected: pa.Schema, alike: Callable[[Any, 
 
 
 def read_rows(file: RowFile, plain: Collection[str], findings: Findings) -> Iterator[tuple[Row, MaybeTensors]]:
-    """Gives each row whose tensors can be read. It notes the row's `plain` columns, and any value that is not finite."""
+    """Gives each row whose tensors can be read. It notes their `plain` columns, and values that are not finite."""
     for row in file:
         findings.rows.append({name: row[name] for name in plain})
         try:

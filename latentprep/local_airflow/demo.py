@@ -35,7 +35,7 @@ _UNFINISHED = ".preparing"
 
 
 def prepare(folder: Path, tell: Callable[[str], None]) -> Path:
-    """The demo's dataset file. An earlier demo is left as it is, with whatever was edited in it."""
+    """Writes the demo, and gives its dataset file. An earlier demo is left as it is, with whatever was edited in it."""
     require_airflow()
     file, unfinished = folder / "demo.yaml", folder / _UNFINISHED
     if file.exists():
@@ -54,7 +54,7 @@ def prepare(folder: Path, tell: Callable[[str], None]) -> Path:
 
 
 def refresh(file: Path, tell: Callable[[str], None]) -> Report:
-    """One run of the DAG under `airflow dags test`, which needs no servers."""
+    """Runs the DAG once under `airflow dags test`, which needs no servers."""
     dataset, home = Dataset.load(file), Home(file.parent)
     dag_id = f"{dataset.name}_refresh"
     with Processes(home) as processes:

@@ -59,7 +59,7 @@ class Home:
         }
 
     def start(self, log_name: str, *arguments: str) -> "subprocess.Popen[bytes]":
-        """An airflow command in a process group of its own, so that it can be stopped with all its children."""
+        """Starts an airflow command in a process group of its own, so that it can be stopped with all its children."""
         with self.log(log_name).open("wb") as log:
             return subprocess.Popen(
                 [sys.executable, "-m", "airflow", *arguments],

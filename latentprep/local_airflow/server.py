@@ -64,7 +64,7 @@ class Processes:
                 raise self._home.failure(name, f"Airflow's {name} stopped with status {process.returncode}.")
 
     def wait(self) -> None:
-        """Until Ctrl-C."""
+        """Waits until Ctrl-C, or raises if a process stops."""
         with suppress(KeyboardInterrupt):
             while True:
                 self.require_running()

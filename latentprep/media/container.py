@@ -40,7 +40,7 @@ def no_frames() -> Rejected:
 
 @contextmanager
 def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
-    """The file and its best video stream."""
+    """Opens a file, and gives it with its best video stream."""
     if path.stat().st_size == 0:
         raise Rejected("unreadable", "The file is empty. Copy it again.")
     # A file object, so that no part of the name is taken for a protocol.
@@ -54,7 +54,7 @@ def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
 
 
 def _best_stream(container: InputContainer) -> VideoStream:
-    """The largest that moves."""
+    """Picks the largest video stream that is more than one picture."""
     streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     if not streams:
         raise Rejected("unreadable", "The file has no video stream. Remove it from the source.")
@@ -80,7 +80,7 @@ def seconds(stream: VideoStream, ticks: int) -> float:
 
 
 def time_on_screen(stream: VideoStream, duration: int | None) -> float:
-    """For the last frame, which has no successor to end it."""
+    """How long the last frame is shown, since no successor ends it."""
     return seconds(stream, duration or 0) or float(1 / (stream.guessed_rate or 25))
 
 
@@ -111,6 +111,6 @@ class Display:
 
 
 def _usual_matrix(stream: VideoStream, frame: av.VideoFrame) -> Colorspace:
-    """As players choose. FFmpeg alone would take everything for BT.601."""
+    """Chooses the colour matrix of an untagged video as players do. FFmpeg alone would always take BT.601."""
     is_hd = frame.width >= 1280 or frame.height > 576
     return Colorspace.ITU709 if is_hd and not stream.codec_context.name.startswith(_OLD_CODECS) else Colorspace.ITU601

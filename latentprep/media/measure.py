@@ -1,5 +1,6 @@
 """A file's size as it is shown, and its real length."""
 
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,13 +41,9 @@ def measure(path: Path) -> Measures:
                 spans.append((time, packet.duration))
         if display is None or not spans:
             raise no_frames()
-        (first, _), (last, last_duration) = min(spans, key=_time), max(spans, key=_time)
+        (first, _), (last, last_duration) = min(spans, key=itemgetter(0)), max(spans, key=itemgetter(0))
         duration = seconds(stream, last - first) + time_on_screen(stream, last_duration)
         return Measures(round(display.width), round(display.height), duration, len(spans) / duration)
-
-
-def _time(span: tuple[int, int | None]) -> int:
-    return span[0]
 
 
 _EBML, _SEGMENT = bytes.fromhex("1a45dfa3"), bytes.fromhex("18538067")

@@ -41,7 +41,7 @@ class Player:
         self._opened.close()
 
     def frame_at(self, time: float) -> av.VideoFrame | None:
-        """None after the end."""
+        """Gives the frame that is on screen at `time`, or None after the end."""
         if time < self._time_of(self._shown) or (self._next and time > self._time_of(self._next) + _WORTH_SEEKING):
             self._seek(time)
         while self._next and self._time_of(self._next) <= time:
@@ -54,7 +54,7 @@ class Player:
 
     @property
     def end(self) -> float:
-        """Known once frame_at has given None."""
+        """When the video ends. It is known only once frame_at has given None."""
         return self._time_of(self._shown) + time_on_screen(self._stream, self._shown.picture.duration)
 
     def _time_of(self, frame: _Frame) -> float:
@@ -72,7 +72,7 @@ class Player:
         self._shown, self._next = first, next(self._frames, None)
 
     def _seek(self, time: float) -> None:
-        """To a key frame before `time`. Some containers overshoot, so each landing is checked."""
+        """Goes to a key frame before `time`. Some containers overshoot, so each landing is checked."""
         margin = 1
         with suppress(av.FFmpegError):  # it has no index, or is damaged there
             while margin < time:

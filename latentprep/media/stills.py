@@ -32,7 +32,7 @@ def still_size(path: Path) -> tuple[int, int]:
 
 
 def read_still(path: Path, width: int, height: int, fit: Fit = "") -> NDArray[np.uint8]:
-    """Upright, in sRGB and over white: [H, W, 3]. Scaled to cover and centre-cropped, unless it is stretched."""
+    """Gives [H, W, 3]: upright, in sRGB and over white. It is scaled to cover and centre-cropped, unless stretched."""
     image = _as_shown(_load(path))
     if fit == "stretch":
         return np.array(image.resize((width, height), Image.Resampling.BILINEAR))

@@ -45,7 +45,7 @@ def sample_time(index: int, fps: float) -> float:
 
 
 def consecutive(lengths: Sequence[int], fps: float, duration: float) -> Iterator[tuple[int, int]]:
-    """The first frame and the length of each window: the longest while it fits, and then at most one shorter."""
+    """Yields each window's first frame and length: the longest while it fits, and then at most one shorter."""
     first = 0
     while fitting := [count for count in lengths if sample_time(first + count - 1, fps) < duration]:
         yield first, max(fitting)
@@ -63,12 +63,12 @@ def too_short(num_frames: int, fps: float, duration: float, source_fps: float) -
 
 
 def nearest_size(sizes: Sequence[tuple[int, int]], width: int, height: int) -> tuple[int, int]:
-    """The nearest height-to-width ratio, as Tencent's code chooses. Among equals, the first."""
+    """Picks the size with the nearest height-to-width ratio, as Tencent's code does. Among equals, the first wins."""
     return min(sizes, key=lambda size: abs(size[1] / size[0] - height / width))
 
 
 def aspect_buckets(base: int, cell: int = 16, max_aspect: int = 4) -> tuple[Size, ...]:
-    """From wide to tall: the sizes, in whole cells, that cannot grow on both sides and stay within base squared."""
+    """Lists, from wide to tall, the sizes in whole cells that cannot grow on both sides within base squared."""
     cells = (base // cell) ** 2
     return tuple(
         (across * cell, down * cell)

@@ -15,8 +15,8 @@ from latentprep.pipeline.steps.scan import scan
 from latentprep.pipeline.steps.validate_schema import validate_schema
 from latentprep.recipes.recipe import Recipe
 
-_NEW_FILES = Mapped(lambda folder: Scanned(folder).to_probe, "file", listed_by="batch_probe")
-_NEW_SHARDS = Mapped(lambda folder: LaidOut(folder).to_write, "row", listed_by="layout")
+NEW_FILES = Mapped(lambda folder: Scanned(folder).to_probe, "file", listed_by="batch_probe")
+NEW_SHARDS = Mapped(lambda folder: LaidOut(folder).to_write, "row", listed_by="layout")
 
 
 def stages(recipe: Recipe) -> list[list[Step]]:
@@ -26,14 +26,14 @@ def stages(recipe: Recipe) -> list[list[Step]]:
     """
     return [
         [Step("scan", scan, in_dry_run=True)],
-        [Step("probe", probe, _NEW_FILES, in_dry_run=True)],
+        [Step("probe", probe, NEW_FILES, in_dry_run=True)],
         *([Step(each.name, derive_texts, in_dry_run=True, subject=each)] for each in recipe.caption_steps),
         [Step("plan", plan, in_dry_run=True)],
         [encode_step(recipe, spec) for spec in recipe.encoders],
         [Step("layout", layout)],
-        [Step("assemble", assemble, _NEW_SHARDS)],
-        [Step("validate_schema", validate_schema, _NEW_SHARDS)],
-        [Step("check_collator", check_collator, _NEW_SHARDS)],
+        [Step("assemble", assemble, NEW_SHARDS)],
+        [Step("validate_schema", validate_schema, NEW_SHARDS)],
+        [Step("check_collator", check_collator, NEW_SHARDS)],
         [Step("publish", publish)],
     ]
 

@@ -18,7 +18,7 @@ _OVERRIDE = "To go on all the same, use --force, or `force` in the trigger form.
 
 
 def guard_hold(request: Request, parent: Version | None, versions: Versions) -> None:
-    """The next run would otherwise publish again what was just rolled back."""
+    """Stops a scheduled run after a rollback, since it would publish again what was just rolled back."""
     if parent is None or (rollback := versions.holding(parent)) is None:
         return
     if request.unattended:
@@ -28,7 +28,7 @@ def guard_hold(request: Request, parent: Version | None, versions: Versions) -> 
 
 
 def guard_recipe(dataset: Dataset, parent: Version) -> None:
-    """A backfill has only the parent's samples to go on."""
+    """Refuses a backfill to a recipe that needs more than the last version's samples hold."""
     before, now = get_recipe(parent.columns.recipe), dataset.recipe
     imported = {name for name, used in parent.made_with.encoders.items() if used.column in parent.columns.imported}
     if before.manifest_keys != now.manifest_keys or not imported <= {spec.name for spec in now.encoders}:
@@ -52,7 +52,7 @@ def guard_unattended(settings: Settings, parent: Version | None) -> None:
 
 
 def guard_imported_sizes(settings: Settings, parent: Version | None, versions: Versions) -> None:
-    """Imported rows have no videos to cut again, so a change of `video` would silently do nothing."""
+    """Refuses a change of `video` for imported rows. They have no videos to cut again, so it would do nothing."""
     stays_imported = parent and parent.columns.imported and settings.columns.imported
     if parent and stays_imported and parent.made_with.video != settings.made_with.video:
         why = "they were imported without their videos. Put `video` back as it was"
@@ -62,7 +62,7 @@ def guard_imported_sizes(settings: Settings, parent: Version | None, versions: V
 def guard_removals(
     settings: Settings, before: Sequence[Sample], samples: Sequence[Sample], rejections: Sequence[Notice]
 ) -> None:
-    """A source that is half mounted, or the wrong one, looks like a removal. A renamed or replaced file does not."""
+    """Stops a run whose source has lost too much, as when it is half mounted. A renamed or replaced file is no loss."""
     request, parent, limit = settings.request, settings.parent, settings.dataset.max_removed
     ids, contents = {each.id for each in samples} | {each.id for each in rejections}, set(map(_content, samples))
     lost = [sample.id for sample in before if sample.id not in ids and _content(sample) not in contents]
@@ -76,7 +76,7 @@ def guard_removals(
 
 
 def _content(sample: Sample) -> str:
-    """A sample with details is more than its file, which many others may share, and need not have one."""
+    """Names what a sample is made of: its file, or its features if it is more than one file and a caption."""
     if sample.file_sha256 and not sample.details:
         return sample.file_sha256
     return " ".join(sorted(sample.features.values()))

@@ -48,7 +48,7 @@ class Parent:
 
     @cached_property
     def samples(self) -> list[Sample]:
-        """There are none if their table is damaged. The run then writes every shard again, which mends the dataset."""
+        """Its samples, or none if their table is damaged. The run then mends it, by writing every shard again."""
         try:
             return self._versions.samples(self.version) if self.version else []
         except (DataError, Missing):

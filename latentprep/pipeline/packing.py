@@ -13,7 +13,7 @@ Filled = tuple[Shard, list[Sample]]
 def pack(
     samples: Sequence[Sample], earlier: Sequence[Filled], size: Callable[[Sample], int], cap: int
 ) -> tuple[list[Filled], list[list[Sample]]]:
-    """The earlier shards to keep, and the rows of each shard to write.
+    """Gives the earlier shards to keep, and the rows of each shard to write.
 
     A shard is kept if all its rows are still wanted as they are. Other rows first fill up their bucket's last shard,
     so that frequent small refreshes do not leave a trail of small files.
@@ -37,7 +37,7 @@ def pack(
 
 
 def _fill(rows: list[Sample], size: Callable[[Sample], int], cap: int) -> list[list[Sample]]:
-    """A row that is larger than the cap gets a shard to itself."""
+    """Cuts rows into shards within the cap. A row that is larger than the cap gets a shard to itself."""
     shards: list[list[Sample]] = []
     used = 0
     for row in rows:

@@ -94,9 +94,8 @@ class Run:
     @cached_property
     def source(self) -> Source:
         settings, dataset = self.settings, self.dataset
-        files = SourceFiles(
-            settings.source_root or dataset.source, dataset.manifest.allow, dataset.output, self._opener
-        )
+        root = settings.source_root or dataset.source
+        files = SourceFiles(root, dataset.manifest.allow, dataset.output, self._opener)
         if not settings.reads_parquet:
             return (PublishedSamples if settings.request.kind == "backfill" else Clips)(files, dataset.decode_timeout)
         assert dataset.recipe.importer, "scan has found parquet only if the recipe can import it"

@@ -60,7 +60,7 @@ class Previewer:
         name, sha256, window = excerpt
         with closing(PlannedFile(self.files, name, sha256, self.dataset.decode_timeout, Stopwatch())) as file:
             outcome = file.read(window)
-        return str(outcome) or "The file has just changed." if isinstance(outcome, Exception) else outcome
+        return str(outcome) if isinstance(outcome, Exception) else outcome
 
     def _decoder(self, samples: Sequence[Sample], claims: ExitStack) -> Callable[[Sample], Any]:
         spec = self.dataset.recipe.encoders[0]

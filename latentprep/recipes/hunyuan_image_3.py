@@ -84,7 +84,7 @@ class ImagePlanner:
                 raise Rejected("special_token", f"Its {field} holds {found[0]}, a token of the model's own. Remove it.")
 
     def _preset_problem(self, system_prompt: str) -> str | None:
-        """A setting's name must not become the text of every row."""
+        """Catches a system prompt that is meant as a preset's name, which must not become the text of every row."""
         if system_prompt in self._config["presets"]:
             return None
         if system_prompt in PRESETS:

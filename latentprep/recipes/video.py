@@ -68,12 +68,8 @@ class VideoRecipe(Recipe):
         return ((int(sides[1]), int(sides[2])),) if sides else self.size_presets.get(name, ())
 
     def problems(self, file: DatasetFile) -> Iterator[str]:
-        video, side, step, fewest = (
-            self.with_defaults(file.video),
-            self.side_multiple,
-            self.frame_step,
-            self.fewest_frames,
-        )
+        video = self.with_defaults(file.video)
+        side, step, fewest = self.side_multiple, self.frame_step, self.fewest_frames
         for name in video.sizes:
             if not (sizes := self.sizes_named(name)):
                 yield f"video.sizes: {name!r} is not {', '.join(self.size_presets)} or a size such as 848x480."

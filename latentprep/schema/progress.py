@@ -16,13 +16,13 @@ class Progress:
     """Shows nothing. Subclasses may be called from several threads."""
 
     def expect(self, step: str, total: int) -> None:
-        """`step` has `total` items ahead of it."""
+        """Says that `step` has `total` items ahead of it."""
 
     def advance(self, step: str, count: int = 1) -> None:
-        """`step` has finished `count` more."""
+        """Says that `step` has finished `count` more."""
 
     def tell(self, news: str) -> None:
-        """Why nothing seems to be happening."""
+        """Passes on a sentence, such as why nothing seems to be happening."""
 
 
 class ProgressLines(Progress):

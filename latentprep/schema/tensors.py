@@ -24,7 +24,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def to_bytes(tensor: torch.Tensor) -> bytes:
-    """C order. Seen as uint8 first, since numpy has no bfloat16."""
+    """Gives the values in C order. They are viewed as uint8 first, since numpy has no bfloat16."""
     return tensor.contiguous().flatten().view(torch.uint8).numpy().tobytes() if tensor.numel() else b""
 
 

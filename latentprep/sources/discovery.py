@@ -40,7 +40,7 @@ def read_manifest(files: SourceFiles, name: str, settings: Manifest, keys: Manif
 
 
 def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, notices: Listing) -> Listing | None:
-    """None if there is none. Files that look like one and are not used are reported in `notices`."""
+    """Reads the folder's manifest, if it has one. Files that look like one and are not used go in `notices`."""
     stems = {stem_of(name) for name in files.inside if is_video(name) or is_image(name)}
     sidecar = next((name for name in files.inside if suffix_of(name) == ".txt" and stem_of(name) in stems), None)
     found: dict[str, Listing | SettingsError] = {}
@@ -68,7 +68,7 @@ def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, no
 
 
 def _candidates(files: SourceFiles, stems: set[str]) -> list[str]:
-    """Those at the top. If there are none, those further down whose name says what they are."""
+    """Lists the files that may be manifests: those at the top or, if there are none, well-known names further down."""
     names = sorted(
         name
         for name in files.inside
@@ -81,7 +81,7 @@ def _candidates(files: SourceFiles, stems: set[str]) -> list[str]:
 
 
 def _drop_bystanders(found: dict[str, Listing | SettingsError], has_sidecars: bool, notices: Listing) -> None:
-    """A file that is no manifest stops the run only if it seems meant for one."""
+    """Turns files that are no manifest into warnings, unless they seem meant for one. Those stop the run."""
     captioned = has_sidecars or any(isinstance(each, Listing) for each in found.values())
     for name, error in list(found.items()):
         if isinstance(error, SettingsError):
@@ -93,7 +93,7 @@ def _drop_bystanders(found: dict[str, Listing | SettingsError], has_sidecars: bo
 
 
 def _drop_repeats(found: dict[str, Listing | SettingsError]) -> None:
-    """FastVideo's scripts derive its three listings from each other, and leave them side by side."""
+    """Keeps one of FastVideo's listings that say the same. Its scripts leave all three side by side."""
     seen = []
     for name, listing in list(found.items()):
         if basename(name).lower() in fastvideo.READERS and isinstance(listing, Listing):

@@ -60,7 +60,7 @@ def read_line_by_line(reader: ManifestReader, name: str) -> None:
 
 
 def _pair(paths: list[str], captions: list[str], other: str) -> list[tuple[int, str, str]]:
-    """Blank lines are gaps or mere spacing. Where it could be either, a guess would shift every later caption."""
+    """Pairs lines of paths and captions. If blank lines could be gaps or mere spacing, it raises and does not guess."""
     at, captioned = ([n for n, line in enumerate(lines) if line] for lines in (paths, captions))
     if len(at) == len(captioned) and (at == captioned or len(paths) != len(captions)):
         return [(n + 1, paths[n], captions[m]) for n, m in zip(at, captioned, strict=True)]

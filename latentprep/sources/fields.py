@@ -38,7 +38,7 @@ class Fields:
         return _plain(key) in self._roles
 
     def pick(self, keys: tuple[str, ...], values: Sequence[Any]) -> dict[str, Any]:
-        """The values by role."""
+        """Gives a record's values by role: path, caption and so on."""
         if keys not in self._positions:
             self._positions[keys] = self._locate(keys)
         return {role: values[position] for role, position in self._positions[keys].items()}
@@ -58,7 +58,7 @@ class Fields:
         return positions
 
     def require_all(self) -> None:
-        """After the last record."""
+        """Raises if a required column never came. Call it after the last record."""
         if not (lacking := [role for role in (*self._required, *self._named) if role not in self._chosen]):
             return
         role, seen = lacking[0], self._seen()
@@ -88,7 +88,7 @@ def _plain(key: str) -> str:
 
 
 def span_of(start: Any, end: Any) -> tuple[float, float]:
-    """In seconds. An end of 0 is the file's own."""
+    """Parses a start and an end into seconds. An end of 0 stands for the file's own."""
     first, last = _seconds(start), _seconds(end)
     if last is not None and last <= (first or 0):
         raise Rejected("bad_time", f"It ends at {last:g} s, which is not after its start. Correct the times.")

@@ -56,7 +56,7 @@ class SourceFiles:
         return "" if location == self.root.url else location.removeprefix(self.root.url_of(""))
 
     def find(self, name: str) -> str:
-        """The name as it is listed."""
+        """Gives the name as the listing spells it, or raises Rejected."""
         if len(found := self._names.find(name)) == 1:
             return found[0]
         if found:

@@ -42,7 +42,7 @@ def read_folder(root: Backend, files: dict[str, Entry], store: Backend) -> Listi
 
 
 def _sort_files(files: dict[str, Entry], listing: Listing) -> tuple[list[str], dict[str, Entry]]:
-    """The clips' names, and the caption files by stem. What is neither is reported."""
+    """Gives the clips' names, and the caption files by stem. Files that are neither are reported."""
     names = sorted(name for name in files if not is_hidden(name))
     sidecars = {stem_of(name): files[name] for name in names if suffix_of(name) == ".txt" and legible(name) == name}
     stills = _stills(names, Names(sidecars))
@@ -68,7 +68,7 @@ def _stills(names: list[str], captioned: Names) -> set[str]:
 
 
 def _read_captions(root: Backend, sidecars: dict[str, Entry], store: Backend) -> dict[str, _Caption]:
-    """Only the files that changed since the last scan are read."""
+    """Gives the captions by stem. Only the files that changed since the last scan are read."""
     index = Index(store, "captions", _Caption)
     captions = {stem: known for stem, entry in sidecars.items() if (known := index.get(entry.key, entry.stamp))}
     unread = [stem for stem in sidecars if stem not in captions]

@@ -33,6 +33,6 @@ class Listing:
 
 
 def decode_text(data: bytes) -> str:
-    """UTF-8, or what a byte-order mark says, with \\n for line ends. Raises UnicodeDecodeError."""
+    """Decodes UTF-8, or what a byte-order mark says, with \\n for line ends. Raises UnicodeDecodeError."""
     text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     return text.replace("\r\n", "\n").replace("\r", "\n")

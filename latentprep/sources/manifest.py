@@ -69,7 +69,7 @@ class ManifestReader:
                     self.listing.reject(name, why.reason, f"{why.detail} ({line})", index)
 
     def _paths(self, record: Record, row: dict[str, Any]) -> tuple[str | None, list[str]]:
-        """Its own, and those of its attachments."""
+        """Gives a record's own path, and those of its attachments."""
         key, path = self._keys.attachments or "", _filled(row.get("path"))
         if record.fault or (path is None and self._keys.needs_path):
             raise Rejected("bad_line", record.fault or "it has no path")
@@ -107,7 +107,7 @@ class ManifestReader:
 
 
 def _filled(given: Any) -> Any:
-    """None for an empty cell, in any of the ways that one is written. pandas writes NaN."""
+    """Gives None for an empty cell, in any of the ways that one is written. pandas writes NaN."""
     return None if given == [] or given != given or (isinstance(given, str) and not given.strip()) else given
 
 

@@ -18,12 +18,12 @@ def suffix_of(name: str) -> str:
 
 
 def stem_of(name: str) -> str:
-    """With its folders."""
+    """Gives the name without its suffix, but with its folders."""
     return splitext(name)[0]
 
 
 def is_hidden(name: str) -> bool:
-    """Like macOS's ._clip.mp4."""
+    """Whether the file or one of its folders starts with a dot, as macOS's ._clip.mp4 does."""
     return name.startswith(".") or "/." in name
 
 
@@ -36,7 +36,7 @@ def is_image(name: str) -> bool:
 
 
 def legible(name: str) -> str:
-    """The same, unless the name's bytes are not UTF-8."""
+    """Escapes any bytes of a name that are not UTF-8."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -47,7 +47,7 @@ class Names:
         self._names = names
 
     def find(self, name: str) -> list[str]:
-        """The best matches. There are several only if none is exact."""
+        """Gives the names that match best. There are several only if none is exact."""
         if name in self._names:
             return [name]
         alike = self._by_folded.get(_composed(name).casefold(), [])

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 
 class FileChanged(Exception):
-    pass
+    def __str__(self) -> str:
+        return "The file has just changed."
 
 
 class PlannedFile:

@@ -71,7 +71,7 @@ def _from_parquet(data: bytes, is_wanted: Callable[[str], bool]) -> Iterator[Rec
 
 
 def _from_json(text: str, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
-    """By its content, since arrays are often named .jsonl, and lines .json."""
+    """Tells JSON from JSON Lines by the content, since arrays are often named .jsonl, and lines .json."""
     try:
         whole = from_json(text)
     except ValueError as error:
@@ -119,7 +119,7 @@ def _from_table(text: str, is_wanted: Callable[[str], bool]) -> Iterator[Record]
 
 
 def _header(lines: list[str], is_wanted: Callable[[str], bool]) -> tuple[int, str, tuple[str, ...]]:
-    """The first line with two known names in it. Failing that the best, for the message about what it lacks."""
+    """Finds the first line with two known names. Failing that it gives the best, so that a message can quote it."""
     tries = [
         (above, delimiter, tuple(map(str.strip, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))))
         for above, line in enumerate(lines[:_HEADER_WITHIN])
@@ -148,7 +148,7 @@ def _rows(lines: list[str], start: int, delimiter: str, quoting: Any) -> Iterato
 
 
 def _clips_within(cells: list[str], delimiter: str) -> Iterator[str]:
-    """Two stray quotes make one well-formed cell of all the rows between them."""
+    """Finds clip names inside cells. Two stray quotes make one well-formed cell of all the rows between them."""
     lines = (line for cell in cells if "\n" in cell and delimiter in cell for line in cell.split("\n"))
     pieces = (piece.strip() for line in lines if delimiter in line for piece in line.split(delimiter))
     return (piece for piece in pieces if is_video(piece) or is_image(piece))

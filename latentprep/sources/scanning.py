@@ -24,7 +24,7 @@ class Scanner:
         self.files = SourceFiles(folder if is_file else dataset.source, dataset.manifest.allow, store.url, opener)
 
     def has_clips(self) -> bool:
-        """A few pictures among parquet files only illustrate them."""
+        """Whether the source holds videos or stills. A few pictures among parquet files only illustrate them."""
         names = self.files.inside
         return any(map(is_video, names)) or sum(map(is_image, names)) > len(self._parquet())
 
@@ -33,7 +33,7 @@ class Scanner:
         return sorted(name for name in names if not is_hidden(name) and not is_well_known(name))
 
     def parquet_stamps(self) -> dict[str, str]:
-        """The files to import."""
+        """Gives the stamps of the parquet files to import, by name."""
         if self._manifest:
             return {}
         if "versions/000001.json" in self.files.inside:  # its shards are those of every version, mixed

@@ -34,7 +34,7 @@ class Backend(ABC):
     def read(self, key: str) -> bytes: ...
 
     def read_range(self, key: str, start: int, size: int) -> bytes:
-        """Fewer bytes if the content ends first. `size` is at least 1."""
+        """Reads `size` bytes, which is at least 1, or fewer if the content ends first."""
         return self.read(key)[start : start + size]
 
     @abstractmethod
@@ -42,7 +42,7 @@ class Backend(ABC):
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
-        """Write only if the key is absent. False can also follow our own write, if its reply was lost."""
+        """Writes only if the key is absent. False can also follow our own write, if its reply was lost."""
 
     @abstractmethod
     def download(self, key: str, path: Path) -> None: ...
@@ -55,7 +55,7 @@ class Backend(ABC):
 
     @abstractmethod
     def list(self, folder: str = "") -> Iterator[Entry]:
-        """Everything under `folder`, which is empty or ends with a slash, in no promised order."""
+        """Lists everything under `folder`, which is empty or ends with a slash, in no promised order."""
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:

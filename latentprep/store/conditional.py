@@ -29,7 +29,7 @@ def try_conditional_write(store: Backend) -> None:
 
 
 def require_conditional_writes(store: Backend) -> None:
-    """The same, once for each output. An output that is copied or served from elsewhere is tried again."""
+    """Makes that trial once for each output. An output that is copied or served from elsewhere is tried again."""
     passed = f"index/conditional-writes/{digest(store.server, store.url)}.json"
     if store.stat(passed) is None:
         try_conditional_write(store)

@@ -38,7 +38,7 @@ class _Lease:
         self.release()
 
     def hold(self) -> None:
-        """Take the lease, or renew it. Cheap enough to call for each sample."""
+        """Takes the lease, or renews it. It is cheap enough to call for each sample."""
         now = datetime.now(UTC)
         if self._written_at is None or now - self._written_at > _RENEW_AFTER:
             self._renew(now)

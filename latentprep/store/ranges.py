@@ -57,7 +57,7 @@ class RangedFile:
         raise DataError("its row group has fewer rows than the footer says.")
 
     def values(self, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
-        """Of every row. For small columns."""
+        """Reads these columns of every row at once, so they should be small."""
         with unreadable():
             yield from self._open().read(columns, use_threads=False).to_pylist()
 
@@ -85,7 +85,7 @@ class RangedFile:
 
 
 def _value(array: pa.Array) -> Any:
-    """Of an array of one. Taking its element would copy it."""
+    """Gives the element of an array of one. Bytes come as a view, since Arrow's own way would copy them."""
     if array.type != pa.binary() or array.null_count:
         return array[0].as_py()
     _, offsets, data = array.buffers()

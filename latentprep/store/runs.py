@@ -36,7 +36,10 @@ class RunFolder:
     def write(self, name: str, data: bytes | None) -> None:
         """None deletes the file."""
         assert self.writable, f"a step that writes {name} must mark the argument as Out"
-        self.store.delete([self.key(name)]) if data is None else self.store.write(self.key(name), data)
+        if data is None:
+            self.store.delete([self.key(name)])
+        else:
+            self.store.write(self.key(name), data)
 
 
 class File(Generic[R]):

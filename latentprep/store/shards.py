@@ -68,7 +68,7 @@ def store_shard(store: Backend, bucket: str, columns: Columns, rows: Iterable[Ma
 
 
 def intact(store: Backend, shards: Iterable[Shard], just_read: Mapping[str, str] | None = None) -> set[Shard]:
-    """Those that are in the store as they were written, for the price of one listing.
+    """Picks the shards that are in the store as they were written, for the price of one listing.
 
     A shard is hashed again only if its stamp has changed since it was last read. `just_read` gives stamps by key.
     """
@@ -125,7 +125,7 @@ class RowFile:
                 yield from batch.to_pylist()
 
     def row(self, index: int) -> dict[str, Any]:
-        """For a file with one row in each group."""
+        """Reads one row of a file that has one row in each group."""
         with unreadable():
             row: dict[str, Any] = self._file.read_row_group(index).to_pylist()[0]
         return row

@@ -56,7 +56,7 @@ def parse(kind: type[T], data: bytes, where: str, rows: Sequence[int] | None = N
 
 
 def _values(column: pa.Array) -> list[Any]:
-    """Arrow's own maps_as_pydicts makes every column ten times as slow."""
+    """Converts a column to Python values. Arrow's own maps_as_pydicts makes every column ten times as slow."""
     values: list[Any] = column.to_pylist()
     return [*map(dict, values)] if pa.types.is_map(column.type) else values
 
@@ -67,7 +67,7 @@ def columns(data: bytes, where: str, names: Sequence[str]) -> pa.Table:
 
 
 def _taken(file: pq.ParquetFile, names: list[str], rows: Sequence[int]) -> Iterator[pa.Table]:
-    """In the table's order. Groups that hold none of the rows are not decoded."""
+    """Yields these rows in the table's order. Groups that hold none of them are not decoded."""
     first = 0
     for group in range(file.num_row_groups):
         end = first + file.metadata.row_group(group).num_rows

@@ -17,12 +17,12 @@ _GAP = 3
 
 
 def key_of(feature: str) -> str:
-    """By the feature's input alone, since other weights are given the same pixels."""
+    """Names a thumbnail by the feature's input alone, since other weights are given the same pixels."""
     return f"{FOLDER}{feature.partition('/')[2]}.jpg"
 
 
 def write(store: Backend, feature: str, frames: "NDArray[np.uint8]") -> None:
-    """The first, middle and last of [T, H, W, 3], side by side."""
+    """Stores the first, middle and last of [T, H, W, 3], side by side."""
     from PIL import Image, ImageOps
 
     shown = sorted({0, len(frames) // 2, len(frames) - 1})

@@ -189,7 +189,7 @@ class Versions:
         return newest if newest.kind == "rollback" and newest.number not in Marks(self._store, "resumed") else None
 
     def commit(self, version: Version) -> bool:
-        """True if this run's version now holds the number."""
+        """Creates the version's file. Gives True if this run's version now holds the number."""
         # A refusal may follow our own success, whose reply was lost.
         created = self._store.create(_key(version.number), version.dump())
         return created or self.read(version.number).commit == version.commit

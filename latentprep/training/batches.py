@@ -82,7 +82,7 @@ class _Reader:
             raise Missing(f"{error} {advice}") from error
 
     def _name(self, file: int, index: int) -> str:
-        """The id has a page of its own, which damage to a tensor leaves alone."""
+        """Reads a damaged row's id. It has a page of its own, which damage to a tensor leaves alone."""
         try:
             return repr(self._open(file).row(index, ["id"])["id"])
         except (LatentprepError, KeyError):

@@ -129,7 +129,7 @@ def _require_one_dataset(store: Backend, surveys: list[_Survey]) -> None:
 
 
 def _survey(store: Backend, entry: Entry) -> _Survey:
-    """Only shapes are believed, since some writers get the sizes wrong."""
+    """Buckets a file's rows by their latents' shapes, since some writers get the stated sizes wrong."""
     try:
         footer = Footer.fetch(store, entry.key, entry.size)
         metadata = footer.parse()

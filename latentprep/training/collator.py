@@ -13,7 +13,7 @@ from latentprep.schema.errors import DataError, SettingsError
 
 
 def collate(rows: Sequence[Mapping[str, Any]], **options: Any) -> dict[str, Any]:
-    """Batch rows of one bucket, as read from parquet. The options are those of their recipe's collator."""
+    """Batches rows of one bucket, as read from parquet. The options are those of their recipe's collator."""
     if not rows:
         raise SettingsError("collate needs at least one row.")
     recipe, *others = sorted({row.get(RECIPE_COLUMN) or _recipe_with_the_tensors_of(rows[0]) for row in rows})
@@ -30,7 +30,7 @@ def _recipe_with_the_tensors_of(row: Mapping[str, Any]) -> str:
 
 
 def collator_of(recipe: str, options: Mapping[str, Any]) -> Callable[..., dict[str, Any]]:
-    """Wrong options are refused here, and so before any row has been read."""
+    """Gives the recipe's collator with these options. Wrong ones are refused here, before any row has been read."""
     module = import_module(get_recipe(recipe).collator)
     known = list(inspect.signature(module.collate).parameters)[2:]
     if unknown := options.keys() - known:

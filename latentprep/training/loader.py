@@ -129,7 +129,7 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
         position.move_to(position.epoch + 1, 0)
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain numbers and text, and the same on every rank."""
+        """Gives the loader's place as plain numbers and text, which are the same on every rank."""
         return self._fixed() | {"format": STATE_FORMAT, "epoch": self.epoch, "step": self._position.step}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -162,10 +162,8 @@ def _as_is(batch: dict[str, Any]) -> dict[str, Any]:
 
 def _place(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if dist.is_available() and dist.is_initialized():
-        rank, world_size = (
-            dist.get_rank() if rank is None else rank,
-            dist.get_world_size() if world_size is None else world_size,
-        )
+        rank = dist.get_rank() if rank is None else rank
+        world_size = dist.get_world_size() if world_size is None else world_size
     elif world_size is None and rank is None and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise SettingsError(
             "WORLD_SIZE is set, but torch.distributed has not been started, so every process would read the same "

@@ -36,7 +36,7 @@ class Schedule:
         return self.steps * self.world_size * self.batch_size - self.rows
 
     def epoch(self, epoch: int) -> Numbers:
-        """[steps, ranks, batch]. Where they can, all ranks of a step share a bucket, so that none waits."""
+        """Gives row numbers as [steps, ranks, batch]. A step's ranks share a bucket if they can, so none waits."""
         # Raw bits, since numpy promises only those to stay the same in later releases.
         bits = np.random.PCG64(int(digest("shuffle", self.seed, epoch), 16))
 
@@ -56,6 +56,6 @@ class Schedule:
         return count // size if self.leftovers == "drop" else -(-count // size)
 
     def _grouped(self, items: Numbers, size: int) -> Numbers:
-        """The end is cut off, or filled up from the start."""
+        """Cuts items into groups of `size`. The last is dropped, or filled up from the start."""
         groups = self._fit(len(items), size)
         return items[np.arange(groups * size) % len(items)].reshape(groups, size, *items.shape[1:])

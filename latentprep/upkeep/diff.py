@@ -30,9 +30,10 @@ class Diff:
 
 
 def diff(versions: Versions, old: Version, new: Version) -> Diff:
-    """Column by column, since a page waits for it."""
+    """Compares whole columns with Arrow, and not row by row, since a page waits for it."""
     before, after = (versions.sample_columns(version, ["id", *_COMPARED, "features"]) for version in (old, new))
     places = pc.index_in(after["id"], before["id"].combine_chunks())
+    stays = pc.is_in(before["id"], after["id"].combine_chunks())
     chunks = [*before["features"].chunks, *after["features"].chunks]
     slots = list(dict.fromkeys(slot for chunk in chunks for slot in chunk.keys.unique().to_pylist()))
     written = new_shards(old, new)
@@ -41,9 +42,7 @@ def diff(versions: Versions, old: Version, new: Version) -> Diff:
         new=new.number,
         settings=[f"{key}: {was} -> {now}" for key, (was, now) in changed_settings(old, new).items()],
         added=sorted(after["id"].filter(places.is_null()).to_pylist()),
-        removed=sorted(
-            before["id"].filter(pc.invert(pc.is_in(before["id"], after["id"].combine_chunks()))).to_pylist()
-        ),
+        removed=sorted(before["id"].filter(pc.invert(stays)).to_pylist()),
         changed=_changed(before.take(places.drop_null()), after.filter(places.is_valid()), slots),
         shards_reused=len(new.shards) - len(written),
         shards_written=len(written),
@@ -61,7 +60,7 @@ def changed_settings(old: Version, new: Version) -> dict[str, tuple[str, str]]:
 
 
 def _changed(before: pa.Table, after: pa.Table, slots: list[str]) -> dict[str, list[str]]:
-    """Of two tables with the same ids in the same order."""
+    """Names what differs in each row of two tables that have the same ids in the same order."""
 
     def column(table: pa.Table, name: str) -> pa.ChunkedArray:
         return table[name] if name in _COMPARED else pc.map_lookup(table["features"], name, "first").fill_null("")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from latentprep.schema.errors import DataError, Missing, PassingFault, SettingsError
@@ -81,13 +82,11 @@ def pulled_version(folder: Path) -> Version | None:
 
 
 def unsound_shards(folder: Path, version: Version) -> list[Shard]:
-    def is_sound(shard: Shard) -> bool:
-        return (folder / shard.name).is_file() and file_sha256(folder / shard.name) == shard.sha256
+    def is_unsound(shard: Shard) -> bool:
+        return not (folder / shard.name).is_file() or file_sha256(folder / shard.name) != shard.sha256
 
     with ThreadPoolExecutor(_DOWNLOADS) as pool:
-        return [
-            shard for shard, sound in zip(version.shards, pool.map(is_sound, version.shards), strict=True) if not sound
-        ]
+        return list(compress(version.shards, pool.map(is_unsound, version.shards)))
 
 
 def _holds(folder: Path, version: Version) -> bool:
@@ -111,7 +110,7 @@ def _require_ours(folder: Path) -> None:
 
 
 def _fetch(store: Backend, shard: Shard, staging: Path, earlier: list[Path], progress: Progress) -> bool:
-    """True if the shard had to be downloaded."""
+    """Puts a shard in the staging folder, from an earlier pull if it can. Gives True if it had to download it."""
     path = staging / shard.name
     path.parent.mkdir(exist_ok=True)
     copies = (folder / shard.name for folder in [staging, *earlier])
@@ -133,7 +132,7 @@ def _fetch(store: Backend, shard: Shard, staging: Path, earlier: list[Path], pro
 
 
 def _remove_all_but(staging: Path, wanted: set[Path]) -> None:
-    """What an interrupted pull of another version left."""
+    """Removes what an interrupted pull of another version left in the staging folder."""
     for path in sorted(staging.rglob("*"), reverse=True):
         if path.is_dir() and not any(path.iterdir()):
             path.rmdir()

@@ -21,7 +21,7 @@ def unpin(store: Backend, number: int) -> None:
 
 
 def rollback(store: Backend, number: int) -> Version:
-    """Publish an earlier version's rows again, under the next number."""
+    """Publishes an earlier version's rows again, under the next number."""
     versions, commit = Versions(store), new_run_id(datetime.now(UTC))
     if versions.get().number == number:
         raise SettingsError(f"Version {number} is the newest already.")

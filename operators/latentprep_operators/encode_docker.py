@@ -105,7 +105,7 @@ class DockerEncodeOperator(EncodeOperator, DockerOperator):
         return PassingFault(f"The container of {self.image} {containers.how_it_failed(state, lines)}")
 
     def _remove_leftovers(self, run: Run) -> None:
-        """A worker that is killed hard leaves its container running, with a GPU."""
+        """Removes this batch's earlier containers. A worker that is killed hard leaves one running, with a GPU."""
         for container in self.cli.containers(all=True, filters={"label": f"{_BATCH_LABEL}={self._batch_label(run)}"}):
             self.log.warning("Removing the container %s, which an earlier try left.", container["Id"][:12])
             self._remove(container["Id"])

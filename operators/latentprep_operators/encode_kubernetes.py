@@ -88,7 +88,7 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
         return _SCRATCH_BYTES + checkpoint.bytes_of(run.dataset.recipe.encoder(self.encoder))
 
     def _pod(self, run: Run, runner: Kubernetes, secrets: list[str]) -> dict[str, Any]:
-        """Within the `restricted` Pod Security Standard."""
+        """Describes the pod, within the `restricted` Pod Security Standard."""
         gpu = {} if run.dataset.device_of(self.encoder) == "cpu" else {_GPU: "1"}
         cache = (
             {"persistentVolumeClaim": {"claimName": runner.cache_volume}} if runner.cache_volume else {"emptyDir": {}}

@@ -13,7 +13,7 @@ REPORT_TAB = "latentprep-report"
 
 
 def ui_path(path: str) -> str:
-    """Airflow may be served under a prefix."""
+    """Puts the prefix that Airflow is served under, if any, before a path."""
     return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/") + path
 
 

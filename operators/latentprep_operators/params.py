@@ -9,33 +9,27 @@ from latentprep.schema.errors import SettingsError
 from latentprep.upkeep import Policy
 
 
+def _switch(title: str, description: str) -> Param:
+    return Param(False, type="boolean", title=title, description=description)
+
+
+def _number(default: int, least: int, title: str, description: str) -> Param:
+    return Param(default, type="integer", minimum=least, title=title, description=description)
+
+
 def build_params() -> dict[str, Param]:
     return {
-        "dry_run": Param(
-            False, type="boolean", title="Dry run", description="Encode nothing. The Report tab shows the work to do."
-        ),
-        "force": Param(
-            False,
-            type="boolean",
-            title="Force",
-            description="Go on even if more inputs were rejected or removed than the dataset file allows.",
-        ),
+        "dry_run": _switch("Dry run", "Encode nothing. The Report tab shows the work to do."),
+        "force": _switch("Force", "Go on even if more inputs were rejected or removed than the dataset file allows."),
     }
 
 
 def cleanup_params() -> dict[str, Param]:
-    def number(default: int, least: int, title: str, description: str) -> Param:
-        return Param(default, type="integer", minimum=least, title=title, description=description)
-
     return {
-        "delete": Param(
-            False, type="boolean", title="Delete", description="Without this, the run only reports its plan."
-        ),
-        "keep": number(Policy.keep, 1, "Versions to keep", "The newest ones. Pinned versions are always kept."),
-        "keep_days": number(
-            Policy.keep_days, 0, "Days to keep", "Also keep versions that were replaced this recently."
-        ),
-        "orphan_days": number(Policy.orphan_days, 0, "Days for orphans", "Leave unneeded files that are younger."),
+        "delete": _switch("Delete", "Without this, the run only reports its plan."),
+        "keep": _number(Policy.keep, 1, "Versions to keep", "The newest ones. Pinned versions are always kept."),
+        "keep_days": _number(Policy.keep_days, 0, "Days to keep", "Also keep versions replaced this recently."),
+        "orphan_days": _number(Policy.orphan_days, 0, "Days for orphans", "Leave unneeded files that are younger."),
     }
 
 

@@ -4,14 +4,14 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
+from latentprep.schema.errors import SettingsError
+from latentprep_operators.connections import opener_for
 from latentprep_operators.links import PAGES, REPORT_TAB, ui_path
 
 
 def newest_version(name: str) -> int:
     """For templates in other DAGs: `{{ macros.latentprep.newest_version("signs") }}`."""
-    from latentprep.schema.errors import SettingsError
     from latentprep.store.versions import Versions
-    from latentprep_operators.connections import opener_for
     from latentprep_operators.datasets import read_datasets
 
     datasets = {dataset.name: dataset for dataset in read_datasets()[0].values()}

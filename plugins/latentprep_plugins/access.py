@@ -43,7 +43,7 @@ class Viewer:
         return sorted(readable, key=lambda dataset: dataset.name)
 
     def dataset(self, name: str) -> Dataset:
-        """One that is hidden looks the same as one that does not exist."""
+        """Gives a dataset by name. One that the user may not read looks the same as one that does not exist."""
         for dataset in self.datasets():
             if dataset.name == name:
                 return dataset
@@ -56,7 +56,7 @@ class Viewer:
             return DagRunFacts(run.dag_id, run.run_id, run.state, run.queued_at or run.run_after) if run else None
 
     def run(self, dag_id: str, run_id: str) -> tuple[Dataset, DagRunFacts] | None:
-        """None for a DAG that is not one of ours."""
+        """Gives a DAG run with its dataset, or None for a DAG that is not one of ours."""
         if not self._may_read(dag_id, DagAccessEntity.RUN):
             raise HTTPException(403, "You may not read this DAG's runs.")
         name, _, kind = dag_id.rpartition("_")
@@ -69,9 +69,8 @@ class Viewer:
             facts = DagRunFacts(dag_id, run_id, run.state, run.queued_at or run.run_after)
             xcoms = select(XComModel).filter_by(dag_id=dag_id, run_id=run_id)
             for xcom in session.scalars(xcoms.where(XComModel.key.in_([STOPPED, "return_value"]))):
-                (facts.stopped if xcom.key == STOPPED else facts.returned)[xcom.task_id] = XComModel.deserialize_value(
-                    xcom
-                )
+                by_task = facts.stopped if xcom.key == STOPPED else facts.returned
+                by_task[xcom.task_id] = XComModel.deserialize_value(xcom)
             facts.failed.extend(sorted({ti.task_id for ti in run.get_task_instances(["failed"], session=session)}))
         return dataset, facts
 

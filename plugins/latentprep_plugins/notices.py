@@ -11,7 +11,7 @@ from latentprep.schema.samples import Notice
 
 
 def by_reason(notices: Sequence[Notice]) -> list[tuple[str, list[Notice]]]:
-    """The commonest first."""
+    """Groups notices by their reason, the commonest first."""
     groups = defaultdict(list)
     for notice in notices:
         groups[notice.reason].append(notice)

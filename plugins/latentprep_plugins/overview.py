@@ -64,7 +64,7 @@ def facts(store: Backend, version: Version, newest: Version) -> dict[str, Any]:
 
 
 def _changes(versions: Versions, parent: Version | None, version: Version, expired: set[int]) -> Diff | str:
-    """Or why there are none to show."""
+    """Gives what changed since the parent, or a sentence on why that cannot be shown."""
     if parent is None:
         return "It is the first version."
     if parent.number in expired:

@@ -19,7 +19,7 @@ class Check(NamedTuple):
 
 
 def facts(dataset: Dataset, dag_run: DagRunFacts) -> dict[str, Any]:
-    """Without a `report` if scan has not finished, or if the run's folder cannot be read."""
+    """Gives the page's values. There is no `report` if scan has not finished, or if the run's folder cannot be read."""
     if not isinstance(run_id := dag_run.returned.get("scan"), str):
         return {}
     try:

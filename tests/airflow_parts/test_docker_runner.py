@@ -147,9 +147,7 @@ def test_a_container_that_runs_out_of_memory_says_so(vae_only, in_docker, engine
 
 def test_an_image_of_another_release_refuses_the_work(vae_only, in_docker, run_dag, monkeypatch):
     monkeypatch.setattr("latentprep.encoders.checkpoint.FEATURE_FORMAT", 99)  # here, and not in the container
-    monkeypatch.setattr(
-        plan, "_work", lambda run, spec, *rest, work=plan._work: work(run, spec, *rest) * spec.reads_files
-    )
+    monkeypatch.setattr(plan, "_work", lambda spec, *rest, work=plan._work: work(spec, *rest) * spec.reads_files)
     before = list(vae_only.store.list("features/"))
     in_docker()
     result = run_dag()
@@ -170,8 +168,8 @@ def test_a_task_that_is_killed_removes_its_container_and_the_retry_keeps_its_cli
 ):
     from latentprep_operators.encode_docker import DockerEncodeOperator
 
-    tasks, step, left = [], DockerEncodeOperator.step, []
-    monkeypatch.setattr(DockerEncodeOperator, "step", lambda task, *rest: tasks.append(task) or step(task, *rest))
+    tasks, real, left = [], DockerEncodeOperator.perform, []
+    monkeypatch.setattr(DockerEncodeOperator, "perform", lambda task, *rest: tasks.append(task) or real(task, *rest))
 
     def kill_once(container, text):
         if not left and "1 of 3 done" in text:

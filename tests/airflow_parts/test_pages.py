@@ -158,7 +158,7 @@ def test_reports_tell_what_a_dry_a_failed_and_a_published_run_did(project, run_d
 
     with monkeypatch.context() as patch:
         collate = collator.collate
-        patch.setattr(collator, "collate", lambda rows: collate(rows, cfg_rate=1))
+        patch.setattr(collator, "collate", lambda *given: collate(*given, cfg_rate=1))
         page = text_of(report(client, run_dag()))
     assert "Failed. Nothing was published check_collator" in page
     assert "text_embedding differs from the encoder's output" in page

@@ -6,8 +6,9 @@ import pytest
 from airflow.serialization.serialized_objects import DagSerialization
 
 from latentprep.formats.fastvideo import collator
-from latentprep.pipeline.steps import encode, layout
+from latentprep.pipeline.steps import layout, plan
 from latentprep_dags.factory import build_dags
+from tests.support.extra_step import add_extra_steps, tally_of
 from tests.support.servers import ACCESS_KEY, SECRET_KEY
 
 ENCODERS = {"encode_vae", "encode_qwen", "encode_byt5"}
@@ -24,7 +25,7 @@ def test_the_steps_run_in_order_on_the_files_schedule(project):
 
 
 def test_one_many_and_no_batches_all_work_and_only_a_new_version_updates_the_asset(project, run_dag, monkeypatch):
-    monkeypatch.setattr(encode, "_PIXELS_PER_BATCH", 1)
+    monkeypatch.setattr(plan, "_PIXELS_PER_BATCH", 1)
     monkeypatch.setattr(layout, "_BYTES_PER_BATCH", 1)
     name, output = project.settings["name"], project.settings["output"]
     project.add_three().add("tall {{ 1 / 0 }}", "{% raw %} {{ var.value.x }}", width=32, height=48)
@@ -55,7 +56,7 @@ def test_a_failed_step_fails_the_run_at_once_and_publishes_nothing(project, run_
         project.add("short", frames=2)
     else:
         collate = collator.collate
-        monkeypatch.setattr(collator, "collate", lambda rows: collate(rows, cfg_rate=1))
+        monkeypatch.setattr(collator, "collate", lambda *given: collate(*given, cfg_rate=1))
     result = run_dag()
     assert (result.state, result.in_state("failed"), result.tries[failing]) == ("failed", {failing}, 1)
     assert (result.events, project.versions.numbers()) == ([], [])
@@ -94,3 +95,14 @@ def test_the_plugin_gives_templates_the_newest_version(project):
     project.add_three().run()
     (plugin,) = [info for info in plugins_manager._get_plugins()[0] if info.name == "latentprep"]
     assert plugin.macros[0](project.settings["name"]) == 1
+
+
+def test_declared_steps_become_tasks(project, run_dag, monkeypatch):
+    add_extra_steps(monkeypatch)
+    project.add_three()
+    result = run_dag()
+    assert ({"tally", "tally_batch", "publish"} - result.in_state("success"), result.labels["tally_batch"]) == (
+        set(),
+        ["1 of 1: 3 rows"],
+    )
+    assert tally_of(project) == {"all": 3, "0": 3}

@@ -8,7 +8,7 @@ import torch
 from typer.testing import CliRunner
 
 from latentprep.cli import app
-from latentprep.encoders import devices as gpus
+from latentprep.encoders import devices
 from tests.support.faults import faulty_proxy
 
 
@@ -37,7 +37,7 @@ def test_all_that_is_wrong_is_listed_at_once_with_its_cure(project, new_bucket, 
     output = new_bucket("moto")
     weights = project.own_checkpoint() / "text_encoder/model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])
-    monkeypatch.setattr(gpus, "visible", dict)
+    monkeypatch.setattr(devices, "visible", dict)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=1000))
     with faulty_proxy(os.environ["AWS_ENDPOINT_URL"], lambda *_: "unconditional") as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
@@ -66,7 +66,7 @@ def test_clips_without_captions_are_a_problem(project):
 
 
 def test_a_gpu_that_is_too_small_is_a_problem(project, monkeypatch):
-    monkeypatch.setattr(gpus, "visible", lambda: {"GPU-a": torch.device("cuda", 0)})
+    monkeypatch.setattr(devices, "visible", lambda: {"GPU-a": torch.device("cuda", 0)})
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "A small card")
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (10**9, 10**9))
     assert "cuda:0 has 1.0 GB free of 1.0 GB, but" in doctor(project.add_three())["memory"]

@@ -13,8 +13,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
-FORMATS = Path(__file__).parents[1] / "formats"
-CLIPS, IMAGES = FORMATS / "store-1" / "clips", FORMATS / "store-1-release" / "images"
+CLIPS, IMAGES = Path(__file__).with_name("store-1") / "clips", Path(__file__).with_name("store-1-release") / "images"
 
 # None stands for a file that holds its own name. Each checkpoint also has files and keys that no fingerprint covers.
 _HUNYUAN_VIDEO = {

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import latentprep
 from latentprep.cli import app
-from latentprep.encoders import trial as trials
+from latentprep.encoders import trial
 from latentprep.recipes import RECIPES
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.progress import Progress
@@ -73,7 +73,7 @@ def test_it_does_no_work_twice(project, recipe, calls):
 
 
 def test_each_encoder_with_weights_matches_its_reference(project, recipe, monkeypatch):
-    monkeypatch.setattr(trials, "trial_clips", lambda *_: [trials.trial_clip(48, 32, 9)])
+    monkeypatch.setattr(trial, "trial_clips", lambda *_: [trial.trial_clip(48, 32, 9)])
     found = json.loads(command("verify", project.file, "--json").stdout)["encoders"]
     assert [each["encoder"] for each in found] == [spec.name for spec in recipe.encoders if spec.precision]
     assert max(each["error"] for each in found) < 1e-4

@@ -69,7 +69,7 @@ def test_system_prompt_is_the_models():
 
 @pytest.mark.parametrize(("preset", "base"), [("480p", 640), ("720p", 960)])
 def test_buckets_are_the_models(preset, base):
-    assert list(HUNYUAN_VIDEO.video.size_presets[preset]) == generate_crop_size_list(base)
+    assert list(HUNYUAN_VIDEO.size_presets[preset]) == generate_crop_size_list(base)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_buckets_are_the_models(preset, base):
     ],
 )
 def test_a_clip_gets_the_nearest_aspect(source, bucket):
-    assert nearest_size(HUNYUAN_VIDEO.video.size_presets["480p"], *source) == bucket
+    assert nearest_size(HUNYUAN_VIDEO.size_presets["480p"], *source) == bucket
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -70,7 +70,8 @@ def test_fastvideos_loader_reads_it_with_its_stock_schema(built, tmp_path):
 
 def test_it_has_wans_defaults_and_tells_a_trainer_how_to_standardise(built, tmp_path):
     dataset = Dataset.parse({"name": "w", "source": "a", "output": "b", "recipe": "wan-2.1"}, tmp_path)
-    assert (dataset.sizes, dataset.frames, dataset.fps) == (((832, 480), (480, 832)), (81,), 16)
+    video = dataset.recipe.with_defaults(dataset.video)
+    assert (dataset.recipe.sizes_named(*video.sizes), video.frames, video.fps) == (((832, 480), (480, 832)), (81,), 16)
     loader, config = (
         latentprep.dataloader(built.store.url),
         AutoencoderKLWan.load_config(f"{built.settings['checkpoint']}/vae"),

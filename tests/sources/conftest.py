@@ -1,7 +1,7 @@
 import pytest
 
 from latentprep.recipes.dataset import Dataset
-from latentprep.sources.kinds import Source
+from latentprep.sources.scanning import Scanner
 from latentprep.store.locations import open_backend
 
 
@@ -16,6 +16,7 @@ def read(tmp_path):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         settings = {"name": "d", "source": f"source/{within}", "output": "out", "manifest": manifest}
         dataset = Dataset.parse(settings, tmp_path)
-        return Source(dataset, open_backend(dataset.output), open_backend).pair_with_captions()
+        scanner = Scanner(dataset, dataset.recipe.manifest_keys, open_backend(dataset.output), open_backend)
+        return scanner.pair_with_captions()
 
     return read

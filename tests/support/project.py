@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +17,7 @@ import torch
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.executors import in_process
 from latentprep.pipeline.artifacts import Request
+from latentprep.pipeline.run import Run
 from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
 from latentprep.store.versions import Versions
@@ -184,16 +185,30 @@ def assert_same_rows(found, expected):
             )
 
 
-def once_after(monkeypatch, module, step, action):
-    real = getattr(module, step)
+class StepHooks:
+    """Steps into a run, the next time that it comes to a step."""
 
-    def step_then_action(*arguments):
-        monkeypatch.setattr(module, step, real)
-        result = real(*arguments)
-        action()
-        return result
+    def __init__(self, monkeypatch):
+        self.waiting, self._perform = {}, Run.perform
 
-    monkeypatch.setattr(module, step, step_then_action)
+        def perform(run, step, batches=None):
+            hook = self.waiting.pop(step.name, lambda perform: perform())
+            return hook(partial(self._perform, run, step, batches))
+
+        monkeypatch.setattr(Run, "perform", perform)
+
+    def instead_of(self, step, hook):
+        """`hook` is given a function that performs the step."""
+        self.waiting[step] = hook
+
+    def skip(self, step):
+        self.instead_of(step, lambda perform: None)
+
+    def before(self, step, action):
+        self.instead_of(step, lambda perform: (action(), perform())[1])
+
+    def after(self, step, action):
+        self.instead_of(step, lambda perform: (perform(), action())[0])
 
 
 def flip_bit(store, key, at=0.5):

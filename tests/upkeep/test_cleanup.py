@@ -60,11 +60,10 @@ def test_orphans_wait_seven_days(project):
     assert (len(keys(project, "shards/")), keys(project, "runs/")) == (1, set())
 
 
-def test_a_long_run_that_failed_lately_keeps_its_old_features(project, calls, monkeypatch):
+def test_a_long_run_that_failed_lately_keeps_its_old_features(project, calls, steps):
     project.add("d")
-    with monkeypatch.context() as patch:
-        patch.setattr("latentprep.executors.in_process.publish", lambda run: None)
-        last = project.run().run
+    steps.skip("publish")
+    last = project.run().run
     assert project.versions.numbers() == [1, 2, 3]
     age(project, 10)
     os.utime(project.folder / f"out/runs/{last}/layout.json")

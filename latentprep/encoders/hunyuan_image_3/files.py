@@ -28,7 +28,7 @@ class _AtTheTop:
 
 class VaeFiles(_AtTheTop):
     def select(self, names: Sequence[str], fetch: Fetch) -> Part:
-        """Only the shards that hold the encoder, out of more than 150 GB."""
+        """Picks only the shards that hold the encoder, out of more than 150 GB."""
         require(names, [CONFIG, INDEX])
         config, shards = _section(fetch, "vae"), vae_shards(fetch(INDEX))
         _require_values(config, ffactor_spatial=CELL, ffactor_temporal=4, downsample_match_channel=True)
@@ -86,7 +86,7 @@ def vae_shards(index: Path) -> list[str]:
 
 
 def system_prompts(source: Path) -> dict[str, str]:
-    """By preset. The file is parsed, and never run."""
+    """Reads the system prompts by preset, from a Python file that is parsed and never run."""
     try:
         statements = ast.parse(source.read_bytes()).body
     except (SyntaxError, ValueError) as error:
@@ -106,7 +106,7 @@ def _section(fetch: Fetch, name: str) -> Config:
 
 
 def _require_values(config: Config, **supported: object) -> None:
-    """Those of the released models. An absent key has that value too."""
+    """Refuses a config whose values are not those of the released models. An absent key counts as right."""
     for key, value in supported.items():
         if config.get(key, value) != value:
             raise SettingsError(f"checkpoint: its {CONFIG} sets {key} to {config[key]!r}. Only {value!r} is supported.")

@@ -10,7 +10,7 @@ EXTRA_BUCKETS = ((768, 1024), (720, 1280), (1024, 768), (1280, 720))
 
 
 def buckets(base: int, extras: bool) -> tuple[Size, ...]:
-    """From wide to tall. A bucket's place is its ratio token's number."""
+    """Gives the model's image sizes, from wide to tall. A size's position is the number of its ratio token."""
     wide = [(base + n * base // 16, max(base - n * base // 16, base // 2)) for n in range(16, 0, -1)]
     return (*wide, (base, base), *(size[::-1] for size in reversed(wide)), *(EXTRA_BUCKETS if extras else ()))
 

@@ -32,7 +32,7 @@ class TokenEncoder:
         return enumerate(self._encode(Turn.model_validate_json(turn)) for turn in turns)
 
     def _encode(self, turn: Turn) -> torch.Tensor | Rejected:
-        """int32 [2, tokens]: ids, and places in KINDS."""
+        """Gives int32 [2, tokens]: each token's id, and the position of its kind in KINDS."""
         turn = turn.model_copy(update={"system_prompt": self._presets.get(turn.system_prompt, turn.system_prompt)})
         ids: list[int] = []
         kinds: list[int] = []

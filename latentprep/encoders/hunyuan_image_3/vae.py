@@ -60,7 +60,7 @@ class ImageVae:
             yield position, self.encode(torch.from_numpy(frames[0]).to(self._device).permute(2, 0, 1) / 127.5 - 1)
 
     def back_off(self) -> bool:
-        """The norms need the whole image. What is left is the plain convolution, and norms that work in parts."""
+        """Turns to the plain convolution, and to norms that work in parts. Tiles would change the norms."""
         return self.fuse.save_memory()
 
     @torch.inference_mode()

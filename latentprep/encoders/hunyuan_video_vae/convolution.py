@@ -52,7 +52,7 @@ class CausalConv:
 
 
 def normalize(x: Tensor, gain: Tensor) -> Tensor:
-    """Each position's channels to length 1, times `gain`. In float32, since squares overflow float16."""
+    """Scales each position's channels to length 1, times `gain`. It uses float32, since squares overflow float16."""
     x = x.float()
     return x * x.square().sum(dim=-1, keepdim=True).clamp_min(1e-24).rsqrt() * gain
 
@@ -67,5 +67,5 @@ def add_bias(x: Tensor, bias: Tensor, residual: Tensor | None) -> Tensor:
 
 
 def _even(x: Tensor) -> Tensor:
-    """No output depends on a later frame, so any will do to fill a pair."""
+    """Pads to an even number of frames. No output depends on a later frame, so any will do."""
     return torch.cat([x, x[-1:]]) if len(x) % 2 else x

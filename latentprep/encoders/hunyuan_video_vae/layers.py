@@ -58,7 +58,7 @@ def _fold(x: Tensor, frames: int) -> Tensor:
 
 
 def _average_groups(x: Tensor, channels: int) -> Tensor:
-    """As a product, which is ten times as fast as a mean over so short an axis."""
+    """Averages groups of channels by a matrix product, which is ten times as fast as a mean over so short an axis."""
     group = x.shape[-1] // channels
     return F.linear(x, torch.eye(channels, dtype=x.dtype, device=x.device).repeat_interleave(group, dim=1) / group)
 

@@ -82,7 +82,7 @@ def _through(layers: Sequence[Layer], chunks: Iterable[Tensor], past: Past) -> I
 
 
 def _regroup(chunks: Iterator[Tensor], length: int) -> Iterator[Tensor]:
-    """The first frame, and then chunks of `length` again, after a stage has halved them."""
+    """Yields the first frame alone, and then chunks of `length` again, after a stage has halved them."""
     yield next(chunks)
     waiting: list[Tensor] = []
     for chunk in chunks:

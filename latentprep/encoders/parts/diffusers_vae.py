@@ -15,7 +15,7 @@ from latentprep.schema.errors import SettingsError
 
 
 def load_vae(model_class: Any, checkpoint: Path, dtype: torch.dtype, device: torch.device, without: str) -> Any:
-    """`without` is the half that is not needed."""
+    """Loads half of a VAE. `without` is "encoder" or "decoder", whichever is not needed."""
     folder = checkpoint / "vae"
     logging.set_verbosity_error()  # its report would list every missing weight
     model, loading = model_class.from_pretrained(
@@ -51,7 +51,7 @@ class Vae:
 def decoder(
     model_class: Any, checkpoint: Path, dtype: torch.dtype, device: torch.device
 ) -> Callable[[torch.Tensor], NDArray[np.uint8]]:
-    """Tiled, since a whole clip may not fit in memory."""
+    """Gives a function from a latent to its frames. It decodes in tiles, since a whole clip may not fit in memory."""
     model = load_vae(model_class, checkpoint, dtype, device, without="encoder")
     model.enable_tiling()
 

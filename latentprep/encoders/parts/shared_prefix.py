@@ -22,7 +22,7 @@ class _Text(NamedTuple):
 def after_prefix(
     model: Any, prefix: list[int], token_ids: Sequence[list[int]], budget: int
 ) -> Iterator[tuple[int, torch.Tensor]]:
-    """Each text's position, and its hidden states from token number len(prefix) on."""
+    """Yields each text's position, and its hidden states from token number len(prefix) on."""
     for texts in _passes(prefix, token_ids, budget):
         hidden = _forward(model, prefix, texts)[len(prefix) :].cpu()
         for text, states in zip(texts, hidden.split([len(text.own) for text in texts]), strict=True):

@@ -109,7 +109,7 @@ def each_text(model: Any, embed: Callable[[str], tuple[torch.Tensor, torch.Tenso
 
 
 def similar_lengths(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """Positions in groups whose padded size fits the budget. Longest first, so that a lack of memory shows at once."""
+    """Groups positions so that each group, padded, fits the budget. The longest come first, to fail early on memory."""
     order = sorted(range(len(lengths)), key=lambda position: -lengths[position])
     start = 0
     while start < len(order):
@@ -118,14 +118,21 @@ def similar_lengths(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
         start += count
 
 
-def last_hidden_states(model: Any, token_ids: Sequence[list[int]], budget: int) -> Iterator[tuple[int, torch.Tensor]]:
-    """Each sequence's position and its unpadded [tokens, width] output."""
-    for group in similar_lengths([len(ids) for ids in token_ids], budget):
-        sequences = [torch.tensor(token_ids[position]) for position in group]
-        # Padding on the right leaves every position as it is alone. The mask hides it, so any id will do.
-        ids = pad_sequence(sequences, batch_first=True).to(model.device)
-        mask = pad_sequence([torch.ones_like(sequence) for sequence in sequences], batch_first=True).to(model.device)
-        with torch.inference_mode():
-            hidden = model(input_ids=ids, attention_mask=mask).last_hidden_state.cpu()
-        for position, states in zip(group, hidden, strict=True):
-            yield position, states[: len(token_ids[position])]
+class PaddedTextEncoder(TextEncoder):
+    """Gives a model's last hidden states, unpadded, for texts that are cut off at `max_tokens`."""
+
+    def __init__(self, model: Any, tokenizer: Any, max_tokens: int) -> None:
+        super().__init__(model, TOKEN_BUDGET)
+        self.tokenizer, self._max_tokens = tokenizer, max_tokens
+
+    def __call__(self, texts: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
+        token_ids = self.tokenizer(list(texts), truncation=True, max_length=self._max_tokens).input_ids
+        for group in similar_lengths([len(ids) for ids in token_ids], self.tokens_per_pass):
+            sequences = [torch.tensor(token_ids[position]) for position in group]
+            # Padding on the right leaves every position as it is alone. The mask hides it, so any id will do.
+            ids = pad_sequence(sequences, batch_first=True).to(self.model.device)
+            mask = pad_sequence([*map(torch.ones_like, sequences)], batch_first=True).to(self.model.device)
+            with torch.inference_mode():
+                hidden = self.model(input_ids=ids, attention_mask=mask).last_hidden_state.cpu()
+            for position, states in zip(group, hidden, strict=True):
+                yield position, states[: len(token_ids[position])]

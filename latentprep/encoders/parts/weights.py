@@ -16,7 +16,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def read_prefixed(files: Iterable[Path], prefix: str) -> dict[str, Tensor]:
-    """By their names after the prefix. The rest, which is most of a checkpoint, is not read."""
+    """Reads the tensors whose names have this prefix, and strips it. The rest of the checkpoint is not read."""
     found: dict[str, Tensor] = {}
     for path in files:
         with safe_open(path, framework="pt") as file:

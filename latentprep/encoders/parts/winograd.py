@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 
 def to_kernels(weight: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    """Those of m0 to m3."""
+    """Splits a 3D kernel into the 2D kernels of m0 to m3."""
     g0, g1, g2 = weight.float().unbind(dim=2)
     return [g.to(dtype).contiguous(memory_format=torch.channels_last) for g in (g0, g0 + g1 + g2, g0 - g1 + g2, g2)]
 

@@ -26,7 +26,7 @@ def collate(
     text_length: int | None = None,
     empty_caption: Mapping[str, torch.Tensor] | None = None,
 ) -> dict[str, Any]:
-    """Batch rows of one bucket, as read from parquet, under FastVideo's keys.
+    """Batches rows of one bucket, as read from parquet, under FastVideo's keys.
 
     An output with a mask is padded to its longest row, or padded or cropped to `text_length`. A share `cfg_rate` of
     rows, fixed by `seed`, `epoch` and the row's id, gets zeros in the outputs that dropout blanks, and keeps its masks.

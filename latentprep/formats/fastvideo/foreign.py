@@ -51,7 +51,7 @@ def _warnings(row: Row, tensors: MaybeTensors) -> Iterator[str]:
 
 
 def _could_be_its_size(row: Row, shape: torch.Size) -> bool:
-    """Without the checkpoint, any common compression will do."""
+    """Whether the row's size gives this latent shape under any common compression. No checkpoint says which."""
     frames, height, width = (shape[1] if len(shape) == 4 else 1), shape[-2], shape[-1]
     in_space = any((row["width"], row["height"]) == (width * space, height * space) for space in (8, 16, 32))
     return in_space and any(row["num_frames"] == (frames - 1) * time + 1 for time in (4, 6, 8))

@@ -101,6 +101,6 @@ def _tensor(column: str, row: Mapping[str, Any]) -> torch.Tensor:
 
 
 def _feature_name(tensor: torch.Tensor) -> str:
-    """By its bytes, and never under a real encoder's fingerprint: nothing says which weights made it."""
+    """Names an imported tensor by its bytes, and not under an encoder's fingerprint: nothing says what made it."""
     content = hashlib.sha256(to_bytes(tensor)).hexdigest()
     return f"{IMPORTED}/{digest(FEATURE_FORMAT, dtype_name(tensor.dtype), list(tensor.shape), content)}"

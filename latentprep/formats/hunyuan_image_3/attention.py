@@ -9,7 +9,7 @@ from latentprep.formats.hunyuan_image_3.schema import IMAGES, Span, of_kind
 
 
 def joint_spans(spans: list[Span]) -> list[tuple[int, int]]:
-    """Each condition image, from its first VAE token to its last ViT slot."""
+    """Gives the span of each condition image, from its first VAE token to its last ViT slot."""
     pairs = zip(of_kind(spans, "cond_vae"), of_kind(spans, "cond_vit"), strict=True)
     return [(vae.start, vit.stop) for vae, vit in pairs]
 

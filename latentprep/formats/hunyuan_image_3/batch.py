@@ -59,7 +59,7 @@ class Batch(dict[str, Any]):
                 raise DataError(f"{name} has shape {list(field.shape)}, but input_ids has {length} tokens.")
 
     def select(self, indices: Iterable[int]) -> Self:
-        """These samples, in this order, padded to the longest of them."""
+        """Gives a batch of these samples, in this order, padded to the longest of them."""
         self.check()
         if not isinstance(indices, Iterable):
             raise SettingsError(f"select takes a list of the samples' numbers, not {indices!r}.")
@@ -89,7 +89,7 @@ class Batch(dict[str, Any]):
         return self.select(range(self.size)[start:stop])
 
     def repeat(self, counts: int | Sequence[int]) -> Self:
-        """Each sample so many times in a row: one count for all, or one for each."""
+        """Gives a batch with each sample so many times in a row: one count for all, or one for each."""
         each = torch.as_tensor(counts)
         whole = not each.is_floating_point() and each.dtype is not torch.bool
         if not whole or each.shape not in ((), (self.size,)) or (each < 0).any():
@@ -100,7 +100,7 @@ class Batch(dict[str, Any]):
 
     @classmethod
     def concat(cls, batches: Iterable["Batch"]) -> Self:
-        """All their samples, padded to the longest."""
+        """Joins batches into one, padded to the longest sample."""
         if not (parts := [cls(batch) for batch in batches]):
             raise SettingsError("concat needs at least one batch.")
         for part in parts:

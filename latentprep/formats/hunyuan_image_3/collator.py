@@ -91,7 +91,7 @@ def _read(row: Row) -> _Sample:
 
 
 def _shared(samples: Sequence[_Sample]) -> dict[str, Any]:
-    """The model takes one number of condition images, and one size, in a batch."""
+    """Gives what all samples must share. The model takes one number of condition images and one size in a batch."""
 
     def facts(sample: _Sample) -> dict[str, Any]:
         row = sample.row
@@ -147,7 +147,7 @@ def _as_tensor(entries: Sequence[Sequence[Any]]) -> Tensor | None:
 
 
 def _latents(sample: _Sample, noise_from: tuple[int, int] | None) -> list[Tensor]:
-    """Of its condition images, and then of its target."""
+    """Gives the scaled latents of a sample's condition images, and then of its target."""
     key = digest("posterior", *map(int, noise_from or ()), str(sample.row["id"]))
     generator, latents = torch.Generator().manual_seed(int(key[:15], 16)), []
     for posterior in [*sample.conditions, *([] if sample.target is None else [sample.target])]:

@@ -116,7 +116,7 @@ class ImageRows:
                 yield from ((first + position, f"{name} differs from what the encoders gave.") for name in wrong)
 
     def _unlike(self, batch: Batch, position: int, row: Row, features: Tensors) -> Iterator[str]:
-        """The fields that are wrong. What is due comes from the features, and not from the row's spans."""
+        """Names the batch's fields that are wrong for a row. They are held to its features, and not to its spans."""
         ids, kinds = features["tokens"].long()
         length, both = len(ids), [position, batch.size + position]
 
@@ -130,9 +130,8 @@ class ImageRows:
             return len(found) != len(due) or not all(map(torch.equal, found, due))
 
         padding = ids.new_full([batch["input_ids"].shape[1] - length], row["pad_id"])
-        due = {
-            "input_ids": [torch.cat([each, padding]) for each in (ids, ids.masked_fill(marks("cfg"), row["cfg_id"]))]
-        }
+        unconditional = ids.masked_fill(marks("cfg"), row["cfg_id"])
+        due = {"input_ids": [torch.cat([each, padding]) for each in (ids, unconditional)]}
         due["real_pos"] = [torch.tensor([length])] * 2
         for kind, name in MASKS.items():
             due[name] = [torch.cat([marks(kind), torch.zeros_like(padding).bool()])] * 2 * bool(marks(kind).any())
@@ -151,9 +150,8 @@ class ImageRows:
             vit = {name: field[position] for name, field in batch["cond_vit"].items()}
             pixels = ((vit["embeds"][vit["attn_mask"].bool()] + 1) * 127.5).round().byte()
             grids = [list(each.shape[:2]) for each in patches]
-            if vit["spatial_shapes"].tolist() != grids or not pixels.equal(
-                torch.cat([p.flatten(0, 1) for p in patches])
-            ):
+            cells = torch.cat([each.flatten(0, 1) for each in patches])
+            if vit["spatial_shapes"].tolist() != grids or not pixels.equal(cells):
                 yield "cond_vit"
 
 

@@ -48,7 +48,7 @@ def _check_file(file: RowFile, samples: Sequence[Sample], rows: Rows, features: 
 
 
 def mixed_batches(samples: Sequence[Sample]) -> list[list[Sample]]:
-    """Every sample once, with rows that have an empty tensor placed among rows that do not: padding fails there."""
+    """Batches every sample once. Rows with an empty tensor go among rows without, since that is where padding fails."""
     kinds: dict[frozenset[str], list[Sample]] = {}
     for sample in samples:
         kinds.setdefault(frozenset(sample.features), []).append(sample)

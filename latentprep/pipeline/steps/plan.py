@@ -62,14 +62,13 @@ def plan(
             work[spec.name] = _work(spec, fingerprints[spec.name], samples, inputs_of, inventory, intake.source)
 
     to_encode = {name: sum(item.counted for item in items) for name, items in work.items()}
+    needed = {spec.name: len({feature for *_, feature in _needs(spec, samples)}) for spec in encoders}
     summary = Plan(
         inputs=len(samples) + len(rejections),
         buckets=dict(Counter(sample.bucket for sample in samples).most_common()),
         expected_bytes=sum(expected_bytes[sample.id] for sample in samples),
         to_encode=to_encode,
-        reused={
-            spec.name: len({name for *_, name in _needs(spec, samples)}) - to_encode[spec.name] for spec in encoders
-        },
+        reused={name: needed[name] - to_encode[name] for name in needed},
         up_to_date=up_to_date,
     )
     planned.samples.write(samples)

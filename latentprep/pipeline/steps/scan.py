@@ -88,7 +88,7 @@ def _hand_over(listing: Listing, source: Source, store: Backend, scanned: Out[Sc
 
 
 def _may_import(source: Scanner, dataset: Dataset, request: Request, parent: Version | None) -> bool:
-    """A dataset stays what it is, despite a stray clip among its parquet or a metadata.parquet among its clips."""
+    """Whether to look for parquet. A stray clip, or a stray parquet file, does not change a dataset's kind."""
     if not dataset.recipe.importable:
         return False
     if parent and parent.source == dataset.source:

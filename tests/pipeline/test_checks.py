@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from latentprep.formats.fastvideo import collator
-from latentprep.pipeline.steps import assemble, check_collator, layout, validate_schema
+from latentprep.pipeline.steps import assemble, layout
 from latentprep.store import shards
 from tests.support.project import flip_bit, tensor_of
 from tests.support.rows import columns, nulls
@@ -153,7 +153,7 @@ def test_an_input_lost_or_doubled_between_shards_stops_the_publish(project, monk
 )
 def test_a_faulty_collator_stops_the_publish(project, monkeypatch, fault, message):
     collate = collator.collate
-    monkeypatch.setattr(collator, "collate", lambda rows: fault(collate(rows)))
+    monkeypatch.setattr(collator, "collate", lambda *given: fault(collate(*given)))
     assert_stopped(project, "check_collator", message)
 
 
@@ -162,19 +162,16 @@ def test_checked_batches_mix_empty_and_non_empty_byt5(project, monkeypatch):
         project.add(f"clip{index}", f'Says "{index}".' if index < 4 else "Plain.")
     collate, seen = collator.collate, []
 
-    def watched(rows):
+    def watched(rows, outputs):
         seen.append({bool(row["text_embedding_2_bytes"]) for row in rows})
-        return collate(rows)
+        return collate(rows, outputs)
 
     monkeypatch.setattr(collator, "collate", watched)
     project.run()
     assert seen == [{True, False}, {True, False}]
 
 
-@pytest.mark.parametrize("check", [validate_schema, check_collator])
-def test_a_check_that_was_skipped_stops_the_publish(project, monkeypatch, check):
-    def skipped(run, batch):
-        """As when a person marks the task as a success."""
-
-    monkeypatch.setattr(check, check.STEP, skipped)
-    assert_stopped(project, check.STEP, "has not passed")
+@pytest.mark.parametrize("check", ["validate_schema", "check_collator"])
+def test_a_check_that_was_skipped_stops_the_publish(project, steps, check):
+    steps.skip(check)  # as when a person marks the task as a success
+    assert_stopped(project, check, "has not passed")

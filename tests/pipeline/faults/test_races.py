@@ -7,7 +7,6 @@ from datetime import timedelta
 import pytest
 
 from latentprep.encoders.spec import EncoderSpec
-from latentprep.executors import in_process
 from latentprep.pipeline.feeding import CLIPS_AHEAD
 from latentprep.schema.errors import PassingFault
 from latentprep.store import leases
@@ -16,7 +15,6 @@ from latentprep.upkeep import Policy
 from latentprep.upkeep import cleanup as cleanup_module
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.restore import rollback
-from tests.support.project import once_after
 from tests.support.servers import wait_for
 
 EVERYTHING = Policy(keep=1, keep_days=0, orphan_days=0)
@@ -58,24 +56,23 @@ def test_eight_publishers_at_once_make_one_version(project, monkeypatch, one_loa
     project.assert_as_from_scratch()
 
 
-def test_an_older_view_never_replaces_a_newer_one(project, monkeypatch):
+def test_an_older_view_never_replaces_a_newer_one(project, steps):
     def a_later_run_overtakes():
         project.caption("b", "Newer.")
         project.run()
 
-    once_after(monkeypatch, in_process.layout, "layout", a_later_run_overtakes)
+    steps.after("layout", a_later_run_overtakes)
     assert (project.run().state, project.versions.numbers()) == ("superseded", [1])
     assert project.rows()["b.mp4@0#0"]["caption"] == "Newer."
 
 
-def test_a_newer_view_that_loses_starts_again_and_encodes_nothing_twice(project, calls, monkeypatch):
-    publish, held = in_process.publish, []
-    monkeypatch.setattr(in_process, "publish", held.append)
+def test_a_newer_view_that_loses_starts_again_and_encodes_nothing_twice(project, calls, steps):
+    held = []
+    steps.instead_of("publish", held.append)
     project.run()
-    monkeypatch.setattr(in_process, "publish", publish)
     project.caption("b", "Newer.")
     calls.take()
-    once_after(monkeypatch, in_process.layout, "layout", lambda: publish(held[0]))
+    steps.after("layout", held[0])
     report = project.run()
     assert (report.state, report.version, calls.take()) == ("published", 2, {"qwen": 1})
     assert [project.rows(number)["b.mp4@0#0"]["caption"] for number in (1, 2)] == ["A plain street.", "Newer."]
@@ -95,30 +92,28 @@ def test_a_run_does_not_encode_the_clips_that_an_overlapping_run_has_done(projec
     assert 10 < calls.inputs["vae"] <= 10 + 1 + CLIPS_AHEAD  # the clip on the device, and those decoded ahead
 
 
-def test_a_rollback_supersedes_a_run_that_is_under_way(project, monkeypatch):
+def test_a_rollback_supersedes_a_run_that_is_under_way(project, steps):
     project.run()
     project.remove("c")
     project.run()
     project.caption("b", "Edited.")
-    once_after(monkeypatch, in_process.layout, "layout", lambda: rollback(project.store, 1))
+    steps.after("layout", lambda: rollback(project.store, 1))
     assert (project.run().state, project.rows()) == ("superseded", project.rows(1))
 
 
-def test_a_rollback_ends_a_backfill_that_is_under_way(project, monkeypatch):
+def test_a_rollback_ends_a_backfill_that_is_under_way(project, steps):
     project.run()
     project.remove("c")
     project.run()
-    once_after(monkeypatch, in_process.layout, "layout", lambda: rollback(project.store, 1))
+    steps.after("layout", lambda: rollback(project.store, 1))
     assert "under way" in project.set(storage_dtype="bfloat16").attempt(kind="backfill").error
     assert project.versions.numbers() == [1, 2, 3]
 
 
-def test_a_run_that_starts_again_does_not_undo_the_backfill_that_overtook_it(project, monkeypatch):
+def test_a_run_that_starts_again_does_not_undo_the_backfill_that_overtook_it(project, steps):
     project.run()
     project.add("d")
-    once_after(
-        monkeypatch, in_process.layout, "layout", lambda: project.set(storage_dtype="bfloat16").run(kind="backfill")
-    )
+    steps.after("layout", lambda: project.set(storage_dtype="bfloat16").run(kind="backfill"))
     assert (project.run().rows, project.versions.get(3).columns.dtype) == (4, "bfloat16")
 
 
@@ -132,8 +127,8 @@ def wants_orphans(project):
     return project
 
 
-@pytest.mark.parametrize("after", ["scan", "plan", "layout", "assemble", "check_collator"])
-def test_a_cleanup_backs_off_at_any_point_of_a_run(wants_orphans, calls, monkeypatch, after):
+@pytest.mark.parametrize("step", ["probe", "encode_vae", "assemble", "validate_schema", "publish"])
+def test_a_cleanup_backs_off_at_any_point_of_a_run(wants_orphans, calls, steps, step):
     project, refusals = wants_orphans, []
 
     def clean_up():
@@ -141,7 +136,7 @@ def test_a_cleanup_backs_off_at_any_point_of_a_run(wants_orphans, calls, monkeyp
             cleanup(project.store, EVERYTHING, delete=True)
         refusals.append(refusal)
 
-    once_after(monkeypatch, in_process if after in ("scan", "plan") else getattr(in_process, after), after, clean_up)
+    steps.before(step, clean_up)
     calls.take()
     assert (project.run().version, calls.take(), project.problems(), len(refusals)) == (3, {}, [], 1)
     assert cleanup(project.store, EVERYTHING, delete=True).expired == [1, 2]
@@ -153,18 +148,20 @@ def test_a_run_waits_for_a_cleanup_and_then_makes_what_it_deleted(wants_orphans,
     with ThreadPoolExecutor(1) as pool:
         runs = []
 
-        def a_run_begins():
+        def survey_as_a_run_begins(*arguments, survey=cleanup_module._survey):
+            found = survey(*arguments)
             runs.append(pool.submit(project.run))
             wait_for(waiting.is_set, 60, "the run to wait")
+            return found
 
-        once_after(monkeypatch, cleanup_module, "_survey", a_run_begins)
+        monkeypatch.setattr(cleanup_module, "_survey", survey_as_a_run_begins)
         cleanup(project.store, EVERYTHING, delete=True)
         assert runs[0].result().encoded == {"vae": 1, "qwen": 1, "byt5": 1}
     assert project.problems() == []
     project.assert_as_from_scratch()
 
 
-def test_a_run_whose_lease_ran_out_publishes_nothing_that_was_deleted(wants_orphans, monkeypatch):
+def test_a_run_whose_lease_ran_out_publishes_nothing_that_was_deleted(wants_orphans, monkeypatch, steps):
     project = wants_orphans
     monkeypatch.setattr(leases.RunLease, "term", timedelta(0))
 
@@ -174,7 +171,7 @@ def test_a_run_whose_lease_ran_out_publishes_nothing_that_was_deleted(wants_orph
         for key, data in runs.items():  # with the usual orphan_days these are too young to go
             project.store.write(key, data)
 
-    once_after(monkeypatch, in_process.check_collator, "check_collator", clean_up)
+    steps.after("check_collator", clean_up)
     assert (project.run().version, project.problems()) == (3, [])
     assert Marks(project.store, "expired").numbers() == {1}  # so the clean-up did run
     project.assert_as_from_scratch()

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoTokenizer, UMT5Config, UMT5EncoderModel
 
 from latentprep.encoders import qwen, umt5
+from latentprep.encoders.catalog import QWEN, UMT5
 from latentprep.encoders.hunyuan_image_3.tokens import TokenEncoder
 from latentprep.encoders.trial import outputs
 from latentprep.recipes import get_recipe
@@ -72,7 +73,7 @@ def test_umt5_gets_a_rare_character_as_its_file_says(tmp_path, byte_fallback, al
     config = UMT5Config(vocab_size=320, d_model=8, d_ff=8, d_kv=4, num_heads=2, num_layers=1)
     UMT5EncoderModel(config).save_pretrained(tmp_path / "text_encoder")
     assert_both_get(WAN.encoder("umt5"), tmp_path, RARE, expected)
-    assert list(umt5.count_tokens(tmp_path, [RARE])) == [len(expected)]
+    assert list(umt5.count_tokens(tmp_path, [RARE], **UMT5.parameters)) == [len(expected)]
 
 
 @pytest.mark.parametrize("alone", [False, True])
@@ -87,7 +88,7 @@ def test_qwen_gets_the_chat_as_its_file_says(own, alone):
     expected = tokenizer.encode(f"{prefix}{caption}<|im_end|>\n<|im_start|>assistant\n").ids
     cropped = len(tokenizer.encode(prefix).ids)
     assert_both_get(HUNYUAN.encoder("qwen"), own, caption, expected, cropped)
-    assert list(qwen.count_tokens(own, [caption])) == [len(expected) - cropped]
+    assert list(qwen.count_tokens(own, [caption], **QWEN.parameters)) == [len(expected) - cropped]
 
 
 def test_byt5_gets_bytes_unless_it_has_a_file_that_says_otherwise(own):

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from latentprep import recipes
-from latentprep.formats.fastvideo import T2V
 from latentprep.schema.errors import SettingsError
 from tests.support.project import tensor_of
 
@@ -35,7 +34,7 @@ def test_bfloat16_and_back_rewrites_the_shards_with_no_encoder_and_no_source(bui
 def test_a_recipe_that_gains_an_encoder_runs_only_that(project, calls, monkeypatch):
     recipe = recipes.get_recipe(recipes.DEFAULT_RECIPE)
     with monkeypatch.context() as patch:
-        patch.setitem(recipes.RECIPES, recipe.name, replace(recipe, encoders=recipe.encoders[:2], layout=T2V))
+        patch.setitem(recipes.RECIPES, recipe.name, replace(recipe, encoders=recipe.encoders[:2]))
         project.add_three().run()
     assert calls.take() == {"vae": 3, "qwen": 3}
     project.run(kind="backfill")
@@ -73,7 +72,7 @@ def test_a_backfill_goes_through_the_checks(built, monkeypatch):
     from latentprep.formats.fastvideo import collator
 
     collate = collator.collate
-    monkeypatch.setattr(collator, "collate", lambda rows: collate(rows, cfg_rate=1))
+    monkeypatch.setattr(collator, "collate", lambda *given: collate(*given, cfg_rate=1))
     assert "check_collator failed" in built.set(storage_dtype="bfloat16").attempt(kind="backfill").error
     assert built.versions.numbers() == [1]
 

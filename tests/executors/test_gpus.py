@@ -10,21 +10,21 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from latentprep.encoders import devices as gpus
-from latentprep.pipeline.steps import encode
+from latentprep.encoders import devices
+from latentprep.pipeline.steps import plan
 from latentprep.store.runs import MAX_BATCHES, cut
 from tests.support.project import assert_same_rows
 
 # Loaded by every Python process. Each notes the GPU that it has claimed, and waits until the other has one too.
 TWO_GPUS = """
 import os, pathlib, time, torch
-from latentprep.encoders import devices as gpus
-devices = {"GPU-a": torch.device("cpu"), "GPU-b": torch.device("cpu")}
-gpus.visible = lambda: devices
+from latentprep.encoders import devices
+pretend = {"GPU-a": torch.device("cpu"), "GPU-b": torch.device("cpu")}
+devices.visible = lambda: pretend
 def set_device(device):
     claims = pathlib.Path(__file__).with_name("claims")
     with claims.open("a") as file:
-        print(next(name for name in devices if devices[name] is device), os.getpid(), file=file)
+        print(next(name for name in pretend if pretend[name] is device), os.getpid(), file=file)
     deadline = time.monotonic() + 60
     while len(claims.read_text().splitlines()) < 2 and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -34,12 +34,14 @@ torch.cuda.set_device = set_device
 
 @pytest.fixture(autouse=True)
 def locks(tmp_path, monkeypatch):
-    monkeypatch.setenv(gpus.LOCKS_VARIABLE, str(tmp_path / "locks"))
+    monkeypatch.setenv(devices.LOCKS_VARIABLE, str(tmp_path / "locks"))
 
 
 @pytest.fixture
 def two_gpus(monkeypatch):
-    monkeypatch.setattr(gpus, "visible", lambda: {"GPU-a": torch.device("cuda", 0), "GPU-b": torch.device("cuda", 1)})
+    monkeypatch.setattr(
+        devices, "visible", lambda: {"GPU-a": torch.device("cuda", 0), "GPU-b": torch.device("cuda", 1)}
+    )
     monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
 
 
@@ -47,11 +49,11 @@ def test_each_claim_gets_its_own_gpu_and_a_third_waits_for_the_first_that_is_fre
     waiting = threading.Event()
 
     def third():
-        with gpus.claim(waiting.set) as device:
+        with devices.claim(waiting.set) as device:
             return device.index
 
-    with ThreadPoolExecutor(1) as pool, gpus.claim(pytest.fail) as first:
-        with gpus.claim(pytest.fail) as second:
+    with ThreadPoolExecutor(1) as pool, devices.claim(pytest.fail) as first:
+        with devices.claim(pytest.fail) as second:
             later = pool.submit(third)
             assert waiting.wait(30)
         assert (first.index, second.index, later.result(30)) == (0, 1, 1)
@@ -64,10 +66,10 @@ def test_a_process_that_is_killed_frees_its_gpu(two_gpus, tmp_path):
     command = [sys.executable, "-c", code, tmp_path / "locks/GPU-a"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.read(4) == b"held"
-        with gpus.claim(pytest.fail) as device:
+        with devices.claim(pytest.fail) as device:
             assert device.index == 1
         holder.kill()
-    with gpus.claim(pytest.fail) as device:
+    with devices.claim(pytest.fail) as device:
         assert device.index == 0
 
 
@@ -95,6 +97,6 @@ def test_a_real_gpu_is_claimed_used_and_left_empty(project):
 
 def test_a_million_clips_fit_airflows_map_in_batches_of_similar_cost():
     sizes = [848 * 480 * frames for frames in (121, 49, 49, 81)] * 250_000
-    costs = [sum(batch) for batch in cut(sizes, int, encode._PIXELS_PER_BATCH)]
+    costs = [sum(batch) for batch in cut(sizes, int, plan._PIXELS_PER_BATCH)]
     assert len(costs) == MAX_BATCHES <= 1024
     assert max(costs) < 1.01 * min(costs)

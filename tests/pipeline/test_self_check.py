@@ -6,10 +6,9 @@ import torch
 from typer.testing import CliRunner
 
 from latentprep.cli import app
-from latentprep.encoders import qwen
-from latentprep.encoders import trial as encoders
-from latentprep.encoders.hunyuan_video_vae import convolution as vae_conv
-from latentprep.encoders.hunyuan_video_vae import streaming as vae
+from latentprep.encoders import trial
+from latentprep.encoders.catalog import QWEN
+from latentprep.encoders.hunyuan_video_vae import convolution, streaming
 from latentprep.encoders.parts import fusing
 from latentprep.encoders.trial import trial_clip
 from latentprep.encoders.wan_vae import WanVae
@@ -20,9 +19,9 @@ pytestmark = pytest.mark.automatic_check
 
 @pytest.fixture
 def trials(monkeypatch):
-    made, make = [], encoders.Trial.__init__
+    made, make = [], trial.Trial.__init__
     monkeypatch.setattr(
-        encoders.Trial, "__init__", lambda self, spec, *a, **k: made.append(spec.name) or make(self, spec, *a, **k)
+        trial.Trial, "__init__", lambda self, spec, *a, **k: made.append(spec.name) or make(self, spec, *a, **k)
     )
     return made
 
@@ -43,7 +42,7 @@ def test_the_check_runs_once_for_each_fingerprint_and_kind_of_device(project, tr
     project.run()
     assert trials == ["vae", "qwen", "byt5"]
     project.set(precision={"vae": "bfloat16", "qwen": "float32"}).run()
-    monkeypatch.setattr(encoders, "device_name", lambda device: "another GPU")
+    monkeypatch.setattr(trial, "device_name", lambda device: "another GPU")
     project.caption("b", "Edited.")
     project.run()
     assert trials[3:] == ["vae", "qwen"]
@@ -63,7 +62,7 @@ def test_a_pass_with_tf32_has_a_wider_bound_and_is_no_pass_for_exact_float32(pro
 
 
 def test_a_mismatch_stops_the_run_before_any_feature_even_by_force(project, monkeypatch):
-    monkeypatch.setattr(qwen, "_UNUSED_BLOCKS", 1)
+    monkeypatch.setitem(QWEN.parameters, "unused_blocks", 1)
     project.add("a")
     assert "qwen in float32 on " in project.attempt(force=True).error
     assert (len(list(project.store.list("features/"))), project.versions.numbers()) == (1, [])
@@ -76,17 +75,23 @@ def test_float16_overflow_stops_the_run_and_its_advice_works(overflowing):
 
 
 def test_a_compiled_path_that_is_wrong_gives_way_to_the_portable_one_in_later_runs_too(project, trials, monkeypatch):
+    used = []
+
+    def wrong(*given):
+        used.append(True)
+        return 1.1 * convolution.from_tiles(*given)
+
     def miscompile(function, **_):
-        return (lambda *given: 1.1 * function(*given)) if function is vae_conv.from_tiles else function
+        return wrong if function is convolution.from_tiles else function
 
     monkeypatch.setattr(fusing.torch, "compile", miscompile)
     with monkeypatch.context() as patch:
-        patch.setattr(vae, "WORTH_COMPILING", 0)
+        patch.setattr(streaming, "WORTH_COMPILING", 0)
         project.add("a")
         project.run()
         project.add("b")
         project.run()
-    assert trials.count("vae") == 1
+    assert (trials.count("vae"), bool(used)) == (1, True)
     project.assert_as_from_scratch()
 
 
@@ -101,4 +106,4 @@ def test_the_command_gives_errors_and_speeds_and_fails_on_a_mismatch(overflowing
 
 @pytest.mark.parametrize("found", [torch.ones(3), torch.tensor([1, torch.nan]), torch.tensor([1, torch.inf])])
 def test_a_wrong_shape_or_nan_is_never_within_a_bound(found):
-    assert encoders.relative_error(found, torch.ones(2)) > 1
+    assert trial.relative_error(found, torch.ones(2)) > 1

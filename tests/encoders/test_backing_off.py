@@ -6,11 +6,9 @@ import torch
 from latentprep.encoders.parts import offloading, transformers_models
 from latentprep.encoders.running import Running
 from latentprep.encoders.trial import outputs, relative_error
-from latentprep.recipes import get_recipe
 from tests.support.encoders import ENCODERS, small_inputs
 
 CPU = torch.device("cpu")
-QWEN = get_recipe("hunyuan-video-1.5").encoder("qwen")
 TEXT_ENCODERS = [each for each in ENCODERS if not each.values[1].reads_files]
 
 
@@ -68,14 +66,14 @@ class Scarce:
     [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate")],
 )
 def test_after_backing_off_only_the_inputs_that_are_left_are_encoded(error):
-    running = Running(QWEN, lambda: Scarce(error), CPU, tf32=False)
+    running = Running("toy", 0, lambda: Scarce(error), CPU, tf32=False)
     assert list(running(["a", "b", "c"])) == [(2, "C"), (1, "B"), (0, "A")]
     assert running.encoder.given == [["a", "b", "c"], ["a", "b"]]
 
 
 def test_another_fault_is_not_taken_for_a_lack_of_memory():
     with pytest.raises(RuntimeError, match="illegal"):
-        list(Running(QWEN, lambda: Scarce(RuntimeError("an illegal memory access")), CPU, tf32=False)(["b"]))
+        list(Running("toy", 0, lambda: Scarce(RuntimeError("an illegal memory access")), CPU, tf32=False)(["b"]))
 
 
 @pytest.mark.parametrize("tf32", [False, True])
@@ -83,6 +81,6 @@ def test_tf32_is_as_asked_only_while_the_encoder_works(tf32):
     def flag():
         return torch.backends.cudnn.conv.fp32_precision == "tf32"
 
-    running = Running(QWEN, lambda: lambda texts: enumerate(flag() for _ in texts), CPU, tf32)
+    running = Running("toy", 0, lambda: lambda texts: enumerate(flag() for _ in texts), CPU, tf32)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=not tf32):
         assert [(inside, flag()) for _, inside in running(["a", "b"])] == [(tf32, not tf32)] * 2

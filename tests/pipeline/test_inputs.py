@@ -10,8 +10,8 @@ import pytest
 import torch
 from PIL import Image
 
+from latentprep.encoders.catalog import QWEN
 from latentprep.encoders.hunyuan_video_vae.streaming import StreamingVae
-from latentprep.encoders.qwen import QwenEncoder
 from latentprep.store.local import LocalBackend
 from tests.support import reference
 from tests.support.clips import noise, numbered, write_clip
@@ -189,7 +189,7 @@ def test_plan_warns_of_copies_and_of_enlarging_and_a_backfill_drops_what_no_long
 
 
 def test_plan_warns_of_exactly_the_captions_that_qwen_cuts_off(project, checkpoint, monkeypatch):
-    encoder = QwenEncoder(checkpoint, torch.float32, torch.device("cpu"))
+    encoder = QWEN.load(checkpoint, torch.float32, torch.device("cpu"))
     fits = "~" * (1000 - len(next(encoder(["~"]))[1]) + 1)
     assert [len(states) for _, states in encoder([fits[1:], fits])] == [999, 1000]
     project.add("fits", fits)

@@ -19,7 +19,9 @@ def load(tmp_path):
 def test_three_keys_are_enough_and_paths_start_at_the_file(load, tmp_path, encoding):
     dataset = load((LEAST + "video:\n").replace("\n", "\r\n"), encoding)
     assert (dataset.source, dataset.output) == (str(tmp_path / "clips"), "s3://datasets/signs")
-    assert (len(dataset.sizes), dataset.frames, dataset.fps) == (121, (121, 81, 49), 24)
+    video = dataset.recipe.with_defaults(dataset.video)
+    assert (video.sizes, video.frames, video.fps) == (("480p",), (121, 81, 49), 24)
+    assert len(dataset.recipe.sizes_named("480p")) == 121
 
 
 def test_a_checkpoint_is_a_folder_if_there_is_one_and_a_hub_id_otherwise(load, tmp_path):

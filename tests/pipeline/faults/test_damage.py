@@ -2,9 +2,7 @@
 
 import pytest
 
-from latentprep.executors import in_process
-from latentprep.pipeline.steps import layout
-from tests.support.project import flip_bit, once_after
+from tests.support.project import flip_bit
 
 
 @pytest.fixture(params=["local", pytest.param("minio", marks=pytest.mark.services)])
@@ -18,14 +16,14 @@ def feature_key(project, encoder):
     return f"features/{sample.features[encoder]}.safetensors"
 
 
-def test_a_file_that_changes_between_plan_and_encode_is_neither_cached_nor_remembered(project, calls, monkeypatch):
+def test_a_file_that_changes_between_plan_and_encode_is_neither_cached_nor_remembered(project, calls, steps):
     original = (project.source / "b.mp4").read_bytes()
 
     def replace_b():
         project.add("b", "A plain street.", seed="other")
         project.upload_source(project.settings["source"])
 
-    once_after(monkeypatch, in_process, "plan", replace_b)
+    steps.after("plan", replace_b)
     report = project.set(max_rejected=0.5).run()
     assert [(rejection.file_name, rejection.reason) for rejection in report.rejected] == [("b.mp4", "changed")]
     assert calls.take()["vae"] == 2
@@ -60,11 +58,11 @@ def test_a_published_shard_with_a_flipped_bit_is_mended_without_encoding(project
     assert (calls.take(), project.problems(), project.problems(1), project.rows()) == ({}, [], [], rows)
 
 
-def test_a_new_shard_with_a_flipped_bit_stops_the_publish(project, monkeypatch):
+def test_a_new_shard_with_a_flipped_bit_stops_the_publish(project, steps):
     def damage():
         flip_bit(project.store, next(project.store.list("shards/")).key)
 
-    once_after(monkeypatch, in_process.assemble, "assemble", damage)
+    steps.after("assemble", damage)
     assert "the file is damaged" in project.attempt().error
     assert project.versions.numbers() == []
     project.run()
@@ -72,7 +70,7 @@ def test_a_new_shard_with_a_flipped_bit_stops_the_publish(project, monkeypatch):
 
 
 @pytest.mark.parametrize("kept", [False, True])
-def test_a_shard_that_is_damaged_after_its_check_is_written_again(project, monkeypatch, kept):
+def test_a_shard_that_is_damaged_after_its_check_is_written_again(project, steps, kept):
     if kept:
         project.run()
         project.add("tall", width=32, height=48)
@@ -84,7 +82,7 @@ def test_a_shard_that_is_damaged_after_its_check_is_written_again(project, monke
         damaged.append(next(project.store.list("shards/48x32x5/")).key)
         flip_bit(project.store, damaged[0])
 
-    once_after(monkeypatch, *((layout, "layout") if kept else (in_process.check_collator, "check_collator")), damage)
+    steps.after("layout" if kept else "check_collator", damage)
     project.run()
     assert (len(damaged), project.problems()) == (1, [])
     project.assert_as_from_scratch()

@@ -32,7 +32,7 @@ def machine(tmp_path, monkeypatch):
         monkeypatch.setattr(torch.version, "cuda", cuda)
         monkeypatch.setattr(nvidia, "cards", lambda: list(cards))
         settings = {"name": "n", "source": "a", "output": "b", "device": device}
-        return usable_gpus(Dataset.parse(settings, tmp_path), "vae")
+        return usable_gpus(Dataset.parse(settings, tmp_path).device_of("vae"), "vae")
 
     return count
 

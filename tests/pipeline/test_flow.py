@@ -1,8 +1,9 @@
 import pytest
 import torch
 
+from latentprep.pipeline.artifacts import Planned
 from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps import encode
+from latentprep.pipeline.steps import plan
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
@@ -58,10 +59,10 @@ def test_identical_inputs_share_one_feature(project, calls):
 
 
 def test_many_batches_load_each_model_once(project, calls, monkeypatch):
-    monkeypatch.setattr(encode, "_PIXELS_PER_BATCH", 1)
+    monkeypatch.setattr(plan, "_PIXELS_PER_BATCH", 1)
     report = project.add_three().run()
     run = Run.open(report.output, report.run, open_backend, Progress())
-    assert (len(run.batches("encode_vae")), report.encoded["vae"]) == (3, 3)
+    assert (len(Planned(run.folder).work(run.dataset.recipe.encoder("vae")).sizes()), report.encoded["vae"]) == (3, 3)
     assert calls.loads == {"vae": 1, "qwen": 1, "byt5": 1}
 
 

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from benchmarks.fake_cuda import CUDA, IS_POSSIBLE, WrongDevice, fake_gpu
-from latentprep.encoders import devices as gpus
+from latentprep.encoders import devices
 from latentprep.encoders.parts import offloading
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.encoders.trial import outputs, trial_clip
@@ -57,8 +57,8 @@ def test_a_decoder_stays_on_the_gpu(tiny_checkpoints, recipe, spec):
 def test_a_run_puts_each_encoder_on_its_own_device(project, tiny_checkpoints, monkeypatch):
     loads, load = {}, EncoderSpec.load
     monkeypatch.setattr(EncoderSpec, "load", lambda spec, *given: load(spec, *loads.setdefault(spec.name, given)))
-    monkeypatch.setenv(gpus.LOCKS_VARIABLE, str(project.folder / "locks"))
-    monkeypatch.setattr(gpus, "visible", lambda: {"GPU-a": CUDA})
+    monkeypatch.setenv(devices.LOCKS_VARIABLE, str(project.folder / "locks"))
+    monkeypatch.setattr(devices, "visible", lambda: {"GPU-a": CUDA})
     monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
     project.set(recipe="wan-2.1", checkpoint=str(tiny_checkpoints("wan-2.1")), precision="auto", device={"umt5": "cpu"})
     project.add("a", frames=5)

@@ -1,0 +1,98 @@
+"""A recipe that the core has never heard of goes from source to loader."""
+
+import numpy as np
+import pytest
+import torch
+
+import latentprep
+from latentprep.store.features import Features
+from tests.support import toy
+from tests.support.clips import noise, write_clip_with_sound
+from tests.support.project import flip_bit, tensor_of
+
+CAPTIONS = {"a": "Short.", "b": "A caption that is longer than the model reads."}
+SAMPLES = 5 * toy.RATE // 24
+
+
+@pytest.fixture
+def project(toy_project):
+    toy_project.clips = {}
+    for seed, (name, caption) in enumerate(CAPTIONS.items()):
+        frames, sound = noise(name), np.random.default_rng(seed).uniform(-1, 1, (1, toy.RATE)).astype(np.float32)
+        write_clip_with_sound(toy_project.source / f"{name}.mov", frames, sound, toy.RATE)
+        toy_project.caption(name, caption)
+        toy_project.clips[f"{name}.mov"] = frames, torch.from_numpy(sound[0, :SAMPLES]).reshape(-1, toy.HOP)
+    return toy_project
+
+
+@pytest.fixture
+def weights(tiny_checkpoints):
+    return {name: toy.weight_of(tiny_checkpoints("toy"), name) for name in ("vae", "sound", "text")}
+
+
+def test_sound_two_outputs_and_untrimmed_text_reach_the_loader(project, weights, calls):
+    report = project.run()
+    assert report.encoded == calls.take() == {"vae": 2, "sound": 2, "padded": 2, "prompted": 2}
+    (batch,) = latentprep.dataloader(project.store.url, batch_size=2)
+    for at, info in enumerate(batch["info_list"]):
+        frames, hops = project.clips[info["file_name"]]
+        assert batch["vae_latent"][at].equal((toy.pooled(frames) @ weights["vae"]).permute(3, 0, 1, 2))
+        assert batch["sound_latent"][at].equal((hops @ weights["sound"]).T)
+        assert batch["loudness"][at].equal(hops.square().mean(1).sqrt())
+        padded = info["caption"].encode().ljust(toy.TEXT_LENGTH, b"\0")[: toy.TEXT_LENGTH]
+        assert batch["text_embedding"][at].equal(weights["text"][list(padded)])
+        assert batch["prompted_mask"][at].sum() == len(f"Describe: {info['caption']}\0")
+    assert ("text_attention_mask" in batch, project.problems()) == (False, [])
+
+
+def test_a_text_length_crops_only_the_text_that_has_a_mask(project):
+    project.run()
+    batch = latentprep.collate(list(project.rows().values()), text_length=3)
+    assert (batch["prompted"].shape[1], batch["text_embedding"].shape[1]) == (3, toy.TEXT_LENGTH)
+
+
+def test_dropout_follows_each_outputs_own_rule(project, weights):
+    project.run()
+    kept, dropped = (
+        next(iter(latentprep.dataloader(project.store.url, batch_size=2, cfg_rate=rate, empty_caption=True)))
+        for rate in (0, 1)
+    )
+    assert dropped["text_embedding"].equal(weights["text"][0].expand(2, toy.TEXT_LENGTH, -1))
+    assert [dropped[name].equal(kept[name]) for name in ("prompted", "sound_latent", "loudness")] == [True] * 3
+
+
+def test_each_latent_has_its_own_normalisation(project):
+    project.run()
+    made_with = project.versions.get().made_with
+    others = {column: latents.scaling_factor for column, latents in made_with.other_latents.items()}
+    assert (made_with.latents.scaling_factor, others) == (0.5, {"sound_latent": 0.75})
+
+
+def test_two_encoders_on_the_same_weights_share_no_feature(project, calls):
+    project.run()
+    sample = project.versions.samples(project.versions.get())[0]
+    (one, same_input), (other, its_input) = (sample.features[name].split("/") for name in ("padded", "prompted"))
+    assert (same_input, one != other, calls.take()["prompted"]) == (its_input, True, 2)
+    features = Features(project.store).of(sample)
+    assert not features["padded"][:5].equal(features["prompted"][:5])
+
+
+def test_a_lost_second_output_runs_its_encoder_once_more_and_no_other(project, calls):
+    project.run()
+    before = project.rows()
+    feature = project.versions.samples(project.versions.get())[0].features["sound:loudness"]
+    flip_bit(project.store, f"features/{feature}.safetensors")
+    calls.take()
+    project.set(storage_dtype="bfloat16").run(kind="backfill")
+    assert calls.take() == {"sound": 1}
+    for name, row in project.rows().items():
+        assert tensor_of(row, "loudness").equal(tensor_of(before[name], "loudness").bfloat16())
+
+
+def test_a_new_size_leaves_the_sound_alone_and_a_new_length_does_not(project, calls):
+    project.run()
+    calls.take()
+    project.set(video={"sizes": ["32x32"]}).run()
+    assert calls.take() == {"vae": 2}
+    project.set(video={"sizes": ["32x32"], "frames": [1]}).run()
+    assert calls.take() == {"vae": 2, "sound": 2}
