@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -81,10 +82,28 @@ def toy_project(tmp_path, tiny_checkpoints, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _no_automatic_check(request, monkeypatch):
-    """It would load diffusers' models for each of hundreds of new stores. Commands and containers still make it."""
-    if "automatic_check" not in request.keywords:
-        monkeypatch.setattr("latentprep.pipeline.model.Model._checked", lambda self, load, *_: load())
+def _models(request, monkeypatch):
+    """Only the tests of encoders and recipes, and those that ask for them, run real networks."""
+    from tests.support import quick_models
+
+    if request.node.get_closest_marker("automatic_check"):
+        return
+    is_asked = any(map(request.node.get_closest_marker, ["real_models", "engine"]))
+    if is_asked or request.path.relative_to(Path(__file__).parent).parts[0] in ("encoders", "recipes", "services"):
+        quick_models.skip_the_automatic_check(monkeypatch.setattr)
+    else:
+        quick_models.install(monkeypatch.setattr)
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """torch and Airflow bring millions of objects, which each full garbage collection would go through."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -20,8 +20,8 @@ class Umt5Encoder(PaddedTextEncoder):
         model = load_model(UMT5EncoderModel, checkpoint / "text_encoder", dtype, device)
         super().__init__(model, umt5_tokenizer(checkpoint), max_tokens)
 
-    def __call__(self, texts: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
-        return super().__call__([prompt_clean(caption) for caption in texts])
+    def __call__(self, inputs: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
+        return super().__call__([prompt_clean(caption) for caption in inputs])
 
 
 def umt5_tokenizer(checkpoint: Path) -> Any:

@@ -7,7 +7,6 @@ import uuid
 import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
-from huggingface_hub import constants
 
 from tests.support import hub
 from tests.support.project import Project
@@ -64,10 +63,5 @@ def connected(project, new_bucket, checkpoint, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     with hub.serve(checkpoint, private=True) as (endpoint, _):
-        monkeypatch.setenv("HF_ENDPOINT", endpoint)
-        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-        )
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(project.folder / "hub-cache"))
+        hub.use(monkeypatch, endpoint, project.folder / "hub-cache")
         yield project

@@ -1,13 +1,17 @@
 import runpy
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 from latentprep.store.versions import Marks
 from latentprep_dags.factory import build_dags
 from tests.support.project import Project
+from tests.support.scripts import python_in_this_process
 
 
-def test_the_example_dag_trains_on_the_newest_version_that_the_asset_names(project, checkpoint, database, capfd):
+def test_the_example_dag_trains_on_the_newest_version_that_the_asset_names(
+    project, checkpoint, database, capfd, monkeypatch
+):
     from tests.support.dag_runs import DagResult
 
     signs = Project(project.folder / "signs", checkpoint).add_three()
@@ -16,6 +20,7 @@ def test_the_example_dag_trains_on_the_newest_version_that_the_asset_names(proje
     dag = runpy.run_path(str(Path(__file__).parents[2] / "examples/train_dag.py"))["train_signs"]()
     assert [dag.timetable.asset_condition] == build_dags()["signs_refresh"].get_task("publish").outlets
 
+    monkeypatch.setattr(subprocess, "run", python_in_this_process)
     older = SimpleNamespace(extra=events[0].extra | {"version": 0})
     dag.get_task("train").python_callable({"signs": [*events, older]})
     assert "version 1, epoch 9: loss" in capfd.readouterr().out

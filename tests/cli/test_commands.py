@@ -1,4 +1,4 @@
-"""The installed program, run as a user runs it."""
+"""The commands, as a user gives them."""
 
 import json
 import subprocess
@@ -12,12 +12,14 @@ def test_from_init_to_a_validated_pull(project):
     assert project.cli("tiny-checkpoint", "tiny").returncode == 0
     assert project.cli("init", "clips", "made/my: set", "--checkpoint", "tiny").returncode == 0
     file = project.folder / "my_set.yaml"
+    file.write_text(file.read_text().replace("# precision: auto", "precision: float32"))  # float16 is slow on a CPU
     file.write_text(file.read_text().replace("sizes: 480p", "sizes: [48x32]").replace("[121, 81, 49]", "[5]"))
 
     assert "A run would publish version 1" in project.cli("plan", file).stdout
-    done = project.cli("run", file, "--json")
+    done = project.program("run", file, "--json")
     expected = {"version": 1, "changed": True, "inputs": 3, "rows": 3, "rejected": [], "warnings": []}
     assert json.loads(done.stdout).items() >= (expected | {"encoded": {"vae": 3, "qwen": 3, "byt5": 2}}).items()
+    assert "qwen matches the reference code" in done.stderr
     assert "encode_vae" in done.stderr
 
     assert project.cli("pull", "made/my: set", "pulled", "--version", 1).returncode == 0
@@ -44,6 +46,11 @@ def test_a_wrong_call_exits_with_2_and_no_traceback(project, arguments, message)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_the_installed_program_exits_with_that_status_too(project):
+    done = project.program("run", "nowhere.yaml")
+    assert (done.returncode, done.stderr.startswith("error: nowhere.yaml")) == (2, True)
 
 
 def test_a_failed_run_exits_with_1_and_file_names_stay_text(project):

@@ -13,12 +13,14 @@ import torch
 from latentprep.encoders import devices
 from latentprep.pipeline.steps import plan
 from latentprep.store.runs import MAX_BATCHES, cut
-from tests.support.project import assert_same_rows
+from tests.support.project import ROOT, assert_same_rows
 
-# Loaded by every Python process. Each notes the GPU that it has claimed, and waits until the other has one too.
+# Loaded by each worker, which notes the GPU that it has claimed, and waits until the other has one too.
 TWO_GPUS = """
 import os, pathlib, time, torch
 from latentprep.encoders import devices
+from tests.support import quick_models
+quick_models.install()
 pretend = {"GPU-a": torch.device("cpu"), "GPU-b": torch.device("cpu")}
 devices.visible = lambda: pretend
 def set_device(device):
@@ -73,20 +75,23 @@ def test_a_process_that_is_killed_frees_its_gpu(two_gpus, tmp_path):
         assert device.index == 0
 
 
-def test_run_gives_each_gpu_a_process_and_the_same_rows(project, tmp_path):
+def test_run_gives_each_gpu_a_process_and_the_same_rows(project, tmp_path, monkeypatch):
     project.add_three().run()
     project.set(video={"sizes": ["32x32"], "frames": [5]})
     on_one = project.copy()
     on_one.run()
     (site := tmp_path / "site").mkdir()
-    (site / "sitecustomize.py").write_text(TWO_GPUS)
-    result = project.cli("run", project.file, "--json", env=os.environ | {"PYTHONPATH": str(site)})
+    (site / "sitecustomize.py").write_text(f"import sys\nif 'encode-batch' in sys.orig_argv: exec({TWO_GPUS!r})")
+    monkeypatch.setenv("PYTHONPATH", f"{site}{os.pathsep}{ROOT}")
+    monkeypatch.setattr(devices, "visible", lambda: dict.fromkeys(["GPU-a", "GPU-b"]))
+    result = project.cli("run", project.file, "--json")
     assert json.loads(result.stdout)["encoded"] == {"vae": 3, "qwen": 0, "byt5": 0}, result.stderr
     names, processes = zip(*map(str.split, (site / "claims").read_text().splitlines()), strict=True)
     assert (sorted(names), len(set(processes)), "3/3" in result.stderr) == (["GPU-a", "GPU-b"], 2, True)
     assert_same_rows(project.rows(), on_one.rows())
 
 
+@pytest.mark.real_models
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_real_gpu_is_claimed_used_and_left_empty(project):
     before = torch.cuda.memory_allocated()

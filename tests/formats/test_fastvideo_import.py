@@ -31,6 +31,7 @@ def theirs(project):
     return {row["id"]: row for row in first + second}
 
 
+@pytest.mark.real_models
 def test_an_import_keeps_their_bytes_computes_byt5_and_touches_no_original(project, theirs, calls, checkpoint):
     before = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in project.source.rglob("*.*")}
     report = project.run(kind="backfill")

@@ -5,6 +5,7 @@ import pytest
 from latentprep.media import isolation
 from latentprep.schema.errors import PassingFault
 
+SOUND_COMMAND = isolation.COMMAND
 # The real child, with a decoder that misbehaves for a file named after the way, such as read-hang.mp4.
 FAULTY = """
 import ctypes, os, re, signal, sys
@@ -46,7 +47,7 @@ def strikes(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("step", ["measure", "read"])
 def test_a_decoder_that_hangs_or_crashes_costs_only_its_file_and_only_once(project, strikes, step):
-    project.add_three().set(decode_timeout=2, max_rejected=1)
+    project.add_three().set(decode_timeout=1, max_rejected=1)
     project.add(f"{step}-hang")
     project.add(f"{step}-crash")
     for _ in range(2):
@@ -54,7 +55,7 @@ def test_a_decoder_that_hangs_or_crashes_costs_only_its_file_and_only_once(proje
         assert rejected == [(f"{step}-crash.mp4", "crashed"), (f"{step}-hang.mp4", "timeout")]
         assert sorted(strikes()) == [f"{step}-crash", f"{step}-crash", f"{step}-hang"]
     assert project.file_names() == ["a.mp4", "b.mp4", "c.mp4"]
-    project.set(decode_timeout=2.5).run()
+    project.set(decode_timeout=1.1).run()
     assert strikes()[3:] == [f"{step}-hang"]
 
 
@@ -69,7 +70,7 @@ def test_a_failing_disk_or_a_lack_of_memory_is_no_rejection(project, strikes, mo
     with pytest.raises(PassingFault, match=name):
         project.run()
     isolation.end_idle_children()
-    monkeypatch.undo()
+    monkeypatch.setattr(isolation, "COMMAND", SOUND_COMMAND)
     assert project.run().rows == 1
 
 

@@ -27,7 +27,8 @@ def test_before_and_after_the_sound_there_is_silence(tmp_path):
 def test_compressed_sound_is_resampled_and_stays_in_step_with_the_picture(tmp_path):
     path = write_clip_with_sound(tmp_path / "a.mp4", noise(0, 24), tone(44100), 44100, codec="aac")
     found = read_sound(path, SoundWindow(0.5, 2000, RATE, 1))
-    assert np.abs(found - tone(RATE)[:, 4000:6000]).max() < 0.03  # one sample's shift would give 0.09
+    errors = {lag: np.linalg.norm(found - tone(RATE)[:, 4000 + lag : 6000 + lag]) for lag in range(-15, 16)}
+    assert (min(errors, key=errors.get), errors[0] < 0.1 * np.linalg.norm(found)) == (0, True)
 
 
 def test_a_clip_without_sound_is_silent(tmp_path):

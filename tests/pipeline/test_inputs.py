@@ -74,6 +74,7 @@ def test_the_real_length_decides_and_not_the_headers(project, given):
     assert numbers(given) == [[3, 4, 5, 6, 7]]
 
 
+@pytest.mark.real_models
 def test_white_and_black_reach_the_vae_as_one_and_minus_one(project, monkeypatch):
     seen, real = set(), StreamingVae._to_device
     monkeypatch.setattr(StreamingVae, "_to_device", lambda *a: seen.update(real(*a).unique().tolist()) or real(*a))
@@ -157,6 +158,7 @@ def test_a_backfill_cuts_the_windows_again(project, change):
     project.assert_as_from_scratch()
 
 
+@pytest.mark.real_models
 def test_a_still_is_a_one_frame_row_whatever_the_rate(project, calls, checkpoint):
     pixels = noise(0, 1, 32, 48)
     Image.fromarray(pixels[0]).save(project.source / "still.png")
@@ -188,6 +190,7 @@ def test_plan_warns_of_copies_and_of_enlarging_and_a_backfill_drops_what_no_long
     assert reasons(report.warnings) == [("copy.mp4", "duplicate")]
 
 
+@pytest.mark.real_models
 def test_plan_warns_of_exactly_the_captions_that_qwen_cuts_off(project, checkpoint, monkeypatch):
     encoder = QWEN.load(checkpoint, torch.float32, torch.device("cpu"))
     fits = "~" * (1000 - len(next(encoder(["~"]))[1]) + 1)

@@ -74,6 +74,8 @@ def test_it_does_no_work_twice(project, recipe, calls):
 
 def test_each_encoder_with_weights_matches_its_reference(project, recipe, monkeypatch):
     monkeypatch.setattr(trial, "trial_clips", lambda *_: [trial.trial_clip(48, 32, 9)])
+    monkeypatch.setattr(trial, "trial_images", lambda *_: [trial.trial_clip(64, 48, 1)])
+    monkeypatch.setattr(trial.Trial, "seconds", lambda self, encoder: 1.0)  # the timing would run each once more
     found = json.loads(command("verify", project.file, "--json").stdout)["encoders"]
     assert [each["encoder"] for each in found] == [spec.name for spec in recipe.encoders if spec.precision]
     assert max(each["error"] for each in found) < 1e-4

@@ -1,7 +1,10 @@
 """One run of a DAG under `dag.test()`, and what Airflow recorded of it."""
 
+import sys
+import time
 from collections import defaultdict
 from datetime import timedelta
+from unittest.mock import patch
 
 from airflow.models.asset import AssetEvent
 from airflow.models.dagrun import DagRun
@@ -9,9 +12,14 @@ from airflow.models.renderedtifields import RenderedTaskInstanceFields
 from airflow.models.xcom import XComModel
 from airflow.serialization.serialized_objects import DagSerialization
 from airflow.utils.session import create_session
+from jsonschema import Draft202012Validator
 from sqlalchemy import select
 
 from latentprep_dags.factory import build_dags
+
+
+def _briefly(seconds, sleep=time.sleep):
+    sleep(min(seconds, 0.01) if sys._getframe(1).f_code.co_name == "test" else seconds)
 
 
 class DagResult:
@@ -20,7 +28,9 @@ class DagResult:
         self.serialized = DagSerialization.to_json(dag)
         for task in dag.tasks:
             task.retry_delay = timedelta(0)
-        run = dag.test(run_conf=conf)
+        # It would pause for a second whenever a task is skipped, and check each param's schema for every task.
+        with patch("time.sleep", _briefly), patch.object(Draft202012Validator, "check_schema"):
+            run = dag.test(run_conf=conf)
         self.state, self.dag_id, self.run_id, self.labels = run.state, run.dag_id, run.run_id, defaultdict(list)
         self.tasks, self.tries = defaultdict(list), {}
         with create_session(scoped=False) as session:

@@ -6,6 +6,8 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from huggingface_hub import constants
+
 COMMIT = "c0ffee" + "0" * 34
 TOKEN = "hf_planted_token_5e1d"
 
@@ -51,3 +53,11 @@ def serve(folder, private=False):
             yield f"http://127.0.0.1:{server.server_port}", downloads
         finally:
             server.shutdown()
+
+
+def use(monkeypatch, endpoint, cache):
+    """Points this process, and those that it starts, at a hub."""
+    monkeypatch.setenv("HF_ENDPOINT", endpoint)
+    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))

@@ -6,14 +6,18 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from functools import cache, partial
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from latentprep.cli import main
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.executors import in_process
 from latentprep.pipeline.artifacts import Request
@@ -24,6 +28,7 @@ from latentprep.store.versions import Versions
 from latentprep.upkeep.validate import validate
 from tests.support.clips import noise, write_clip
 
+ROOT = Path(__file__).parents[2]
 PROGRAM = str(Path(sys.executable).with_name("latentprep"))
 
 
@@ -125,9 +130,20 @@ class Project:
             _backend(location, os.environ["AWS_ENDPOINT_URL"]).upload(path.relative_to(self.source).as_posix(), path)
         return self.set(source=location)
 
-    def cli(self, *arguments, **options):
+    def cli(self, *arguments):
+        """Runs a command in this process, which has the libraries loaded already."""
+        argv, out, err, status = ["latentprep", *map(str, arguments)], StringIO(), StringIO(), 0
+        with chdir(self.folder), patch.object(sys, "argv", argv), redirect_stdout(out), redirect_stderr(err):
+            try:
+                main()
+            except SystemExit as ended:
+                status = ended.code
+        return subprocess.CompletedProcess(argv, status, out.getvalue(), err.getvalue())
+
+    def program(self, *arguments):
+        """Runs a command through the installed program, and so with the real networks."""
         command = [PROGRAM, *map(str, arguments)]
-        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=600, **options)
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=600)
 
 
 class EncoderCalls:

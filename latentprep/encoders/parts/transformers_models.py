@@ -125,8 +125,8 @@ class PaddedTextEncoder(TextEncoder):
         super().__init__(model, TOKEN_BUDGET)
         self.tokenizer, self._max_tokens = tokenizer, max_tokens
 
-    def __call__(self, texts: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
-        token_ids = self.tokenizer(list(texts), truncation=True, max_length=self._max_tokens).input_ids
+    def __call__(self, inputs: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
+        token_ids = self.tokenizer(list(inputs), truncation=True, max_length=self._max_tokens).input_ids
         for group in similar_lengths([len(ids) for ids in token_ids], self.tokens_per_pass):
             sequences = [torch.tensor(token_ids[position]) for position in group]
             # Padding on the right leaves every position as it is alone. The mask hides it, so any id will do.

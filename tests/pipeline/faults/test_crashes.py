@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -15,7 +16,7 @@ from latentprep.store.versions import Marks
 from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
 from tests.support.faults import Stopped, Stopping
-from tests.support.project import PROGRAM, assert_same_rows
+from tests.support.project import ROOT, assert_same_rows
 from tests.support.servers import wait_for
 
 
@@ -85,10 +86,10 @@ def test_a_cleanup_that_stops_at_any_write_leaves_every_open_version_whole(proje
 def test_kill_9_during_encoding_loses_no_finished_feature(project, calls):
     project.add_three().run()
     old, before = project.rows(), features_in(project)
-    project.set(video={"sizes": ["48x32", "128x128"], "frames": [33, 5]})
     for index in range(10):
-        project.add(f"large{index}", "A plain street.", frames=33, width=128, height=128)
-    process = subprocess.Popen([PROGRAM, "run", project.file], stderr=subprocess.DEVNULL)
+        project.add(f"new{index}", "A plain street.")
+    slowly = "from tests.support.quick_models import install; install(seconds=0.3); import latentprep.__main__"
+    process = subprocess.Popen([sys.executable, "-c", slowly, "run", project.file], cwd=ROOT, stderr=subprocess.DEVNULL)
     try:
         wait_for(lambda: len(features_in(project) - before) >= 3, 120, "three features", every=0.005)
     finally:

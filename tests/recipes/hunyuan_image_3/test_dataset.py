@@ -1,7 +1,6 @@
 import csv
 import json
 import math
-import os
 import re
 import shutil
 from pathlib import Path
@@ -243,13 +242,13 @@ def test_a_backfill_to_a_video_recipe_is_refused(project, checkpoint):
         project.set(recipe="hunyuan-video-1.5", checkpoint=str(checkpoint)).run(kind="backfill")
 
 
-def test_only_the_vaes_shard_is_downloaded_and_none_of_the_checkpoints_code_runs(project):
+def test_only_the_vaes_shard_is_downloaded_and_none_of_the_checkpoints_code_runs(project, monkeypatch):
     folder, proof = project.own_checkpoint(), project.folder / "it-ran"
     with (folder / "system_prompt.py").open("a") as file:
         file.write(f"open({str(proof)!r}, 'w')\n")
     with hub.serve(folder) as (endpoint, downloads):
-        environment = os.environ | {"HF_ENDPOINT": endpoint, "HF_HOME": str(project.folder / "hf")}
-        done = project.set(checkpoint="owner/model").cli("run", project.file, env=environment)
+        hub.use(monkeypatch, endpoint, project.folder / "hub-cache")
+        done = project.set(checkpoint="owner/model").cli("run", project.file)
     assert (done.returncode, proof.exists()) == (0, False), done.stderr
     assert [name for name in downloads if name.endswith(".safetensors")] == ["model-0002-of-0002.safetensors"]
     assert text_of(project.rows()["lines.jsonl@0#1"]).startswith("A stand-in for en_unified.\n\nUser: Hi")
