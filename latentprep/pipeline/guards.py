@@ -51,12 +51,11 @@ def guard_unattended(settings: Settings, parent: Version | None) -> None:
         )
 
 
-def guard_imported_sizes(settings: Settings, parent: Version | None, versions: Versions) -> None:
+def guard_imported_sizes(settings: Settings, parent: Version | None, samples: Sequence[Sample]) -> None:
     """Refuses a change of `video` for imported rows. They have no videos to cut again, so it would do nothing."""
     stays_imported = parent and parent.columns.imported and settings.columns.imported
-    if parent and stays_imported and parent.made_with.video != settings.made_with.video:
-        why = "they were imported without their videos. Put `video` back as it was"
-        raise cannot_encode(versions.samples(parent), why)
+    if parent and stays_imported and samples and parent.made_with.video != settings.made_with.video:
+        raise cannot_encode(samples, "they were imported without their videos. Put `video` back as it was")
 
 
 def guard_removals(

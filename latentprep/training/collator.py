@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -36,4 +37,6 @@ def collator_of(recipe: str, options: Mapping[str, Any]) -> Callable[..., dict[s
     if unknown := options.keys() - known:
         raise SettingsError(f"This dataset's collator has no option {min(unknown)!r}. It has: {', '.join(known)}.")
     module.check_options(**options)
-    return partial(module.collate, outputs=get_recipe(recipe).outputs, **options)
+    # A worker that is spawned gets these by pickle, which cannot carry the functions of the config.
+    outputs = [replace(output, shape=None, normalisation=None) for output in get_recipe(recipe).outputs]
+    return partial(module.collate, outputs=outputs, **options)

@@ -51,7 +51,7 @@ class DatasetOperator(BaseOperator):
     def dataset(self) -> Dataset:
         return Dataset.load(Path(self.dataset_file))
 
-    @property
+    @cached_property
     def opener(self) -> Opener:
         return opener_for(self.dataset)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook, Connection
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 
 def opener_for(dataset: Dataset, patient: bool = True) -> Opener:
-    return partial(open_backend, s3_client=partial(_s3_client, dataset, patient))
+    """All that it opens shares one client, since making one takes a connection lookup and a tenth of a second."""
+    return partial(open_backend, s3_client=cache(partial(_s3_client, dataset, patient)))
 
 
 def plain_variables(dataset: Dataset) -> dict[str, str]:

@@ -1,7 +1,5 @@
 import json
 import os
-import subprocess
-import sys
 import uuid
 
 import pytest
@@ -15,7 +13,10 @@ from tests.support.servers import ACCESS_KEY, SECRET_KEY
 
 @pytest.fixture(scope="session")
 def database():
-    subprocess.run([sys.executable, "-m", "airflow", "db", "migrate"], check=True, capture_output=True)
+    """One for all the tests of a worker."""
+    from airflow.utils.db import upgradedb
+
+    upgradedb()
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
-CLIPS, IMAGES = Path(__file__).with_name("store-1") / "clips", Path(__file__).with_name("store-1-release") / "images"
+RELEASED = Path(__file__).with_name("store-1-release")
+CLIPS, IMAGES = RELEASED.with_name("store-1") / "clips", RELEASED / "images"
 
 # None stands for a file that holds its own name. Each checkpoint also has files and keys that no fingerprint covers.
 _HUNYUAN_VIDEO = {

@@ -94,7 +94,7 @@ def test_commands_keep_their_arguments_flags_and_defaults():
 
 def test_json_reports_keep_their_fields(tmp_path):
     recipe = "hunyuan-video-1.5"
-    shutil.copytree(fixed.FORMATS / "store-1-release" / recipe, tmp_path / "out")
+    shutil.copytree(fixed.RELEASED / recipe, tmp_path / "out")
     file = fixed.write_whole_dataset(tmp_path, recipe, precision="float32", storage_dtype="bfloat16")
     # The second version gets a changed, an added and a removed row, and a warning, so that no list is empty.
     for suffix in ("mp4", "txt"):
@@ -158,7 +158,7 @@ def test_python_names_keep_their_signatures():
 
 @pytest.mark.parametrize("recipe", COLLATOR_DEFAULTS)
 def test_the_loader_keeps_its_members_and_its_batches_keep_their_keys(recipe):
-    loader = latentprep.dataloader(fixed.FORMATS / "store-1-release" / recipe)
+    loader = latentprep.dataloader(fixed.RELEASED / recipe)
     attributes = {name: "attribute" for name in LOADER_ATTRIBUTES if hasattr(loader, name)}
     keys = {key: True for batch in loader for key in batch}
     assert_kept(f"{recipe} loader", {"members": surface.methods(type(loader)) | attributes, "batch": keys})
@@ -169,7 +169,7 @@ def test_a_collator_takes_its_options_and_keeps_their_defaults(recipe):
     def tensors(batch):
         return {key: value for key, value in batch.items() if isinstance(value, torch.Tensor)}
 
-    shards = (fixed.FORMATS / "store-1-release" / recipe).glob("shards/*/*.parquet")
+    shards = (fixed.RELEASED / recipe).glob("shards/*/*.parquet")
     buckets = [pq.read_table(shard).to_pylist() for shard in shards]
     assert len(buckets) == 3
     for rows in buckets:

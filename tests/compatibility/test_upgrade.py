@@ -5,18 +5,16 @@ shapes. Unlike store-1/, they were made with today's decoder, and so they show w
 """
 
 import shutil
-from pathlib import Path
 
 import pytest
 
 from tests.compatibility import fixed
 
-RELEASED = Path(__file__).with_name("store-1-release")
 UNCHANGED_RECIPES = ["hunyuan-video-1.5", "hunyuan-video-1.5-i2v", "hunyuan-image-3"]
 
 
 def released(folder, recipe):
-    shutil.copytree(RELEASED / recipe, folder / "out")
+    shutil.copytree(fixed.RELEASED / recipe, folder / "out")
     return fixed.write_whole_dataset(folder, recipe, precision="float32")
 
 

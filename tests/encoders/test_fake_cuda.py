@@ -15,6 +15,7 @@ from latentprep.encoders.parts import offloading
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.encoders.trial import outputs, trial_clip
 from latentprep.recipes import get_recipe
+from latentprep.recipes.video import VideoRecipe
 from latentprep.schema.errors import PassingFault, SettingsError
 from latentprep.schema.tensors import DTYPES
 from tests.support.encoders import ENCODERS, small_inputs
@@ -28,7 +29,7 @@ TRANSFORMERS = [each for each in ENCODERS if each not in VAES]
 @pytest.mark.parametrize(("recipe", "spec"), ENCODERS)
 def test_an_encoder_and_its_reference_stay_on_the_gpu_and_use_less_after_backing_off(tiny_checkpoints, recipe, spec):
     folder, dtype, inputs = tiny_checkpoints(recipe), DTYPES[spec.precision], small_inputs(spec, frames=5)
-    if not get_recipe(recipe).video:
+    if not isinstance(get_recipe(recipe), VideoRecipe):
         inputs = [trial_clip(192, 128, 1)]  # so that the activations outweigh the weights, as at the real size
     expected = [(output.shape, dtype, CPU) for output in outputs(spec.load(folder, torch.float32, CPU), inputs)]
     with fake_gpu():

@@ -64,7 +64,10 @@ class History:
 
     def step(self):
         edits = [self.add_or_replace, self.edit_caption, self.remove_or_rename, self.change_settings]
-        self.pick(2 * edits + 3 * [self.refresh] + 2 * [self.roll_back, self.clean_up] + [self.pin])()
+        action = self.pick(2 * edits + 3 * [self.refresh] + 2 * [self.roll_back, self.clean_up] + [self.pin])
+        action()
+        if action in edits:  # these touch only the source and the dataset file
+            return
         assert self.pinned <= {*self.open_versions()}
         assert all(self.project.rows(number) == self.published[number] for number in self.open_versions())
 

@@ -1,8 +1,10 @@
 """What every recipe must do. A new one is tested here as soon as it is in the table."""
 
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -99,3 +101,12 @@ def test_init_and_tiny_checkpoint_give_a_start(project, recipe, monkeypatch):
     project.run()
     command("tiny-checkpoint", "again", "--recipe", recipe.name)
     assert not project.set(checkpoint="again").run().changed  # the same seed gives the same fingerprints
+
+
+def test_only_encoders_formats_and_recipes_name_a_model():
+    core = Path(latentprep.__file__).parent
+    layers = [path for path in core.iterdir() if path.name not in ("encoders", "formats", "recipes")]
+    files = [path for layer in layers for path in layer.rglob("*.py")]
+    files += core.parent.glob("[dop]*/latentprep_*/**/*.*[yl]")
+    names_a_model = re.compile(r"hunyuan|cond_images|\bt2i\b|umt5", re.IGNORECASE)
+    assert (len(files) > 100, [path for path in files if names_a_model.search(path.read_text())]) == (True, [])

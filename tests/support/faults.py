@@ -62,7 +62,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.close_connection |= "Transfer-Encoding" in self.headers  # such a body is left unread
+        if "Transfer-Encoding" in self.headers:  # such a request is always refused, but only once it has been sent
+            while size := int(self.rfile.readline(), 16):
+                self.rfile.read(size + 2)
+            self.rfile.readline()
         with self.server.lock:
             fault = self.server.choose(self.command, self.path, self.headers)
             self.server.faults += [fault] if fault else []

@@ -10,7 +10,7 @@ from itertools import chain
 
 from latentprep.encoders.spec import EncoderSpec, feature_of
 from latentprep.pipeline.artifacts import Derived, Plan, Planned, Settings, Work
-from latentprep.pipeline.guards import guard_rejections, guard_removals
+from latentprep.pipeline.guards import guard_imported_sizes, guard_rejections, guard_removals
 from latentprep.pipeline.inputs import Intake, Parent
 from latentprep.pipeline.plan_warnings import plan_warnings
 from latentprep.pipeline.step import Out
@@ -76,6 +76,7 @@ def plan(
     planned.warnings.write([*plan_warnings(settings, store, by_input), *listing.warnings])
     planned.summary.write(summary)
     # The guards come after the writes, so that the report of a run which they stop can show why.
+    guard_imported_sizes(settings, parent.version, samples)
     guard_removals(settings, parent.samples, samples, rejections)
     guard_rejections(settings, len(samples), rejections)
     for spec in encoders:

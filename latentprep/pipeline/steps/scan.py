@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.media import DECODER_REVISION
 from latentprep.pipeline.artifacts import Request, Scanned, Settings
-from latentprep.pipeline.guards import guard_hold, guard_imported_sizes, guard_recipe, guard_unattended
+from latentprep.pipeline.guards import guard_hold, guard_recipe, guard_unattended
 from latentprep.pipeline.plan_warnings import FOUND_BY_PLAN
 from latentprep.pipeline.run import Run
 from latentprep.pipeline.step import Out
@@ -64,7 +64,6 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         columns=columns,
     )
     guard_unattended(settings, parent)
-    guard_imported_sizes(settings, parent, versions)
     if not request.dry_run:
         require_conditional_writes(store)
     run = Run(new_run_id(started_at), store, settings, opener, progress)

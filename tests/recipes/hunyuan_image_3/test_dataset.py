@@ -3,7 +3,6 @@ import json
 import math
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -305,13 +304,3 @@ def test_a_wrong_collator_stops_the_publish(project, monkeypatch, fault, message
 
     monkeypatch.setattr(collator, "collate", faulty)
     assert message in write_lines(project, FIVE_TASKS[5:]).attempt().error
-
-
-def test_the_core_names_no_model():
-    core = Path(latentprep.__file__).parent
-    files = [path for path in core.rglob("*.py") if path.parent != core and "recipes" not in path.parts]
-    files += [*core.parent.glob("[dop]*/latentprep_*/**/*.*[yl]"), *(set(core.glob("*.py")) - {core / "__init__.py"})]
-    assert len(files) > 100
-    assert [
-        path for path in files if re.search(r"hunyuan|cond_images|\bt2i\b|umt5", path.read_text(), re.IGNORECASE)
-    ] == []
