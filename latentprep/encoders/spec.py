@@ -79,7 +79,7 @@ class Output:
 
     column: str
     role: Literal["latent", "text", "condition"]
-    # Both are made from the encoder's config. There is no shape if the row does not hold the tensor as it is.
+    # Both are functions of the encoder's config. `shape` is None if the format rearranges the tensor for its rows.
     shape: Callable[[Config], Shape] | None = None
     normalisation: Callable[[Config], Latents] | None = None
     # A blanked output becomes zeros when its row's caption is dropped, or what the empty caption gives.
@@ -116,7 +116,7 @@ class EncoderSpec:
     # Called like the reference's loader. Gives a function from the first output back to uint8 [T, H, W, 3].
     decoder: str | None = None
 
-    # The reference's, used for `precision: auto`. None if there are no weights, and so no use for a GPU.
+    # The dtype of the model's own code, for `precision: auto`. None keeps the encoder on the CPU, with no self-check.
     precision: Dtype | None = None
     # Whether the model's own code lets cuDNN compute in TF32, as `precision: auto` then does too.
     tf32: bool = False

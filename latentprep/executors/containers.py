@@ -1,6 +1,6 @@
 """What the Docker operator and `latentprep doctor` both ask of a Docker engine, and what its answers mean.
 
-It needs the `docker` extra.
+The operator, in latentprep_operators.encode_docker, starts the containers. This module needs the `docker` extra.
 """
 
 from collections.abc import Mapping, Sequence

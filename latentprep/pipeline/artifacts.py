@@ -97,7 +97,7 @@ class Plan(Record, frozen=True):
     buckets: dict[str, int]
     expected_bytes: int  # before compression
     to_encode: dict[str, int]
-    reused: dict[str, int] = Field(default_factory=dict)  # the other features that the samples need
+    reused: dict[str, int] = Field(default_factory=dict)  # by encoder: the inputs that are encoded already
     up_to_date: bool  # the parent has these rows already
 
 

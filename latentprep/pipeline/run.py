@@ -49,7 +49,7 @@ class Run:
     def perform(self, step: Step, batches: Sequence[int] | None = None) -> Any:
         """Calls a step. A mapped one is called for each of `batches`, or for all, and loads its model only once."""
         wanted = get_type_hints(step.function, include_extras=True)
-        del wanted["return"]
+        wanted.pop("return", None)
         with ExitStack() as held:
             arguments = {name: self._supply(kind, step, held) for name, kind in wanted.items() if kind is not Batch}
             if step.mapped is None:
@@ -85,6 +85,7 @@ class Run:
             Model: lambda: held.enter_context(closing(Model(settings, subject, store, reporter))),
             Feeder: lambda: Feeder(settings, subject, store, self.source.files, reporter, self.id),
         }
+        assert kind in suppliers, f"{step.name} asks for {kind}, which is neither an Artifact nor listed here"
         return suppliers[kind]()
 
     @cached_property

@@ -26,7 +26,7 @@ class Mapped:
 
     batches: Callable[[RunFolder], Batches[Any]]
     noun: str  # what they hold
-    # Airflow maps only over a task's whole return value. So this task gives their numbers: a step, or one added for it.
+    # The Airflow task that returns the batches' numbers. If no step has this name, the DAG gets a task just for that.
     listed_by: str
 
 

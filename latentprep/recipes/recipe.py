@@ -12,7 +12,7 @@ from latentprep.media.windows import Excerpt
 from latentprep.schema.columns import Columns, VideoUsed
 from latentprep.schema.samples import ManifestKeys, Sample
 
-# By slot: the encoder's name or, where it has several inputs, such as "vae.0" and "vae.1".
+# A sample's inputs by slot. A slot is an encoder's name, or "vae.0", "vae.1" and so on if it has several inputs.
 Inputs = dict[str, Excerpt | str]
 
 

@@ -46,7 +46,7 @@ class Clips:
     """Clips and stills with captions. Probing hashes and measures each file."""
 
     files_per_batch = 2000
-    # An index is named after all that decides a finding besides the file: a new decoder may accept more.
+    # Where findings are remembered. A new decoder gets a new index, since it may accept files that the old one did not.
     index_name = f"probes-{DECODER_REVISION}"
 
     def __init__(self, files: SourceFiles, decode_timeout: float) -> None:

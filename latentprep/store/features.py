@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import torch
 
 FOLDER = "features/"
-# Part of every feature's name. It is not the store's format, so that a new one of those encodes nothing again.
+# Part of every feature's name. It is kept apart from the store's format, which can so change with no new encoding.
 FEATURE_FORMAT = 1
 _TENSOR, _REJECTION = ".safetensors", ".rejected.json"
 

@@ -73,14 +73,14 @@ def publish(
 
 
 def _without_a_new_version(settings: Settings, store: Backend) -> Outcome:
-    """Either nothing has changed, or another run took the number. If that run saw less than ours, ours starts again."""
+    """Either nothing has changed, or another run published first. Ours starts again, unless that one scanned later."""
     newest = Versions(store).newest_of(settings.dataset.name)
     assert newest is not None, "either it took our number, or it is our parent"
     if newest.number == settings.parent:
         if settings.request.kind == "refresh" and (rollback := Versions(store).holding(newest)):
             Marks(store, "resumed").add(rollback.number)
         return Outcome(state="unchanged", version=newest.number)
-    # A backfill brings settings and not a view of the source, so a later scan does not do its job for it.
+    # A backfill is there to apply new settings, which a later scan need not have done. So it is never superseded.
     if settings.request.kind == "refresh" and newest.scanned_at > settings.scanned_at:
         return Outcome(state="superseded", version=newest.number)
     raise StartAgain(f"Another run published version {newest.number} meanwhile.")
@@ -103,7 +103,7 @@ def _checked_shards(
         for shard, rows in written:
             shards.append(shard)
             samples += place(rows, shard.key)
-    # The lease is held now. Whether it has been held all along does not matter, once this has passed.
+    # A clean-up may have run while the run's lease had lapsed. None can from here on, since publish holds it.
     if lost := set(shards) - intact(store, shards, just_read):
         raise StartAgain(f"{store.url_of(lost.pop().key)} was damaged or deleted during the run.")
     return shards, samples
