@@ -1,4 +1,7 @@
-"""Every encoder, declared without importing its code. Recipes choose from these, and may change their parameters."""
+"""Every encoder, declared without importing its code. Recipes choose from these.
+
+A model that reads the same weights in another way gets a declaration with its own parameters and its own reference.
+"""
 
 from latentprep.encoders import quotes
 from latentprep.encoders.files import Config, Subfolders

@@ -23,17 +23,17 @@ if TYPE_CHECKING:
     from latentprep.encoders.running import Running
 
 # The encoders of the first release are known in fingerprints by a short name. Each keeps it for as long as the digest
-# of its network and parameters is the one here, so that their stored features stay valid.
+# in `EncoderSpec.identity` is the one here, so that their stored features stay valid.
 _FIRST_RELEASE = {
-    "c1e4326990de1b97a037f8a666881411": "vae",  # HunyuanVideo 1.5's
-    "f007e387f61b642350f4c00f3e470e67": "vae",  # Wan's
-    "1bb89778b62d0ff709bb3c7419003cf0": "vae",  # HunyuanImage-3's
-    "69166256b40ee063bbadfd7ce0e52d77": "qwen",
-    "a4e7981239d841df8effe0723c2c535e": "byt5",
-    "900041c155ae665353f29e4fb89d0aca": "umt5",
-    "53bdfdae835dc8fe7cb704f4fa745783": "siglip",
-    "e463e0623987b8c6816b9bbe2da0de62": "vit",
-    "c5690134dfaedc6ec96f36690c5298d9": "tokens",
+    "e8b3f94e93554265907b4b330a732d7d": "vae",  # HunyuanVideo 1.5's
+    "fdabb886cf14a624680e61af960b1890": "vae",  # Wan's
+    "d668090f90f46d4a0c0018f9aa2337fc": "vae",  # HunyuanImage-3's
+    "f1313ad4c66e5be7491d37d915787cde": "qwen",
+    "93867346119fe077740cdea6067463cb": "byt5",
+    "d2a6e4a6d1668e7e520a2a19eaabf967": "umt5",
+    "1ebeeab5fbe54704dd6e87c6ac39f16b": "siglip",
+    "0b0117fe45d4bfd171115442f9e64e03": "vit",
+    "6839f57f4785a9ca90ecf1e162afeebd": "tokens",
 }
 
 
@@ -87,6 +87,7 @@ class Output:
     # Text that is stored without padding is padded or cropped in a batch, and gets a mask under this key.
     # An output with no mask is stacked as it is.
     mask: str | None = None
+    token_axes: int = 1  # of an output with a mask: 2 if each token has, say, a vector for each layer
 
 
 @dataclass(frozen=True)
@@ -125,8 +126,8 @@ class EncoderSpec:
 
     @property
     def identity(self) -> str:
-        """Says in a fingerprint which encoder read the weights, and how."""
-        exact = digest(self.network, dict(self.parameters))
+        """Says in a fingerprint which encoder read the weights, how, and which output has the input's own key."""
+        exact = digest(self.network, dict(self.parameters), self.outputs[0].column)
         return _FIRST_RELEASE.get(exact, exact)
 
     @property

@@ -119,6 +119,8 @@ def _follow(run: Run, step: Step, encoder: str, batch: int, process: "subprocess
                 run.progress.tell(event["news"])
             else:
                 run.progress.advance(step.name, event["advance"])
+    if process.returncode == REFUSED:
+        raise SettingsError(f"A process of {step.name} refused the work, for the reason above.")
     if process.returncode:
         raise PassingFault(
             f"A process of {step.name} ended with status {process.returncode}. Run again to go on from here."

@@ -4,7 +4,6 @@ Everything goes through the run's folder in the store, so that each step can run
 handle on some of those files, and reads nothing until it is asked. The files' names are part of the store's format.
 """
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -223,9 +222,3 @@ class Outcome(Record, frozen=True):
 class Published(Artifact):
     def __init__(self, folder: RunFolder) -> None:
         self.outcome = File(folder, "outcome", Outcome)
-
-
-def all_warnings(scanned: Scanned, derived: Derived, steps: Sequence[CaptionStep], planned: Planned) -> list[Notice]:
-    """Gives each warning once, although a backfill finds again some of those that it inherits."""
-    tables = [scanned.warnings, *map(derived.warnings, steps), planned.warnings]
-    return list(dict.fromkeys(warning for table in tables for warning in table.read()))

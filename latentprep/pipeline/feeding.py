@@ -106,7 +106,8 @@ class Feeder:
                 tensors, outcome = [], self._not_finite()
             if isinstance(outcome, Rejected):
                 rejection = StoredRejection(reason=outcome.reason, detail=outcome.detail, decode_timeout=self._timeout)
-                self._features.reject(item.feature, rejection)
+                for feature in self._spec.features(item.feature):  # since some of them may be stored already
+                    self._features.reject(feature, rejection)
             for feature, tensor in zip(self._spec.features(item.feature), tensors, strict=False):
                 self._features.write(feature, tensor)
         with self._reporting:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from latentprep.pipeline.artifacts import Probed, Scanned, Settings
+from latentprep.encoders.spec import CaptionStep
+from latentprep.pipeline.artifacts import Derived, Planned, Probed, Scanned, Settings
 from latentprep.schema.errors import DataError, Missing
 from latentprep.schema.samples import Notice, Sample
 from latentprep.sources.kinds import Probe, Source
@@ -30,6 +31,12 @@ class Intake:
     def measured(self) -> Listing:
         """Gives the same inputs, with what probe found out about their files."""
         return self.source.measured(self.listed(), self.probes)
+
+    def warnings(self, derived: Derived, steps: Sequence[CaptionStep], planned: Planned) -> list[Notice]:
+        """Gives each of the run's warnings once, although a backfill finds again some of those that it inherits."""
+        later = (warning for table in [*map(derived.warnings, steps), planned.warnings] for warning in table.read())
+        found = self.source.listed(Listing(), self.probes).warnings
+        return list(dict.fromkeys([*self.scanned.warnings.read(), *found, *later]))
 
     def probes(self) -> dict[str, Probe]:
         tables = [self.scanned.known, *map(self.probed.found, self.scanned.to_probe)]

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from latentprep.pipeline.artifacts import Derived, Encoded, LaidOut, Planned, Published, Scanned, all_warnings
+from latentprep.pipeline.artifacts import Derived, Encoded, LaidOut, Planned, Published
 from latentprep.pipeline.run import Run
 from latentprep.schema.errors import Missing
 from latentprep.schema.progress import Timing
@@ -63,7 +63,7 @@ def report_of(run: Run, error: Exception | None = None, list_accepted: bool = Tr
         report.rejected = LaidOut(run.folder).rejections.read()
     except Missing:
         report.rejected = planned.rejections.read()
-    report.warnings = all_warnings(Scanned(run.folder), Derived(run.folder), run.dataset.recipe.caption_steps, planned)
+    report.warnings = run.intake.warnings(Derived(run.folder), run.dataset.recipe.caption_steps, planned)
     report.rows, report.reused = report.inputs - len(report.rejected), plan.reused
     if run.settings.request.dry_run:
         samples = planned.samples.read() if list_accepted else []

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, Self, get_args, get_origin, get_type_hints
 
@@ -20,6 +21,7 @@ from latentprep.schema.hashing import digest
 from latentprep.schema.progress import Progress
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.kinds import Clips, Parquet, PublishedSamples, Source
+from latentprep.sources.listing import Listing
 from latentprep.store.backend import Backend
 from latentprep.store.features import Features
 from latentprep.store.leases import RunLease
@@ -48,16 +50,18 @@ class Run:
 
     def perform(self, step: Step, batches: Sequence[int] | None = None) -> Any:
         """Calls a step. A mapped one is called for each of `batches`, or for all, and loads its model only once."""
+        if step.mapped:
+            sizes = step.mapped.batches(self.folder).sizes()
+            if not (batches := range(len(sizes)) if batches is None else batches):
+                return None  # before its arguments are made, since some of them import torch
+            if total := sum(sizes[batch] for batch in batches):
+                self.progress.expect(step.name, total)
         wanted = get_type_hints(step.function, include_extras=True)
         wanted.pop("return", None)
         with ExitStack() as held:
             arguments = {name: self._supply(kind, step, held) for name, kind in wanted.items() if kind is not Batch}
-            if step.mapped is None:
+            if batches is None:
                 return step.function(**arguments)
-            sizes = step.mapped.batches(self.folder).sizes()
-            batches = range(len(sizes)) if batches is None else batches
-            if total := sum(sizes[batch] for batch in batches):
-                self.progress.expect(step.name, total)
             for batch in batches:
                 step.function(batch=batch, **arguments)
         return None
@@ -79,7 +83,7 @@ class Run:
             Features: lambda: Features(store),
             Parent: lambda: self.parent,
             Source: lambda: self.source,
-            Intake: lambda: Intake(self.source, Scanned(self.folder), Probed(self.folder)),
+            Intake: lambda: self.intake,
             Planner: lambda: self.planner,
             Rows: lambda: rows_of(settings.columns),
             Model: lambda: held.enter_context(closing(Model(settings, subject, store, reporter))),
@@ -87,6 +91,10 @@ class Run:
         }
         assert kind in suppliers, f"{step.name} asks for {kind}, which is neither an Artifact nor listed here"
         return suppliers[kind]()
+
+    @property
+    def intake(self) -> Intake:
+        return Intake(self.source, Scanned(self.folder), Probed(self.folder))
 
     @cached_property
     def planner(self) -> Planner:
@@ -99,16 +107,19 @@ class Run:
         files = SourceFiles(root, dataset.manifest.allow, dataset.output, self._opener)
         if not settings.reads_parquet:
             return (PublishedSamples if settings.request.kind == "backfill" else Clips)(files, dataset.decode_timeout)
-        assert dataset.recipe.importer, "scan has found parquet only if the recipe can import it"
         assert settings.made_with.video
-        columns, fps, dry_run = settings.columns, settings.made_with.video.fps, settings.request.dry_run
-        encoders = {
-            used.column: name for name, used in settings.made_with.encoders.items() if used.column in columns.imported
-        }
-        keep = (lambda *_: None) if dry_run else Features(self.store).write
-        importer = resolve_name(dataset.recipe.importer)(columns, encoders, fps, keep)
-        decisive = digest(columns.model_dump(exclude={"dtype"}), fps)
-        return Parquet(files, importer.read, decisive, Features(self.store), dry_run)
+        decisive = digest(settings.columns.model_dump(exclude={"dtype"}), settings.made_with.video.fps)
+        return Parquet(files, self._import, decisive, Features(self.store), settings.request.dry_run)
+
+    def _import(self, path: Path, name: str) -> Listing:
+        """Reads one file of other people's parquet, and stores its tensors unless the run is dry."""
+        importer, columns, made_with = self.dataset.recipe.importer, self.settings.columns, self.settings.made_with
+        assert importer, "scan has found parquet only if the recipe can import it"
+        assert made_with.video
+        encoders = {used.column: name for name, used in made_with.encoders.items() if used.column in columns.imported}
+        keep = (lambda *_: None) if self.settings.request.dry_run else Features(self.store).write
+        listing: Listing = resolve_name(importer)(columns, encoders, made_with.video.fps, keep).read(path, name)
+        return listing
 
     @contextmanager
     def lease_released_on_error(self) -> Iterator[None]:

@@ -4,7 +4,11 @@ import json
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+
+from tests.support.rows import make_row
 
 
 def test_from_init_to_a_validated_pull(project):
@@ -77,3 +81,15 @@ def test_heavy_libraries_are_imported_only_by_what_needs_them(project, monkeypat
     script = f"import sys; {code}; print(sorted(sys.modules.keys() & {banned.split()}))"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.splitlines()[-1:] == ["[]"], done.stderr
+
+
+@pytest.mark.parametrize("imported", [False, True])
+def test_a_refresh_that_finds_no_change_does_not_import_torch(project, imported):
+    if imported:
+        pq.write_table(pa.Table.from_pylist([make_row("a")]), project.source / "a.parquet")
+    else:
+        project.add_three()
+    project.run()
+    script = "import sys; sys.modules['torch'] = None; import latentprep.__main__"
+    done = subprocess.run([sys.executable, "-c", script, "run", project.file], capture_output=True, text=True)
+    assert "Nothing has changed" in done.stdout, done.stderr

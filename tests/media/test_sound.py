@@ -20,8 +20,21 @@ def test_a_window_has_exactly_the_samples_of_its_time(tmp_path, container):
 
 
 def test_before_and_after_the_sound_there_is_silence(tmp_path):
-    path = write_clip_with_sound(tmp_path / "a.mkv", noise(0, 48), RAMPS, RATE, sound_at=0.5)
+    path = write_clip_with_sound(tmp_path / "a.mkv", noise(0, 48), RAMPS, RATE, time_of=lambda seconds: seconds + 0.5)
     assert np.array_equal(read_sound(path, SoundWindow(0, 2 * RATE, RATE, 2)), np.pad(RAMPS, [(0, 0), (4000, 4000)]))
+
+
+def test_a_gap_is_silence_and_what_follows_it_is_in_step(tmp_path):
+    path = write_clip_with_sound(tmp_path / "a.mkv", noise(0, 48), RAMPS, RATE, time_of=lambda s: s + (s > 0.5))
+    expected = np.concatenate([RAMPS[:, :4096], np.zeros((2, RATE)), RAMPS[:, 4096:]], axis=1)
+    assert np.array_equal(read_sound(path, SoundWindow(0, 2 * RATE, RATE, 2)), expected)
+
+
+@pytest.mark.parametrize("container", ["mov", "mkv"])
+def test_a_late_window_is_found_by_seeking(tmp_path, container):
+    long = np.linspace(0, 1, 40 * RATE, dtype=np.float32)[None]
+    path = write_clip_with_sound(tmp_path / f"a.{container}", noise(0, 960, 16, 16), long, RATE)
+    assert np.array_equal(read_sound(path, SoundWindow(35, 500, RATE, 1)), long[:, 35 * RATE :][:, :500])
 
 
 def test_compressed_sound_is_resampled_and_stays_in_step_with_the_picture(tmp_path):

@@ -1,10 +1,13 @@
 """A recipe that the core has never heard of goes from source to loader."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import latentprep
+from latentprep.recipes import RECIPES
 from latentprep.store.features import Features
 from tests.support import toy
 from tests.support.clips import noise, write_clip_with_sound
@@ -75,6 +78,35 @@ def test_two_encoders_on_the_same_weights_share_no_feature(project, calls):
     assert (same_input, one != other, calls.take()["prompted"]) == (its_input, True, 2)
     features = Features(project.store).of(sample)
     assert not features["padded"][:5].equal(features["prompted"][:5])
+
+
+def with_encoders(monkeypatch, **changed):
+    encoders = tuple(changed.get(spec.name, spec) for spec in toy.TOY.encoders)
+    monkeypatch.setitem(RECIPES, "toy", replace(toy.TOY, encoders=encoders))
+
+
+@pytest.mark.parametrize("change", [{"parameters": {"length": toy.TEXT_LENGTH, "template": "A {}"}}, {"network": "b"}])
+def test_reading_the_same_weights_in_another_way_encodes_again(project, calls, monkeypatch, change):
+    project.run()
+    calls.take()
+    with_encoders(monkeypatch, padded=replace(toy.PADDED_TEXT, **change))
+    project.run()
+    assert calls.take() == {"padded": 2}
+
+
+def test_outputs_in_another_order_are_not_taken_for_each_other(project, monkeypatch):
+    project.run()
+    with_encoders(monkeypatch, sound=replace(toy.SOUND, outputs=toy.SOUND.outputs[::-1]))
+    project.run()
+    assert project.rows(2) == project.rows(1)
+
+
+def test_an_input_is_rejected_if_an_output_that_was_added_later_cannot_be_made(project, calls, monkeypatch):
+    with_encoders(monkeypatch, sound=replace(toy.SOUND, outputs=toy.SOUND.outputs[:1]))
+    project.run()
+    with_encoders(monkeypatch)
+    calls.tamper = lambda name, given, result: result | {"loudness": result["loudness"] * torch.nan}
+    assert "Every input was rejected (2 not_finite)" in project.attempt().error
 
 
 def test_a_lost_second_output_runs_its_encoder_once_more_and_no_other(project, calls):

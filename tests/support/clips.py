@@ -40,8 +40,8 @@ def write_clip(path, frames, fps=24, *, times_ms=None, yuv=None, prepare=None, o
     return path
 
 
-def write_clip_with_sound(path, frames, sound, rate, fps=24, sound_at=0.0, codec="pcm_f32le"):
-    """`sound` is float32 [channels, samples], and begins `sound_at` seconds after the first frame."""
+def write_clip_with_sound(path, frames, sound, rate, fps=24, time_of=lambda seconds: seconds, codec="pcm_f32le"):
+    """`sound` is float32 [channels, samples], and `time_of` says when each piece of it is played."""
     layout = "mono" if len(sound) == 1 else "stereo"
     with av.open(path, "w") as container:
         video = container.add_stream("libx264rgb", rate=fps, pix_fmt="rgb24", options={"qp": "0"})
@@ -52,7 +52,7 @@ def write_clip_with_sound(path, frames, sound, rate, fps=24, sound_at=0.0, codec
         container.mux(video.encode())
         for first in range(0, sound.shape[1], 1024):
             piece = av.AudioFrame.from_ndarray(np.ascontiguousarray(sound[:, first : first + 1024]), "fltp", layout)
-            piece.rate, piece.time_base, piece.pts = rate, Fraction(1, rate), round(sound_at * rate) + first
+            piece.rate, piece.time_base, piece.pts = rate, Fraction(1, rate), round(time_of(first / rate) * rate)
             container.mux(audio.encode(piece))
         container.mux(audio.encode())
     return path

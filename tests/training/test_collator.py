@@ -89,3 +89,8 @@ def test_a_truncated_payload_raises_with_the_rows_id(name, keep):
 def test_rows_that_do_not_belong_together_raise(other, message):
     with pytest.raises(DataError, match=message):
         collate([make_row("a", glyphs=(2, 5)), other])
+
+
+def test_a_text_embedding_with_a_batch_axis_is_refused():
+    with pytest.raises(DataError, match=r"text_embedding must be \[tokens, width\]"):
+        collate([make_row("a", text=(1, 5, 8))], text_length=16)

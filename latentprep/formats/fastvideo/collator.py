@@ -46,7 +46,7 @@ def collate(
                 for each, drop in zip(tensors, dropped, strict=True)
             ]
         if output.mask:
-            batch[name], batch[output.mask] = _pad(name, tensors, text_length)
+            batch[name], batch[output.mask] = _pad(output, tensors, text_length)
         else:
             batch[name] = _stack(name, tensors)
     batch["info_list"] = [_info(row) for row in rows]
@@ -99,12 +99,12 @@ def _common_dtype(tensors: list[torch.Tensor]) -> torch.dtype:
     return reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
 
 
-def _pad(name: str, tensors: list[torch.Tensor], length: int | None) -> tuple[torch.Tensor, torch.Tensor]:
+def _pad(output: Output, tensors: list[torch.Tensor], length: int | None) -> tuple[torch.Tensor, torch.Tensor]:
     """Takes tensors of [tokens, width]. Gives [rows, length, width], and a float mask of [rows, length]."""
     trailing = {tuple(tensor.shape[1:]) for tensor in tensors}
-    if len(trailing) > 1 or tensors[0].ndim < 2:
+    if len(trailing) > 1 or tensors[0].ndim != 1 + output.token_axes:
         shapes = sorted({tuple(tensor.shape) for tensor in tensors})
-        raise DataError(f"{name} must be [tokens, width] with one width in a batch, but has shapes {shapes}.")
+        raise DataError(f"{output.column} must be [tokens, width] with one width in a batch, but has shapes {shapes}.")
     if length is None:
         length = max(len(tensor) for tensor in tensors)
     padded = torch.zeros(len(tensors), length, *tensors[0].shape[1:], dtype=_common_dtype(tensors))

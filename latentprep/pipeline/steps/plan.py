@@ -73,7 +73,7 @@ def plan(
     )
     planned.samples.write(samples)
     planned.rejections.write(sorted(rejections))
-    planned.warnings.write([*plan_warnings(settings, store, by_input), *listing.warnings])
+    planned.warnings.write(plan_warnings(settings, store, by_input))
     planned.summary.write(summary)
     # The guards come after the writes, so that the report of a run which they stop can show why.
     guard_imported_sizes(settings, parent.version, samples)

@@ -3,19 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-from latentprep.pipeline.artifacts import (
-    Assembled,
-    Checked,
-    Derived,
-    LaidOut,
-    Outcome,
-    Planned,
-    Published,
-    Scanned,
-    Settings,
-    all_warnings,
-)
-from latentprep.pipeline.inputs import Parent
+from latentprep.pipeline.artifacts import Assembled, Checked, Derived, LaidOut, Outcome, Planned, Published, Settings
+from latentprep.pipeline.inputs import Intake, Parent
 from latentprep.pipeline.packing import place
 from latentprep.pipeline.step import Out, RunId
 from latentprep.schema.errors import DataError, Missing, RunFailed, StartAgain
@@ -31,7 +20,7 @@ from latentprep.store.versions import Marks, Version, Versions
 def publish(
     run_id: RunId,
     settings: Settings,
-    scanned: Scanned,
+    intake: Intake,
     derived: Derived,
     planned: Planned,
     laid_out: LaidOut,
@@ -45,7 +34,7 @@ def publish(
     if laid_out.summary.read().changed:
         shards, samples = _checked_shards(laid_out, assembled, checked, store)
         rejections = laid_out.rejections.read()
-        warnings = all_warnings(scanned, derived, settings.dataset.recipe.caption_steps, planned)
+        warnings = intake.warnings(derived, settings.dataset.recipe.caption_steps, planned)
         version = Version(
             number=(settings.parent or 0) + 1,
             parent=settings.parent,
