@@ -74,13 +74,14 @@ def test_the_dags_parse_for_every_runner_and_the_plugin_loads(tmp_path, in_oldes
 @pytest.mark.services
 def test_the_refresh_dag_publishes_and_its_pages_open(tmp_path, in_oldest):
     recipe = "hunyuan-video-1.5"
-    shutil.copytree(fixed.FORMATS / "store-1-release" / recipe / "features", tmp_path / "out" / "features")
+    shutil.copytree(fixed.RELEASED / recipe / "features", tmp_path / "out" / "features")
     file = fixed.write_whole_dataset(tmp_path, recipe, precision="float32")
     assert in_oldest("refresh") == {"state": "success", "pages": {"": 200, "datasets/signs": 200, "report": 200}}
     assert "is valid: 3 rows" in fixed.command("validate", file)
 
 
 @pytest.mark.services
+@pytest.mark.real_models
 def test_the_oldest_libraries_store_the_same_features_as_the_newest(tmp_path, in_oldest, tiny_checkpoints):
     """These three recipes have every encoder between them."""
 
