@@ -6,7 +6,7 @@ import pytest
 import torch
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 import latentprep
 from latentprep.encoders.catalog import HUNYUAN_VIDEO_PROMPT
@@ -31,8 +31,10 @@ def test_qwen_path_matches_diffusers_on_a_trained_chat_model(tmp_path):
     captions = [reference.CAPTIONS[index] for index in (0, 3, 4, 5)]  # the reference pads each to 1,000 tokens
     found = dict(load("qwen", "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path)(captions))
     prefix = f"<|im_start|>system\n{HUNYUAN_VIDEO_PROMPT}<|im_end|>\n<|im_start|>user\n"
-    crop = len(AutoTokenizer.from_pretrained(tmp_path / "tokenizer")(prefix).input_ids)
-    errors = [reference.error(found[i], reference.qwen(tmp_path, c, crop)) for i, c in enumerate(captions)]
+    # AutoTokenizer would drop this tokenizer.json's rule for digits, and give the prompt 100 tokens in place of 95.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(tmp_path / "tokenizer")
+    crop = len(tokenizer(prefix).input_ids)
+    errors = [reference.error(found[i], reference.qwen(tmp_path, c, crop, tokenizer)) for i, c in enumerate(captions)]
     print("largest error", max(errors))
     assert max(errors) < 1e-4
 

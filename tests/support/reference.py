@@ -28,9 +28,9 @@ def latent(checkpoint, frames, dtype=torch.float32):
 
 
 @torch.no_grad()
-def qwen(checkpoint, caption, crop_start=108):
+def qwen(checkpoint, caption, crop_start=108, tokenizer=None):
     model = AutoModel.from_pretrained(checkpoint / "text_encoder", dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(checkpoint / "tokenizer")
+    tokenizer = tokenizer or AutoTokenizer.from_pretrained(checkpoint / "tokenizer")
     embeds, mask = HunyuanVideo15Pipeline._get_mllm_prompt_embeds(
         model, tokenizer, caption, "cpu", crop_start=crop_start
     )
