@@ -89,7 +89,8 @@ def _models(request, monkeypatch):
     if request.node.get_closest_marker("automatic_check"):
         return
     is_asked = any(map(request.node.get_closest_marker, ["real_models", "engine"]))
-    if is_asked or request.path.relative_to(Path(__file__).parent).parts[0] in ("encoders", "recipes", "services"):
+    is_about_them = request.path.relative_to(Path(__file__).parent).parts[0] in ("encoders", "recipes", "services")
+    if is_asked or (is_about_them and not request.node.get_closest_marker("quick_models")):
         quick_models.skip_the_automatic_check(monkeypatch.setattr)
     else:
         quick_models.install(monkeypatch.setattr)

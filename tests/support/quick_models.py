@@ -1,4 +1,4 @@
-"""Stand-ins for HunyuanVideo 1.5's three networks, for the tests that are about something else.
+"""Stand-ins for HunyuanVideo 1.5's networks and HunyuanImage-3's VAE, for the tests that are about something else.
 
 Each gives noise of the tiny model's shape. The noise follows from the input and the weights, as a real output does.
 """
@@ -11,19 +11,20 @@ from pkgutil import resolve_name
 import torch
 
 from latentprep.encoders import spec
-from latentprep.encoders.catalog import BYT5, HUNYUAN_VIDEO_VAE, QWEN
+from latentprep.encoders.catalog import BYT5, HUNYUAN_IMAGE_VAE, HUNYUAN_VIDEO_VAE, QWEN
 from latentprep.pipeline.model import Model
 
 # By loader: the folder of its weights, and the shape of its output for an input.
 _NETWORKS = {
     HUNYUAN_VIDEO_VAE.loader: ("vae", lambda f: (32, (len(f) - 1) // 4 + 1, f.shape[1] // 16, f.shape[2] // 16)),
+    HUNYUAN_IMAGE_VAE.loader: ("", lambda f: (2, 8, f.shape[1] // 16, f.shape[2] // 16)),
     QWEN.loader: ("text_encoder", lambda text: (min(len(text.encode()) + 5, 1000), 64)),
     BYT5.loader: ("text_encoder_2", lambda text: (min(len(text.encode()) + 1, 256), 48)),
 }
 
 
 def _load(subfolder, shape_of, seconds, checkpoint, dtype, device, **parameters):
-    weights = zlib.crc32(next((checkpoint / subfolder).glob("*.safetensors")).read_bytes())
+    weights = zlib.crc32(max((checkpoint / subfolder).glob("*.safetensors")).read_bytes())
 
     def encode(given):
         time.sleep(seconds)

@@ -23,6 +23,8 @@ from tests.support.image_project import FIVE_TASKS, write_image, write_lines
 from tests.support.image_rows import edit_json
 from tests.support.project import tensor_of
 
+pytestmark = pytest.mark.quick_models
+
 
 def text_of(row):
     return bytes(token for token in tensor_of(row, "input_ids").tolist() if token < 256).decode()
@@ -66,6 +68,7 @@ def test_each_change_does_only_its_own_work(project, calls):
     }
 
 
+@pytest.mark.real_models
 def test_images_reach_the_encoders_as_the_models_own_code_prepares_them(project, image_checkpoint):
     exif = Image.Exif()
     exif[0x0112] = 6  # stored on its side
@@ -241,6 +244,7 @@ def test_a_backfill_to_a_video_recipe_is_refused(project, checkpoint):
         project.set(recipe="hunyuan-video-1.5", checkpoint=str(checkpoint)).run(kind="backfill")
 
 
+@pytest.mark.real_models
 def test_only_the_vaes_shard_is_downloaded_and_none_of_the_checkpoints_code_runs(project, monkeypatch):
     folder, proof = project.own_checkpoint(), project.folder / "it-ran"
     with (folder / "system_prompt.py").open("a") as file:
