@@ -29,7 +29,8 @@ def wrong_setting(error: APIError, image: str) -> SettingsError | None:
     if any(sign in said.lower() for sign in _NO_GPU):
         advice = "Install the NVIDIA Container Toolkit, or set `gpus: 0`."
         return SettingsError(f"runner: Docker has no GPU to give ({said}). {advice}")
-    if error.status_code in (400, 403, 404) and "no such container" not in said.lower():
+    is_refused = error.status_code in (400, 403, 404) and "no such container" not in said.lower()
+    if is_refused or "manifest unknown" in said:  # some engines pass a registry's 404 on as a 500
         return SettingsError(f"runner: Docker cannot make a container from {image}: {said}")
     return None
 
