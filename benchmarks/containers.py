@@ -25,9 +25,10 @@ IMAGES = ("latentprep-encoder:test", "latentprep-airflow:test")
 
 
 def sizes(client: docker.DockerClient) -> None:
-    shared = {tag: image["SharedSize"] for image in client.df()["Images"] for tag in image["RepoTags"] or ()}
+    first, second = ({step["Id"]: step["Size"] for step in client.images.get(name).history()} for name in IMAGES)
     for name in IMAGES:
-        print(f"{name}: {client.images.get(name).attrs['Size'] / 1e9:.2f} GB, of which {shared[name] / 1e9:.2f} shared")
+        print(f"{name}: {client.images.get(name).attrs['Size'] / 1e9:.2f} GB")
+    print(f"They share {sum(first[step] for step in first.keys() & second.keys()) / 1e9:.2f} GB")
 
 
 def rebuild() -> None:

@@ -36,13 +36,14 @@ class Bucket(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def open(self, location: str) -> Backend:
-        return _Direct(location, self.objects)
+        return _Direct(location, self.objects, self.endpoint)
 
 
 class _Direct(Backend):
     """For filling the bucket. Its stamps are those that the S3 backend will see."""
 
-    def __init__(self, url: str, objects: dict[str, bytes]) -> None:
+    def __init__(self, url: str, objects: dict[str, bytes], server: str) -> None:
+        self.server = server
         self.url, self._objects, self._prefix = url, objects, f"{url.removeprefix(f'{Bucket.url}/')}/"
 
     def read(self, key: str) -> bytes:
@@ -62,13 +63,14 @@ class _Direct(Backend):
     def upload(self, key: str, path: Path) -> None:
         self.write(key, path.read_bytes())
 
-    def stat(self, key: str) -> Entry:
-        data = self.read(key)
+    def stat(self, key: str) -> Entry | None:
+        if (data := self._objects.get(self._prefix + key)) is None:
+            return None
         return Entry(key, len(data), _MODIFIED, f"{len(data)}:{_MODIFIED}:{_etag(data)}")
 
     def list(self, folder: str = "") -> Iterator[Entry]:
         names = [name for name in self._objects if name.startswith(self._prefix + folder)]
-        return (self.stat(name.removeprefix(self._prefix)) for name in names)
+        return filter(None, (self.stat(name.removeprefix(self._prefix)) for name in names))
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -107,6 +109,15 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply("GET", self.server.objects[self._key])
         else:
             self._reply("GET", b"<Error><Code>NoSuchKey</Code></Error>", 404)
+
+    def do_HEAD(self) -> None:
+        self.server.requests["HEAD"] += 1
+        data = self.server.objects.get(self._key)
+        self.send_response(404 if data is None else 200)
+        self.send_header("Content-Length", str(len(data or b"")))
+        self.send_header("Last-Modified", self.date_time_string(_MODIFIED))
+        self.send_header("ETag", _etag(data or b""))
+        self.end_headers()
 
     def do_PUT(self) -> None:
         self.server.objects[self._key] = self._body()

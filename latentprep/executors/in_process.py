@@ -1,6 +1,7 @@
 """Runs the steps one after another in this process, with no scheduler."""
 
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 from latentprep.executors.workers import share_among_gpus
@@ -18,7 +19,7 @@ from latentprep.store.locations import Opener, open_backend
 
 def build(file: Path, request: Request, progress: Progress | None = None, opener: Opener = open_backend) -> Report:
     """A run that a guard or a check stops gives a failed report. Other errors are raised."""
-    encoded: Counter[str] = Counter()
+    encoded, opener = Counter[str](), cache(opener)  # each S3 client takes 10 MB, and a tenth of a second to make
     for attempt in range(1, MAX_ATTEMPTS + 1):
         # Read each time: a run that starts again must not undo the backfill that overtook it.
         dataset, request = Dataset.load(file), request.model_copy(update={"attempt": attempt})
