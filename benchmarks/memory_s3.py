@@ -6,12 +6,16 @@ A real server would take an hour to fill with 200,000 objects, and its own listi
 import hashlib
 import re
 import threading
-from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice, takewhile
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+from sortedcontainers import SortedDict
 
 from latentprep.schema.errors import Missing
 from latentprep.store.backend import Backend, Entry
@@ -20,39 +24,54 @@ _MODIFIED, _PAGE = 1_700_000_000, 1000
 
 
 def _etag(data: bytes) -> str:
+    return _md5(data) if len(data) < 10_000 else _remembered_md5(data)
+
+
+def _md5(data: bytes) -> str:
     return f'"{hashlib.md5(data).hexdigest()}"'
+
+
+_remembered_md5 = lru_cache(8)(_md5)  # a million stand-in features share one content
 
 
 class Bucket(ThreadingHTTPServer):
     url = "s3://bench"
+    request_queue_size = 128
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.objects: dict[str, bytes] = {}
+        self.objects = SortedDict()
+        self.changing = threading.Lock()
+        self.parts: dict[str, dict[int, bytes]] = {}  # of the uploads under way, by key
         self.requests: Counter[str] = Counter()
         self.sent = 0  # bytes
-        self.listed: list[str] = []  # the keys under the prefix that is being listed
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
+    def keys_under(self, prefix: str, after: str = "") -> Iterator[str]:
+        keys = self.objects.irange(max(prefix, after), inclusive=(prefix > after, True))
+        return takewhile(lambda key: key.startswith(prefix), keys)
+
     def open(self, location: str) -> Backend:
-        return _Direct(location, self.objects, self.endpoint)
+        return _Direct(location, self)
 
 
 class _Direct(Backend):
     """For filling the bucket. Its stamps are those that the S3 backend will see."""
 
-    def __init__(self, url: str, objects: dict[str, bytes], server: str) -> None:
-        self.server = server
-        self.url, self._objects, self._prefix = url, objects, f"{url.removeprefix(f'{Bucket.url}/')}/"
+    def __init__(self, url: str, bucket: Bucket) -> None:
+        self.server, self._bucket = bucket.endpoint, bucket
+        self.url, self._objects, self._prefix = url, bucket.objects, f"{url.removeprefix(f'{Bucket.url}/')}/"
 
     def read(self, key: str) -> bytes:
         if self._prefix + key not in self._objects:
             raise Missing(key)
-        return self._objects[self._prefix + key]
+        data: bytes = self._objects[self._prefix + key]
+        return data
 
     def write(self, key: str, data: bytes) -> None:
-        self._objects[self._prefix + key] = data
+        with self._bucket.changing:
+            self._objects[self._prefix + key] = data
 
     def create(self, key: str, data: bytes) -> bool:
         return self._objects.setdefault(self._prefix + key, data) is data
@@ -69,7 +88,7 @@ class _Direct(Backend):
         return Entry(key, len(data), _MODIFIED, f"{len(data)}:{_MODIFIED}:{_etag(data)}")
 
     def list(self, folder: str = "") -> Iterator[Entry]:
-        names = [name for name in self._objects if name.startswith(self._prefix + folder)]
+        names = list(self._bucket.keys_under(self._prefix + folder))
         return filter(None, (self.stat(name.removeprefix(self._prefix)) for name in names))
 
     def delete(self, keys: Iterable[str]) -> None:
@@ -89,6 +108,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _key(self) -> str:
         return unquote(urlsplit(self.path).path).removeprefix("/bench").removeprefix("/")
 
+    @property
+    def _query(self) -> dict[str, str]:
+        return dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
+
     def _body(self) -> bytes:
         return self.rfile.read(int(self.headers["Content-Length"]))
 
@@ -97,12 +120,14 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.sent += len(content)
         self.send_response(status)
         self.send_header("Content-Length", str(len(content)))
+        self.send_header("ETag", _etag(self.server.objects.get(self._key, b"")))
         self.end_headers()
-        self.wfile.write(content)
+        with suppress(ConnectionError):  # a client that finds a file large hangs up, and asks for its parts
+            self.wfile.write(content)
 
     def do_GET(self) -> None:
         if not self._key:
-            self._reply("LIST", self._page(dict(parse_qsl(urlsplit(self.path).query))).encode())
+            self._reply("LIST", self._page().encode())
         elif span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
             self._reply("RANGE", self.server.objects.get(self._key, b"")[int(span[1]) : int(span[2]) + 1], 206)
         elif self._key in self.server.objects:
@@ -120,26 +145,48 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_PUT(self) -> None:
-        self.server.objects[self._key] = self._body()
+        body = self._body()
+        if "If-None-Match" in self.headers and self._key in self.server.objects:
+            self._reply("PUT", b"<Error><Code>PreconditionFailed</Code></Error>", 412)
+            return
+        with self.server.changing:
+            if part := self._query.get("partNumber"):
+                self.server.parts.setdefault(self._key, {})[int(part)] = body
+            else:
+                self.server.objects[self._key] = body
         self._reply("PUT")
 
     def do_POST(self) -> None:
-        for key in re.findall(r"<Key>(.*?)</Key>", self._body().decode()):
-            self.server.objects.pop(key, None)
-        self._reply("DELETE", b"<DeleteResult/>")
+        body = self._body().decode()
+        with self.server.changing:
+            if "uploadId" in self._query:
+                parts = self.server.parts.pop(self._key)
+                self.server.objects[self._key] = b"".join(parts[number] for number in sorted(parts))
+            for key in re.findall(r"<Key>(.*?)</Key>", body):
+                self.server.objects.pop(key, None)
+        self._reply("DELETE" if "delete" in self._query else "PUT", b"<Result><UploadId>1</UploadId></Result>")
 
-    def _page(self, query: dict[str, str]) -> str:
-        objects, prefix, after = self.server.objects, query.get("prefix", ""), query.get("continuation-token")
-        if after is None:
-            self.server.listed = sorted(key for key in objects if key.startswith(prefix))
-        keys = self.server.listed
-        start = bisect_right(keys, after) if after else bisect_left(keys, prefix)
-        page, more = keys[start : start + _PAGE], start + _PAGE < len(keys)
+    def _page(self) -> str:
+        query, objects = self._query, self.server.objects
+        prefix, after = query.get("prefix", ""), query.get("continuation-token") or query.get("start-after", "")
+        names = self._folded(prefix, after) if "delimiter" in query else self.server.keys_under(prefix, after)
+        with self.server.changing:
+            page = list(islice(names, _PAGE + 1))
+        page, more = page[:_PAGE], len(page) > _PAGE
         items = "".join(
-            f"<Contents><Key>{key}</Key><LastModified>2023-11-14T22:13:20.000Z</LastModified>"
+            f"<CommonPrefixes><Prefix>{key}</Prefix></CommonPrefixes>"
+            if key.endswith("/")
+            else f"<Contents><Key>{key}</Key><LastModified>2023-11-14T22:13:20.000Z</LastModified>"
             f"<ETag>{_etag(objects[key])}</ETag><Size>{len(objects[key])}</Size>"
             "<StorageClass>STANDARD</StorageClass></Contents>"
             for key in page
         )
         token = f"<NextContinuationToken>{page[-1]}</NextContinuationToken>" if more else ""
         return f"<ListBucketResult><IsTruncated>{str(more).lower()}</IsTruncated>{token}{items}</ListBucketResult>"
+
+    def _folded(self, prefix: str, after: str) -> Iterator[str]:
+        """Gives the keys and the folders that are directly under a prefix."""
+        while key := next(self.server.keys_under(prefix, f"{after}\U0010ffff" if after.endswith("/") else after), None):
+            name, slash, _ = key.removeprefix(prefix).partition("/")
+            after = prefix + name + slash
+            yield after

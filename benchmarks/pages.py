@@ -2,44 +2,35 @@
 
     python -m benchmarks.pages [SAMPLES]
 
-It asks a real `latentprep up`. The dataset is seeded as in no_change_refresh, with no features or thumbnails. Its
-second version has every caption changed, which is the most that a page can have to compare.
+It asks a real `latentprep up`. The dataset is made by `seeding`, with no tensors or thumbnails. One input in 21 is
+rejected, and its second version has every caption changed.
 """
 
-import json
 import os
 import statistics
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlencode
 from urllib.request import Request, urlopen
 
+from benchmarks import seeding
 from benchmarks.memory_s3 import Bucket
-from benchmarks.no_change_refresh import fill_source, plan_without_media, publish_without_tensors
-from latentprep.recipes.tiny import pipelines
-from latentprep.schema.samples import Notice, Sample
-from latentprep.store.versions import Versions
 from tests.support.airflow_server import Airflow
 
 ROUNDS = 7
 
 
 def seed(bucket: Bucket, file: Path, count: int) -> None:
-    fill_source(bucket, count)
-    run = plan_without_media(bucket, file)
-    publish_without_tensors(run)
-    versions = Versions(run.store)
-    first = versions.get()
-    samples = [replace(sample, caption=f"{sample.caption}.") for sample in versions.samples(first)]
-    rejections = [sample.notice("too_short", "It is too short.") for sample in samples[::20]]
-    tables = {
-        "samples": versions.write_table(Sample, samples),
-        "rejections": versions.write_table(Notice, rejections),
-    }
-    versions.commit(first.model_copy(update={"number": 2, "parent": 1} | tables))
+    seeding.fill_source(bucket, count)
+    for number in range(0, count, 20):
+        bucket.open(seeding.SOURCE).write(f"uncaptioned/{number}.mp4", b"")
+    for _ in range(2):
+        run_id, _ = seeding.plan(file, bucket.open)
+        seeding.pretend_to_encode(bucket, run_id)
+        seeding.publish(run_id, bucket.open)
+        seeding.edit_captions(bucket, count, 1)
 
 
 def seconds(airflow: Airflow, path: str) -> float:
@@ -55,10 +46,7 @@ def main() -> None:
         folder = Path(temporary)
         os.environ.update(AWS_ENDPOINT_URL=bucket.endpoint, AWS_ACCESS_KEY_ID="none", AWS_SECRET_ACCESS_KEY="none")
         os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_DEFAULT_REGION="us-east-1")
-        pipelines.hunyuan_video(folder / "checkpoint", 0)
-        settings = {"name": "bench", "source": f"{Bucket.url}/raw", "output": f"{Bucket.url}/out"}
-        (folder / "bench.yaml").write_text(json.dumps(settings | {"checkpoint": "./checkpoint"}))
-        seed(bucket, folder / "bench.yaml", count)
+        seed(bucket, seeding.write_dataset_file(folder), count)
         airflow = Airflow(folder)
         try:
             airflow.log_in()

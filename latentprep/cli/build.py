@@ -8,10 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from latentprep.cli.console import All, File, Json, complain, count, note, progress_bars, say
-from latentprep.cli.summary import STAND_IN, print_report
+from latentprep.cli.summary import SHOWN, STAND_IN, print_report
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.progress import ProgressLines
-from latentprep.store.features import Features
 
 Force = Annotated[bool, typer.Option("--force", help="Go on past max_rejected and max_removed.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the work to do, and write nothing.")]
@@ -38,8 +37,9 @@ def _build(file: Path, as_json: bool, everything: bool, **request: Any) -> None:
     from latentprep.executors import in_process
     from latentprep.pipeline.artifacts import Request
 
+    most_accepted = None if as_json or everything else SHOWN + 1  # one more shows whether the last file has several
     with progress_bars() as progress:
-        report = in_process.build(file, Request(**request), progress)
+        report = in_process.build(file, Request(**request), progress, most_accepted=most_accepted)
     if as_json:
         print(report.model_dump_json())
     else:
@@ -61,13 +61,18 @@ def preview(
     from latentprep.pipeline.artifacts import Planned
     from latentprep.preview import sheet
     from latentprep.preview.strips import Previewer, choose
+    from latentprep.recipes.held import FeatureReader
 
     if out and (out.suffix.lower() not in (".png", ".jpg", ".jpeg") or not out.parent.is_dir()):
         raise SettingsError(f"--out: {out} is not a .png or .jpg file in a folder that exists.")
     with progress_bars() as progress:
         run = in_process.planned(file, progress)
-        previewer = Previewer(run.dataset, run.settings.checkpoint, run.source.files, Features(run.store), progress)
-        drawn = list(previewer.strips(choose(Planned(run.folder).samples.read(), samples, match), decode))
+        chosen = choose(Planned(run.folder).samples, samples, match)
+        names = {name for sample in chosen for name in sample.features.values()}
+        held = {each.feature: each for each in run.parent.held(names.__contains__)} if decode else {}
+        features = FeatureReader(run.store, held)
+        previewer = Previewer(run.dataset, run.settings.checkpoint, run.source.files, features, progress)
+        drawn = list(previewer.strips(chosen, decode))
     out = out or Path(f"{run.dataset.name}-preview.png")
     sheet.draw(drawn).save(out)
     say(f"Wrote {out}, with {count(len(drawn), 'sample')}.")

@@ -46,11 +46,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def say_some(lines: Sequence[str], limit: int | None, indent: str = "  ") -> None:
+def say_some(lines: Sequence[str], limit: int | None, indent: str = "  ", total: int = 0) -> None:
+    """`total` says how many lines there are, if only the first are given."""
     for line in lines[:limit]:
         say(indent + line)
     if limit is not None and len(lines) > limit:
-        say(f"{indent}... and {len(lines) - limit:,} more")
+        say(f"{indent}... and {(total or len(lines)) - limit:,} more")
 
 
 class _Bars(Progress):

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from latentprep.pipeline.report import Report
 
 STAND_IN = "The checkpoint is a tiny stand-in with random weights. Do not train on this dataset."
-_SHOWN = 10
+SHOWN = 10
 
 
 def print_report(report: "Report", everything: bool = False, dry: bool = False) -> None:
-    limit = None if everything else _SHOWN
+    limit = None if everything else SHOWN
     if headline := _headline(report):
         say(headline)
     if report.inputs:
@@ -34,7 +34,7 @@ def print_report(report: "Report", everything: bool = False, dry: bool = False) 
         width = max(14, *map(len, report.buckets))
         rows = Counter(sample.file_name for sample in report.accepted)
         lines = [f"{s.bucket:<{width}} {s.id if rows[s.file_name] > 1 else s.file_name}" for s in report.accepted]
-        say_some(lines, limit)
+        say_some(lines, limit, total=report.rows)
     print_notices("Rejected", report.rejected, limit)
     print_notices("Warning", report.warnings, limit)
     if report.stand_in:

@@ -86,7 +86,7 @@ def diff(
     say(f"  rows    {len(found.added):,} added, {len(found.removed):,} removed, {len(found.changed):,} changed")
     say(f"  shards  {found.shards_reused:,} reused, {found.shards_written:,} new ({size(found.bytes_written)})")
     say_some(found.settings, None)
-    changed = [f"~ {line}" for line in found.changed_lines()]
+    changed = [f"~ {name}: {', '.join(parts)}" for name, parts in found.changed.items()]
     for lines in ([f"+ {name}" for name in found.added], [f"- {name}" for name in found.removed], changed):
         say_some(lines, None if everything else 10, indent="")
 
@@ -116,12 +116,15 @@ def cleanup(
     keep: Annotated[int, typer.Option(min=1, help="Keep this many of the newest versions.")] = Policy.keep,
     keep_days: Annotated[int, typer.Option(min=0, help="And those replaced this recently.")] = Policy.keep_days,
     orphan_days: Annotated[int, typer.Option(min=0, help="Leave files that are younger.")] = Policy.orphan_days,
+    drop_features: Annotated[
+        bool, typer.Option("--drop-features", help="Also delete features that a kept shard holds without loss.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Expire old versions and delete what nothing needs."""
     from latentprep.upkeep.cleanup import cleanup
 
-    done = cleanup(open_store(output), Policy(keep, keep_days, orphan_days), delete)
+    done = cleanup(open_store(output), Policy(keep, keep_days, orphan_days, drop_features), delete)
     if as_json:
         print(json.dumps(asdict(done)))
         return
@@ -132,6 +135,12 @@ def cleanup(
     say_some([f"{name:<9} {count(t.files, 'file')}, {size(t.bytes)}" for name, t in done.unneeded.items()], None)
     if young := done.too_young.files:
         say(f"Not needed, but left until {orphan_days} days old: {count(young, 'file')}, {size(done.too_young.bytes)}")
+    if drop_features:
+        dropped = f"{count(done.dropped.files, 'file')}, {size(done.dropped.bytes)}"
+        say(f"{'Dropped' if delete else 'Would drop'} features that shards hold: {dropped}")
+    if left := done.not_dropped.files:
+        say(f"Features that stay: {count(left, 'file')}, {size(done.not_dropped.bytes)}. No sound shard holds them, or")
+        say("storage_dtype rounds them. It must be float32, or the encoder's own precision.")
     if not delete:
         say("This was a dry run. Add --delete to do it.")
 

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import uuid
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -20,6 +21,7 @@ from latentprep.store.backend import Backend, Overlay
 from latentprep.store.conditional import try_conditional_write
 from latentprep.store.local import UNFINISHED, LocalBackend
 from latentprep.store.locations import open_backend
+from latentprep.store.shards import AT_ONCE
 from latentprep.store.versions import Versions
 
 _FILES_OPENED = 3
@@ -57,7 +59,7 @@ class Data:
     def try_source(self) -> Results:
         dataset = self._dataset
         source = Scanner(dataset, dataset.recipe.manifest_keys, self._remembered, open_backend)
-        if dataset.recipe.importable and not source.has_clips() and (parquet := source.parquet_stamps()):
+        if dataset.recipe.importable and not source.has_clips() and (parquet := source.parquet_files()):
             yield "ok", f"{dataset.source} has {len(parquet):,} parquet files to import."
             return
         listing = source.pair_with_captions()
@@ -67,7 +69,7 @@ class Data:
         if len(listing.rejections) > dataset.max_rejected * inputs or not listing.samples:
             found = f"{len(listing.rejections):,} of {inputs:,} inputs are rejected, more than max_rejected allows."
             raise SettingsError(f"{found} For example, {listing.rejections[0]} `latentprep plan` lists them all.")
-        names = [sample.file_name for sample in listing.samples if sample.media_type != NO_FILE][:_FILES_OPENED]
+        names = list(islice((each.file_name for each in listing.samples if each.media_type != NO_FILE), _FILES_OPENED))
         unusable = [f"{name}: {reason}" for name in names if (reason := self._why_unusable(source, name))]
         yield from (("warning", reason) for reason in unusable)
         opened = f"{len(names) - len(unusable)} of the first {len(names)} files open"
@@ -103,7 +105,7 @@ class Data:
     def try_disks(self) -> Results:
         """Needs that fall on one disk are added up."""
         shard = int(self._dataset.shard_size)
-        needs = [(Path(tempfile.gettempdir()), 2 * shard, "temporary files (TMPDIR)")]
+        needs = [(Path(tempfile.gettempdir()), AT_ONCE * shard, "temporary files (TMPDIR)")]
         if not self._dataset.output.startswith("s3://"):
             needs.append((Path(self._dataset.output), 2 * shard, "a shard and its features (output)"))
         needs += self._downloads()

@@ -17,7 +17,13 @@ from latentprep.store.backend import Overlay
 from latentprep.store.locations import Opener, open_backend
 
 
-def build(file: Path, request: Request, progress: Progress | None = None, opener: Opener = open_backend) -> Report:
+def build(
+    file: Path,
+    request: Request,
+    progress: Progress | None = None,
+    opener: Opener = open_backend,
+    most_accepted: int | None = None,
+) -> Report:
     """A run that a guard or a check stops gives a failed report. Other errors are raised."""
     encoded, opener = Counter[str](), cache(opener)  # each S3 client takes 10 MB, and a tenth of a second to make
     for attempt in range(1, MAX_ATTEMPTS + 1):
@@ -35,7 +41,7 @@ def build(file: Path, request: Request, progress: Progress | None = None, opener
                 _after_scan(run)
         except (RunFailed, StartAgain) as stopped:
             error = stopped
-        report = report_of(run, error)
+        report = report_of(run, error, most_accepted)
         encoded.update(report.encoded)
         if not isinstance(error, StartAgain):
             break

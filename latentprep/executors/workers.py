@@ -20,6 +20,7 @@ from latentprep.schema.errors import DataError, LatentprepError, Missing, Passin
 from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
 from latentprep.store.runs import cut
+from latentprep.store.scratch import Spool
 
 # The exit status after which another try would not help. Any other failure may pass.
 REFUSED = 2
@@ -79,14 +80,16 @@ def share_among_gpus(run: Run, step: Step) -> bool:
     spec = step.subject
     assert isinstance(spec, EncoderSpec)
     batches = Planned(run.writable_folder).work(spec)
-    if not (sizes := batches.sizes()):
+    assert step.mapped
+    if not (sizes := run.batch_sizes(step.mapped)):
         return False
     # The VAE is slow and loads quickly, so even a few clips are worth sharing out. Text is the other way round.
     shares = sum(sizes) if spec.reads_files else len(sizes)
     if (count := min(shares, usable_gpus(run.dataset.device_of(spec.name), spec.name))) < 2:
         return False
-    items = [item for batch in batches for item in batches.read(batch)]
-    batches.write(cut(items, Work.cost, math.ceil(sum(map(Work.cost, items)) / count)))
+    items = Spool(Work, (item for batch in batches for item in batches.table(batch)))
+    total = sum(map(Work.cost, items))
+    batches.write(cut(items, Work.cost, total, math.ceil(total / count)))
     run.progress.expect(step.name, len(items))
     with ThreadPoolExecutor(count) as pool, ExitStack() as started:
         followed = [

@@ -22,6 +22,12 @@ class Rows(Protocol):
     def build(self, sample: Sample, features: Tensors) -> dict[str, Any]:
         """Gives the whole row, from the sample's features by slot."""
 
+    def column_of(self, slot: str) -> str:
+        """Names the tensor column that a slot's feature goes into."""
+
+    def feature(self, row: Row, slot: str) -> "torch.Tensor":
+        """Undoes `build` for one slot. A floating-point tensor keeps the row's dtype."""
+
     def check(self, row: Row, tensors: Tensors) -> Iterator[str]:
         """Says what is wrong with a row that has no nulls. `tensors` are its own, by column."""
 

@@ -10,11 +10,10 @@ import torch
 
 from latentprep.formats import Row, Rows
 from latentprep.schema.columns import Columns, arrow_schema, tensor_names
-from latentprep.schema.errors import DataError, Missing
+from latentprep.schema.errors import DataError
 from latentprep.schema.samples import Sample, repeated_ids
 from latentprep.schema.tensors import from_columns
-from latentprep.store.backend import Backend
-from latentprep.store.shards import RowFile, Shard, open_shard
+from latentprep.store.shards import RowFile, Shard
 
 MaybeTensors = Mapping[str, torch.Tensor | None]  # by column. None stands for nulls
 
@@ -29,16 +28,12 @@ class Findings:
         self.errors += [f"row {row['id']!r}: {error}" for error in errors]
 
 
-def check_shard(store: Backend, shard: Shard, columns: Columns, samples: Sequence[Sample], rows: Rows) -> list[str]:
-    """Reads one of our shards back from the store, and holds it to the samples that it should have."""
-    try:
-        with open_shard(store, shard) as file:
-            findings = check_ours(file, columns, rows)
-        errors = [*findings.errors, *_check_packing(file, findings), *repeated_ids(row["id"] for row in findings.rows)]
-        errors = errors or list(_compare(findings.rows, samples, rows))
-    except (DataError, Missing) as error:
-        errors = [str(error)]
-    return [f"{shard.key}: {error}" for error in errors]
+def check_file(file: RowFile, shard: Shard, columns: Columns, samples: Sequence[Sample], rows: Rows) -> list[str]:
+    """Holds one of our shards to its schema, and its live rows to the samples that they should be."""
+    findings = check_ours(file, columns, rows)
+    errors = [*findings.errors, *_check_packing(file, findings), *repeated_ids(row["id"] for row in findings.rows)]
+    live = [row for number, row in enumerate(findings.rows) if number not in shard.dead]
+    return errors or list(_compare(live, samples, rows))
 
 
 def _check_packing(file: RowFile, findings: Findings) -> Iterator[str]:

@@ -4,10 +4,11 @@ Everything goes through the run's folder in the store, so that each step can run
 handle on some of those files, and reads nothing until it is asked. The files' names are part of the store's format.
 """
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Literal, Self, cast
 
 from pydantic import BaseModel, Field
@@ -16,11 +17,13 @@ from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.encoders.spec import CaptionStep, EncoderSpec
 from latentprep.media.windows import Excerpt, Fit, SoundWindow, Window
 from latentprep.recipes.dataset import Dataset
+from latentprep.recipes.held import FeatureReader
 from latentprep.schema.columns import Columns
 from latentprep.schema.progress import Timing
 from latentprep.schema.samples import Notice, Sample
 from latentprep.sources.kinds import Probe
 from latentprep.store.backend import THREADS
+from latentprep.store.held import Held
 from latentprep.store.index import Stamped
 from latentprep.store.records import Record
 from latentprep.store.runs import Batches, File, RunFolder, Table
@@ -40,6 +43,24 @@ class Request(BaseModel, frozen=True):
     label: str = ""  # the scheduler's own name for the run, which it may use again
 
 
+class Plan(Record, frozen=True):
+    inputs: int
+    buckets: dict[str, int]
+    expected_bytes: int  # before compression
+    to_encode: dict[str, int]
+    reused: dict[str, int] = Field(default_factory=dict)  # by encoder: the inputs that are encoded already
+    up_to_date: bool  # the parent has these rows already
+    stored_rejections: tuple[str, ...] = ()  # the keys of those that turned samples away
+    lasting: bool = True  # False if a file could not be read for a reason that may pass
+
+
+class Findings(BaseModel, frozen=True):
+    """What an earlier refresh found in the same source, with the same settings."""
+
+    plan: Plan
+    warnings: str  # the key of their table
+
+
 class Settings(Record, frozen=True):
     """Frozen by scan, so that editing the dataset file cannot change a run that has begun."""
 
@@ -52,6 +73,8 @@ class Settings(Record, frozen=True):
     checkpoint: Checkpoint
     made_with: Provenance
     columns: Columns
+    source_digest: str = ""  # of the listing, in a refresh whose inputs follow from that alone
+    unchanged: Findings | None = None  # if it is set, the parent is up to date and the steps have nothing to do
 
 
 class Artifact:
@@ -89,15 +112,6 @@ class Derived(Artifact):
 
     def warnings(self, step: CaptionStep) -> Table[Notice]:
         return Table(self.folder, f"{step.name}/warnings", Notice)
-
-
-class Plan(Record, frozen=True):
-    inputs: int
-    buckets: dict[str, int]
-    expected_bytes: int  # before compression
-    to_encode: dict[str, int]
-    reused: dict[str, int] = Field(default_factory=dict)  # by encoder: the inputs that are encoded already
-    up_to_date: bool  # the parent has these rows already
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +163,11 @@ class Planned(Artifact):
     def work(self, spec: EncoderSpec) -> Batches[Work]:
         return Batches(self.folder, f"encode_{spec.name}", Work)
 
+    def all_warnings(self, steps: Sequence[CaptionStep]) -> list[Notice]:
+        """Gives each of the run's warnings once, although a backfill finds again some of those that it inherits."""
+        tables = [Scanned(self.folder).warnings, *map(Derived(self.folder).warnings, steps), self.warnings]
+        return list(dict.fromkeys(chain(*tables)))
+
 
 class BatchResult(Record, frozen=True):
     count: int = 0
@@ -171,16 +190,27 @@ class Encoded(Artifact):
 class Layout(Record, frozen=True):
     changed: bool
     kept: tuple[Shard, ...] = ()
+    # As in the plan, for what the encoders have found since.
+    stored_rejections: tuple[str, ...] = ()
+    lasting: bool = True
 
 
 class LaidOut(Artifact):
     """The version's rows: those in the parent's shards that are kept, and batches of shards to write."""
 
     def __init__(self, folder: RunFolder) -> None:
+        super().__init__(folder)
         self.summary = File(folder, "layout", Layout)
         self.rejections = Table(folder, "layout/rejections", Notice)
         self.kept = Table(folder, "layout/kept", Sample)
         self.to_write = Batches(folder, "assemble", Sample)
+
+    def held(self, batch: int) -> Table[Held]:
+        """The batch's features that have no file, and the rows to read them from."""
+        return Table(self.folder, f"assemble/{batch}.held", Held)
+
+    def features(self, batch: int) -> FeatureReader:
+        return FeatureReader(self.folder.store, {held.feature: held for held in self.held(batch)})
 
     def shards(self, batch: int) -> list[list[Sample]]:
         return [list(rows) for _, rows in groupby(self.to_write.read(batch), key=lambda sample: sample.shard)]
@@ -209,6 +239,10 @@ class Checked(Artifact):
 
     def receipt(self, check: str, batch: int) -> File[Receipt]:
         return File(self.folder, f"{check}/{batch}.passed", Receipt)
+
+    def collated(self, batch: int) -> File[Receipt]:
+        """The shards that validate_schema has put through the collator, and found nothing wrong with."""
+        return File(self.folder, f"validate_schema/{batch}.collated", Receipt)
 
     def count_passed(self, check: str) -> int:
         return sum(entry.key.endswith(".passed.json") for entry in self.folder.store.list(self.folder.key(f"{check}/")))

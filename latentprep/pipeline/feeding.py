@@ -2,7 +2,6 @@
 
 import os
 import random
-import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -39,7 +38,6 @@ class Feeder:
         self._features, self._timeout = Features(store), settings.dataset.decode_timeout
         self._precision = settings.made_with.encoders[spec.name].precision
         self._pictured = bool(settings.dataset.recipe.pictured([spec.name]))
-        self._reporting = threading.Lock()
 
     def is_done(self, item: Work) -> bool:
         return all(map(self._features.has, self._spec.features(item.feature)))
@@ -110,8 +108,7 @@ class Feeder:
                     self._features.reject(feature, rejection)
             for feature, tensor in zip(self._spec.features(item.feature), tensors, strict=False):
                 self._features.write(feature, tensor)
-        with self._reporting:
-            self._reporter.advance()
+        self._reporter.advance()
         return bool(tensors) and item.counted
 
     def _not_finite(self) -> Rejected:

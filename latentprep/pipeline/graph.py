@@ -28,13 +28,13 @@ def stages(recipe: Recipe) -> list[list[Step]]:
         [Step("scan", scan, in_dry_run=True)],
         [Step("probe", probe, NEW_FILES, in_dry_run=True)],
         *([Step(each.name, derive_texts, in_dry_run=True, subject=each)] for each in recipe.caption_steps),
-        [Step("plan", plan, in_dry_run=True)],
+        [Step("plan", plan, in_dry_run=True, if_unchanged=True)],
         [encode_step(recipe, spec) for spec in recipe.encoders],
         [Step("layout", layout)],
         [Step("assemble", assemble, NEW_SHARDS)],
         [Step("validate_schema", validate_schema, NEW_SHARDS)],
         [Step("check_collator", check_collator, NEW_SHARDS)],
-        [Step("publish", publish)],
+        [Step("publish", publish, if_unchanged=True)],
     ]
 
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
+from typing import NamedTuple
 
 from latentprep.pipeline.artifacts import Checked, Receipt, Request, Settings
 from latentprep.recipes import get_recipe
@@ -10,7 +12,9 @@ from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import Held, RunFailed, SettingsError
 from latentprep.schema.samples import Notice, Sample
 from latentprep.sources.kinds import cannot_encode
-from latentprep.store.backend import Backend
+from latentprep.store.backend import THREADS, Backend
+from latentprep.store.parallel import ahead
+from latentprep.store.scratch import Keyed, Spool, Strings
 from latentprep.store.shards import Shard
 from latentprep.store.versions import Version, Versions
 
@@ -51,7 +55,7 @@ def guard_unattended(settings: Settings, parent: Version | None) -> None:
         )
 
 
-def guard_imported_sizes(settings: Settings, parent: Version | None, samples: Sequence[Sample]) -> None:
+def guard_imported_sizes(settings: Settings, parent: Version | None, samples: Spool[Sample]) -> None:
     """Refuses a change of `video` for imported rows. They have no videos to cut again, so it would do nothing."""
     stays_imported = parent and parent.columns.imported and settings.columns.imported
     if parent and stays_imported and samples and parent.made_with.video != settings.made_with.video:
@@ -59,15 +63,19 @@ def guard_imported_sizes(settings: Settings, parent: Version | None, samples: Se
 
 
 def guard_removals(
-    settings: Settings, before: Sequence[Sample], samples: Sequence[Sample], rejections: Sequence[Notice]
+    settings: Settings, before: Keyed[Sample], samples: Spool[Sample], rejections: Sequence[Notice]
 ) -> None:
     """Stops a run whose source has lost too much, as when it is half mounted. A renamed or replaced file is no loss."""
     request, parent, limit = settings.request, settings.parent, settings.dataset.max_removed
-    ids, contents = {each.id for each in samples} | {each.id for each in rejections}, set(map(_content, samples))
-    lost = [sample.id for sample in before if sample.id not in ids and _content(sample) not in contents]
-    if not lost or request.force:
+    if request.force or not before:
         return
-    found = f"The source has lost {len(lost)} of the {len(before)} rows of version {parent}, such as {lost[0]}."
+    ids = Strings(each.id for each in chain[Sample | Notice](samples, rejections))
+    gone = Spool(Sample, (sample for sample in before if sample.id not in ids))
+    contents = Strings(map(_content, samples) if gone else ())
+    if not (lost := Spool(Sample, (sample for sample in gone if _content(sample) not in contents))):
+        return
+    example = next(iter(lost)).id
+    found = f"The source has lost {len(lost)} of the {len(before)} rows of version {parent}, such as {example}."
     if request.kind == "backfill":
         raise RunFailed(f"{found} A backfill drops no row. Put the files back, or refresh instead.")
     if len(lost) / len(before) > limit:
@@ -98,12 +106,17 @@ def guard_rejections(settings: Settings, rows: int, rejections: Sequence[Notice]
     )
 
 
+class Check(NamedTuple):
+    stamps: dict[str, str]  # of the shards, by key, before they were read
+    errors: list[str]
+
+
 @contextmanager
-def checking(check: str, batch: int, shards: Sequence[Shard], store: Backend, checked: Checked) -> Iterator[list[str]]:
+def checking(check: str, batch: int, shards: Sequence[Shard], store: Backend, checked: Checked) -> Iterator[Check]:
     """Collects a check's errors. With none it leaves the receipt that publish asks for, and otherwise stops the run."""
-    entries = filter(None, (store.stat(shard.key) for shard in shards))
+    entries = filter(None, ahead(store.stat, (shard.key for shard in shards), THREADS))
     receipt, errors = Receipt(stamps={entry.key: entry.stamp for entry in entries}), list[str]()
-    yield errors
+    yield Check(receipt.stamps, errors)
     checked.receipt(check, batch).write(None if errors else receipt)
     if errors:
         more = [f"... and {len(errors) - 10} more."] if len(errors) > 10 else []

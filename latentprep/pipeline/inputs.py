@@ -1,84 +1,88 @@
 """The two things that a run starts from: what its source holds now, and the version that was published last."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 
-from latentprep.encoders.spec import CaptionStep
-from latentprep.pipeline.artifacts import Derived, Planned, Probed, Scanned, Settings
-from latentprep.schema.errors import DataError, Missing
+from latentprep.pipeline.artifacts import Probed, Scanned, Settings
+from latentprep.recipes.held import held_by, in_sound_shards
+from latentprep.schema.errors import DataError, Missing, Rejected
+from latentprep.schema.progress import Progress
 from latentprep.schema.samples import Notice, Sample
 from latentprep.sources.kinds import Probe, Source
-from latentprep.sources.listing import Listing
+from latentprep.sources.listing import Notices
 from latentprep.store.backend import Backend
-from latentprep.store.shards import Shard, intact
+from latentprep.store.held import Dropped, Held
+from latentprep.store.scratch import Keyed, Spool
+from latentprep.store.shards import Shard
+from latentprep.store.soundness import Soundness
 from latentprep.store.versions import Version, Versions
 
 
-@dataclass
 class Intake:
     """The run's inputs, once scan and probe are done."""
 
-    source: Source
-    scanned: Scanned
-    probed: Probed
+    def __init__(self, source: Source, scanned: Scanned, probed: Probed) -> None:
+        self.source, self.scanned, self._probed = source, scanned, probed
 
-    def listed(self) -> Listing:
-        """Gives every input, under the id that it keeps in the version."""
-        scanned = Listing(self.scanned.samples.read(), self.scanned.rejections.read())
-        return self.source.listed(scanned, self.probes)
+    def listed(self, notices: Notices) -> Iterable[Sample]:
+        """Gives every input under the id that it keeps in the version, and adds to `notices` as it goes."""
+        notices.rejections += self.scanned.rejections
+        return self.source.listed(self.scanned.samples, lambda: self.probes, notices)
 
-    def measured(self) -> Listing:
-        """Gives the same inputs, with what probe found out about their files."""
-        return self.source.measured(self.listed(), self.probes)
+    def measured(self, notices: Notices) -> Iterator[Sample]:
+        """Gives the same inputs with what probe found out about their files, less those that it found unusable."""
+        for sample in self.listed(notices):
+            try:
+                yield self.source.measured(sample, lambda: self.probes)
+            except Rejected as rejected:
+                notices.rejections.append(sample.notice(rejected.reason, rejected.detail))
 
-    def warnings(self, derived: Derived, steps: Sequence[CaptionStep], planned: Planned) -> list[Notice]:
-        """Gives each of the run's warnings once, although a backfill finds again some of those that it inherits."""
-        later = (warning for table in [*map(derived.warnings, steps), planned.warnings] for warning in table.read())
-        found = self.source.listed(Listing(), self.probes).warnings
-        return list(dict.fromkeys([*self.scanned.warnings.read(), *found, *later]))
-
-    def probes(self) -> dict[str, Probe]:
-        tables = [self.scanned.known, *map(self.probed.found, self.scanned.to_probe)]
-        return {found.file_name: found for table in tables for found in table.read()}
+    @cached_property
+    def probes(self) -> Keyed[Probe]:
+        return Keyed(Probe, chain(self.scanned.known, *map(self._probed.found, self.scanned.to_probe)))
 
 
 class Parent:
     """The version that a run builds on. Before the first, it has no samples and no shards."""
 
-    def __init__(self, settings: Settings, store: Backend) -> None:
+    def __init__(self, settings: Settings, store: Backend, progress: Progress) -> None:
         self._settings, self._store, self._versions = settings, store, Versions(store)
+        self._soundness = Soundness(store, progress)
 
     @cached_property
     def version(self) -> Version | None:
         return None if self._settings.parent is None else self._versions.read(self._settings.parent)
 
     @cached_property
-    def samples(self) -> list[Sample]:
+    def samples(self) -> Keyed[Sample]:
         """Its samples, or none if their table is damaged. The run then mends it, by writing every shard again."""
         try:
-            return self._versions.samples(self.version) if self.version else []
+            return Keyed(Sample, self._versions.samples(self.version) if self.version else ())
         except (DataError, Missing):
-            return []
+            return Keyed(Sample)
 
     @cached_property
-    def reusable(self) -> list[tuple[Shard, list[Sample]]]:
-        """The shards that this run may keep: those that are intact, in today's schema and within the cap."""
-        if self.version is None or self.version.columns != self._settings.columns or not self.samples:
-            return []
-        sound = intact(self._store, self.version.shards)
-        return [
-            (shard, rows)
-            for shard, rows in self.version.rows_by_shard(self.samples)
-            if shard in sound and (shard.bytes <= self._settings.dataset.shard_size or shard.rows == 1)
-        ]
+    def reusable(self) -> dict[str, Shard]:
+        """The shards that this run may keep, by key: those that are sound, in today's schema and within the cap."""
+        if self.version is None or self.version.columns != self._settings.columns:
+            return {}
+        sound = self._soundness.of_shards(self.version.shards, self.version.published_at)
+        return {
+            shard.key: shard
+            for shard in self.version.shards
+            if shard.key in sound and (shard.bytes <= self._settings.dataset.shard_size or shard.rows_in_file == 1)
+        }
 
-    def has_rows(self, samples: Sequence[Sample]) -> bool:
+    def row_of(self, sample: Sample) -> Sample | None:
+        """Gives the parent's own sample, with its shard and row, if a shard that may be kept has this very row."""
+        before = self.samples.get(sample.id) if self.reusable else None
+        return before if before is not None and before == sample and before.shard in self.reusable else None
+
+    def has_rows(self, samples: Spool[Sample]) -> bool:
         """Whether its shards hold exactly these rows. If so, the features need not even be listed."""
-        if self.version is None or self.version.rows != len(samples):
-            return False
-        stored = {row.id: row for _, rows in self.reusable for row in rows}
-        return all(stored.get(sample.id) == sample for sample in samples)
+        return self.version is not None and self.version.rows == len(samples) and all(map(self.row_of, samples))
 
     def has_record(self, rejections: list[Notice]) -> bool:
         """Whether it has the same encoders and rejections as this run, and its small files are whole."""
@@ -90,3 +94,13 @@ class Parent:
             return self._versions.rejections(self.version) == rejections
         except (DataError, Missing):
             return False
+
+    def held(self, wanted: Callable[[str], bool]) -> Iterator[Held]:
+        """Finds the wanted features in sound shards: where a clean-up noted them, and then in the parent's own rows."""
+        if self.version is None:
+            return
+        self._soundness.of_shards(self.version.shards, self.version.published_at)
+        dropped = Spool(Held, (each for each in Dropped(self._store) if wanted(each.feature)))
+        yield from in_sound_shards(dropped, self._soundness)
+        with suppress(DataError, Missing):
+            yield from held_by(self._store, self.version, self._soundness, wanted)

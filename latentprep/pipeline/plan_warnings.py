@@ -1,7 +1,9 @@
 """Warnings about inputs that will become rows, but perhaps not the rows that were meant."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pkgutil import resolve_name
 
 from latentprep.encoders.spec import EncoderSpec, TextInput
@@ -11,10 +13,68 @@ from latentprep.schema.hashing import digest
 from latentprep.schema.samples import Notice, Sample
 from latentprep.store.backend import Backend
 from latentprep.store.index import Index, Stamped
+from latentprep.store.scratch import Keyed, Scratch, Spool
 
 FOUND_BY_PLAN = ("enlarged", "duplicate", "caption_truncated")
 MAX_ENLARGEMENT = 1.5
 _CLOSING_TOKENS = 64  # ample for whatever a chat template puts after the caption
+_COUNTED_AT_ONCE = 20_000  # captions, for one load of the tokenizer
+
+# Inputs whose content comes more than once: each with the first file that has it, and whether the input is a repeat.
+_DUPLICATES = """
+    SELECT id, file_name, line,
+        first_value(file_name) OVER (PARTITION BY content ORDER BY file_name, rowid),
+        row_number() OVER (PARTITION BY content, file_name, row ORDER BY rowid) > 1
+    FROM inputs WHERE content IN (SELECT content FROM inputs GROUP BY content HAVING count(*) > 1)
+    ORDER BY file_name, rowid"""
+
+
+class PlanWarnings:
+    """Is shown each input's first sample, and so gives one warning for an input, however many windows it has."""
+
+    def __init__(self, settings: Settings, store: Backend) -> None:
+        self._enlarged: list[Notice] = []
+        self._db = Scratch("CREATE TABLE inputs (id, file_name TEXT, line, content, row)")
+        self._lengths = [
+            _LongCaptions(settings, store, spec, spec.reads.token_counter, shape.max_tokens)
+            for spec in settings.dataset.recipe.encoders
+            if isinstance(spec.reads, TextInput) and spec.reads.token_counter
+            if isinstance(shape := settings.columns.shapes.get(spec.outputs[0].column), TokenShape)
+        ]
+
+    def look_at(self, sample: Sample) -> None:
+        if sample.imported:
+            return
+        self._enlarged += _enlarged(sample)
+        # With details, one file rightly serves many samples.
+        content = _short(sample.file_sha256 or sample.file_name, sample.details and sample.caption)
+        row = _short(repr(float(sample.start)), sample.caption, sample.details)
+        self._db.run(
+            "INSERT INTO inputs VALUES (?, ?, ?, ?, ?)", sample.id, sample.file_name, sample.line, content, row
+        )
+        for lengths in self._lengths:
+            lengths.look_at(sample)
+
+    def found(self) -> list[Notice]:
+        return [*self._enlarged, *self._duplicates(), *(each for long in self._lengths for each in long.truncated())]
+
+    def _duplicates(self) -> Iterator[Notice]:
+        for identity, name, line, original, is_repeat in self._db.rows(_DUPLICATES):
+            sample = Sample(identity, name, "", line=line)
+            if original != name:
+                yield sample.notice("duplicate", f"It is a copy of {original}, so training sees it twice. Remove one.")
+            elif is_repeat:
+                yield sample.notice("duplicate", "It is listed again with the same caption. Remove one.")
+
+
+def _short(*texts: str) -> bytes:
+    return hashlib.sha256("\0".join(texts).encode()).digest()[:16]
+
+
+def _enlarged(s: Sample) -> Iterator[Notice]:
+    if s.num_frames and (factor := max(s.width / s.file_width, s.height / s.file_height)) > MAX_ENLARGEMENT:
+        sizes = f"{s.file_width}x{s.file_height} is enlarged {factor:.1f} times to fill {s.width}x{s.height}"
+        yield s.notice("enlarged", f"{sizes}, and will look soft. Use a larger original, or remove it.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,59 +84,37 @@ class _Count(Stamped):
     tokens: int
 
 
-def plan_warnings(settings: Settings, store: Backend, by_input: Mapping[str, Sequence[Sample]]) -> list[Notice]:
-    """Gives one warning for each input, however many windows it has."""
-    samples = [first for first, *_ in by_input.values() if not first.imported]
-    truncated = (
-        each for spec in settings.dataset.recipe.encoders for each in _truncated(settings, store, spec, samples)
-    )
-    return [*_enlarged(samples), *_duplicates(samples), *truncated]
+class _LongCaptions:
+    """Finds the captions that one encoder cuts off. No token is less than a byte, so most need no tokenizer."""
 
+    def __init__(self, settings: Settings, store: Backend, spec: EncoderSpec, counter: str, most: int) -> None:
+        self._checkpoint, self._spec, self._counter, self._most = settings.checkpoint, spec, counter, most
+        self._index = Index(store, f"tokens-{spec.name}", _Count)
+        self._stamp = settings.made_with.encoders[spec.name].fingerprint
+        self._long = Spool(Sample)
 
-def _enlarged(samples: Sequence[Sample]) -> Iterator[Notice]:
-    for s in samples:
-        if s.num_frames and (factor := max(s.width / s.file_width, s.height / s.file_height)) > MAX_ENLARGEMENT:
-            sizes = f"{s.file_width}x{s.file_height} is enlarged {factor:.1f} times to fill {s.width}x{s.height}"
-            yield s.notice("enlarged", f"{sizes}, and will look soft. Use a larger original, or remove it.")
+    def look_at(self, sample: Sample) -> None:
+        if len(sample.caption.encode()) > self._most - _CLOSING_TOKENS:
+            self._long.append(sample)
 
+    def truncated(self) -> Iterator[Notice]:
+        counts, samples, counted_some = Keyed(_Count), iter(self._long), False
+        while batch := list(islice(samples, _COUNTED_AT_ONCE)):
+            names = {sample.caption: digest(sample.caption) for sample in batch}
+            known = {text: count for text, name in names.items() if (count := self._index.get(name, self._stamp))}
+            if unknown := [text for text in names if text not in known]:
+                for text, tokens in zip(unknown, self._count(unknown), strict=True):
+                    known[text] = _Count(names[text], self._stamp, tokens)
+                counted_some = True
+            counts.update(known.values())
+            for sample in batch:
+                if (tokens := known[sample.caption].tokens) > self._most:
+                    detail = f"Its caption takes {tokens:,} tokens, and {self._spec.name} reads only {self._most:,}."
+                    yield sample.notice("caption_truncated", f"{detail} Shorten it.")
+        if counted_some:
+            self._index.write(counts)
 
-def _duplicates(samples: Sequence[Sample]) -> Iterator[Notice]:
-    first_name: dict[tuple[str, str], str] = {}
-    seen = set()
-    for sample in sorted(samples, key=lambda sample: sample.file_name):
-        row = sample.file_name, sample.start, sample.caption, sample.details
-        # With details, one file rightly serves many samples.
-        content = sample.file_sha256 or sample.file_name, sample.details and sample.caption
-        if (original := first_name.setdefault(content, sample.file_name)) != sample.file_name:
-            yield sample.notice("duplicate", f"It is a copy of {original}, so training sees it twice. Remove one.")
-        elif row in seen:
-            yield sample.notice("duplicate", "It is listed again with the same caption. Remove one.")
-        seen.add(row)
-
-
-def _truncated(settings: Settings, store: Backend, spec: EncoderSpec, samples: Sequence[Sample]) -> Iterator[Notice]:
-    shape = settings.columns.shapes.get(spec.outputs[0].column)
-    counter = spec.reads.token_counter if isinstance(spec.reads, TextInput) else None
-    if counter is None or not isinstance(shape, TokenShape):
-        return
-    # No token is less than a byte, so most datasets need no tokenizer.
-    long = [sample for sample in samples if len(sample.caption.encode()) > shape.max_tokens - _CLOSING_TOKENS]
-    counts = _count_tokens(settings, store, spec, counter, {sample.caption for sample in long}) if long else {}
-    for sample in long:
-        if (tokens := counts[sample.caption]) > shape.max_tokens:
-            detail = f"Its caption takes {tokens:,} tokens, and {spec.name} reads only {shape.max_tokens:,}."
-            yield sample.notice("caption_truncated", f"{detail} Shorten it.")
-
-
-def _count_tokens(
-    settings: Settings, store: Backend, spec: EncoderSpec, counter: str, captions: set[str]
-) -> dict[str, int]:
-    index, checkpoint = Index(store, f"tokens-{spec.name}", _Count), settings.checkpoint
-    stamp = settings.made_with.encoders[spec.name].fingerprint
-    counts = {caption: known for caption in captions if (known := index.get(digest(caption), stamp))}
-    if unknown := list(captions - counts.keys()):
-        with checkpoint.loading(spec):
-            found = resolve_name(counter)(checkpoint.fetch(spec, weights=False), unknown, **spec.parameters)
-            counts |= {text: _Count(digest(text), stamp, tokens) for text, tokens in zip(unknown, found, strict=True)}
-    index.replace(counts.values())
-    return {caption: count.tokens for caption, count in counts.items()}
+    def _count(self, captions: list[str]) -> Iterable[int]:
+        with self._checkpoint.loading(self._spec):
+            folder = self._checkpoint.fetch(self._spec, weights=False)
+            return list(resolve_name(self._counter)(folder, captions, **self._spec.parameters))

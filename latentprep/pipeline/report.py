@@ -1,10 +1,11 @@
 """What a run did, or would do, put together from its folder in the store."""
 
+from itertools import islice
 from typing import Literal
 
 from pydantic import BaseModel
 
-from latentprep.pipeline.artifacts import Derived, Encoded, LaidOut, Planned, Published
+from latentprep.pipeline.artifacts import Encoded, LaidOut, Planned, Published
 from latentprep.pipeline.run import Run
 from latentprep.schema.errors import Missing
 from latentprep.schema.progress import Timing
@@ -42,8 +43,8 @@ class Report(BaseModel):
     accepted: list[Accepted] = []  # in a dry run only
 
 
-def report_of(run: Run, error: Exception | None = None, list_accepted: bool = True) -> Report:
-    """Says as much as the run got far enough to know."""
+def report_of(run: Run, error: Exception | None = None, most_accepted: int | None = None) -> Report:
+    """Says as much as the run got far enough to know. A dry run lists all that it accepts, or the first so many."""
     report = Report(
         dataset=run.dataset.name,
         output=run.dataset.output,
@@ -55,18 +56,14 @@ def report_of(run: Run, error: Exception | None = None, list_accepted: bool = Tr
         stand_in=run.settings.made_with.stand_in,
         encoded={spec.name: 0 for spec in run.dataset.recipe.encoders},
     )
-    planned = Planned(run.folder)
-    if (plan := planned.summary.find()) is None:
+    planned, unchanged = Planned(run.folder), run.settings.unchanged
+    if (plan := unchanged.plan if unchanged else planned.summary.find()) is None:
         return report
     report.inputs, report.buckets, report.bytes = plan.inputs, plan.buckets, plan.expected_bytes
-    try:
-        report.rejected = LaidOut(run.folder).rejections.read()
-    except Missing:
-        report.rejected = planned.rejections.read()
-    report.warnings = run.intake.warnings(Derived(run.folder), run.dataset.recipe.caption_steps, planned)
+    report.rejected, report.warnings = _notices(run)
     report.rows, report.reused = report.inputs - len(report.rejected), plan.reused
     if run.settings.request.dry_run:
-        samples = planned.samples.read() if list_accepted else []
+        samples = islice(planned.samples, most_accepted)
         report.accepted = [Accepted(id=s.id, file_name=s.file_name, bucket=s.bucket) for s in samples]
         report.encoded = plan.to_encode
         if not error and not (plan.up_to_date and run.parent.has_record(report.rejected)):
@@ -76,9 +73,23 @@ def report_of(run: Run, error: Exception | None = None, list_accepted: bool = Tr
     return report
 
 
+def _notices(run: Run) -> tuple[list[Notice], list[Notice]]:
+    """Gives the rejections and the warnings."""
+    if unchanged := run.settings.unchanged:
+        versions, parent = Versions(run.store), run.parent.version
+        assert parent, "only a version can be up to date"
+        return versions.rejections(parent), list(versions.read_table(Notice, unchanged.warnings))
+    planned = Planned(run.folder)
+    try:
+        rejections = LaidOut(run.folder).rejections.read()
+    except Missing:
+        rejections = planned.rejections.read()
+    return rejections, planned.all_warnings(run.dataset.recipe.caption_steps)
+
+
 def _add_results(report: Report, run: Run) -> None:
     try:
-        for spec in run.dataset.recipe.encoders:
+        for spec in () if run.settings.unchanged else run.dataset.recipe.encoders:
             results = Encoded(run.folder).finished(spec, Planned(run.folder))
             report.encoded[spec.name] = sum(result.count for result in results)
             if (timing := Timing.total(result.timing for result in results)).elapsed:

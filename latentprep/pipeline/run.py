@@ -13,7 +13,7 @@ from latentprep.pipeline.artifacts import Artifact, Probed, Scanned, Settings
 from latentprep.pipeline.feeding import Feeder
 from latentprep.pipeline.inputs import Intake, Parent
 from latentprep.pipeline.model import Model
-from latentprep.pipeline.step import Batch, Reporter, RunId, Step
+from latentprep.pipeline.step import Batch, Mapped, Reporter, RunId, Step
 from latentprep.recipes import rows_of
 from latentprep.recipes.recipe import Planner
 from latentprep.schema.errors import StartAgain
@@ -21,9 +21,10 @@ from latentprep.schema.hashing import digest
 from latentprep.schema.progress import Progress
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.kinds import Clips, Parquet, PublishedSamples, Source
-from latentprep.sources.listing import Listing
+from latentprep.sources.listing import ImportedRows
 from latentprep.store.backend import Backend
 from latentprep.store.features import Features
+from latentprep.store.inventory import Inventory
 from latentprep.store.leases import RunLease
 from latentprep.store.locations import Opener
 from latentprep.store.records import Record
@@ -39,7 +40,11 @@ class _Abandoned(Record, frozen=True):
 class Run:
     def __init__(self, run_id: str, store: Backend, settings: Settings, opener: Opener, progress: Progress) -> None:
         self.id, self.store, self.settings, self.progress, self._opener = run_id, store, settings, progress, opener
-        self.dataset, self.parent, self.lease = settings.dataset, Parent(settings, store), RunLease(store, run_id)
+        self.dataset, self.parent, self.lease = (
+            settings.dataset,
+            Parent(settings, store, progress),
+            RunLease(store, run_id),
+        )
         self.folder, self.writable_folder = RunFolder(store, run_id), RunFolder(store, run_id, writable=True)
         self._abandoned = File(self.writable_folder, "abandoned", _Abandoned)
 
@@ -50,8 +55,10 @@ class Run:
 
     def perform(self, step: Step, batches: Sequence[int] | None = None) -> Any:
         """Calls a step. A mapped one is called for each of `batches`, or for all, and loads its model only once."""
+        if self.settings.unchanged and not step.if_unchanged:
+            return None
         if step.mapped:
-            sizes = step.mapped.batches(self.folder).sizes()
+            sizes = self.batch_sizes(step.mapped)
             if not (batches := range(len(sizes)) if batches is None else batches):
                 return None  # before its arguments are made, since some of them import torch
             if total := sum(sizes[batch] for batch in batches):
@@ -65,6 +72,9 @@ class Run:
             for batch in batches:
                 step.function(batch=batch, **arguments)
         return None
+
+    def batch_sizes(self, mapped: Mapped) -> tuple[int, ...]:
+        return () if self.settings.unchanged else mapped.batches(self.folder).sizes()
 
     def _supply(self, kind: Any, step: Step, held: ExitStack) -> Any:
         if get_origin(kind) is Annotated:
@@ -80,10 +90,11 @@ class Run:
             EncoderSpec: lambda: subject,
             CaptionStep: lambda: subject,
             Backend: lambda: store,
-            Features: lambda: Features(store),
+            Inventory: self.inventory,
+            Progress: lambda: self.progress,
             Parent: lambda: self.parent,
             Source: lambda: self.source,
-            Intake: lambda: self.intake,
+            Intake: lambda: Intake(self.source, Scanned(self.folder), Probed(self.folder)),
             Planner: lambda: self.planner,
             Rows: lambda: rows_of(settings.columns),
             Model: lambda: held.enter_context(closing(Model(settings, subject, store, reporter))),
@@ -92,9 +103,10 @@ class Run:
         assert kind in suppliers, f"{step.name} asks for {kind}, which is neither an Artifact nor listed here"
         return suppliers[kind]()
 
-    @property
-    def intake(self) -> Intake:
-        return Intake(self.source, Scanned(self.folder), Probed(self.folder))
+    def inventory(self) -> Inventory:
+        """Each call gives a new one, since the features change from step to step."""
+        fingerprints = self.settings.made_with.fingerprints.values()
+        return Inventory(self.store, fingerprints, self.dataset.decode_timeout, self.parent.held)
 
     @cached_property
     def planner(self) -> Planner:
@@ -109,17 +121,17 @@ class Run:
             return (PublishedSamples if settings.request.kind == "backfill" else Clips)(files, dataset.decode_timeout)
         assert settings.made_with.video
         decisive = digest(settings.columns.model_dump(exclude={"dtype"}), settings.made_with.video.fps)
-        return Parquet(files, self._import, decisive, Features(self.store), settings.request.dry_run)
+        return Parquet(files, self._import, decisive, self.inventory(), settings.request.dry_run)
 
-    def _import(self, path: Path, name: str) -> Listing:
+    def _import(self, path: Path, name: str) -> ImportedRows:
         """Reads one file of other people's parquet, and stores its tensors unless the run is dry."""
         importer, columns, made_with = self.dataset.recipe.importer, self.settings.columns, self.settings.made_with
         assert importer, "scan has found parquet only if the recipe can import it"
         assert made_with.video
         encoders = {used.column: name for name, used in made_with.encoders.items() if used.column in columns.imported}
         keep = (lambda *_: None) if self.settings.request.dry_run else Features(self.store).write
-        listing: Listing = resolve_name(importer)(columns, encoders, made_with.video.fps, keep).read(path, name)
-        return listing
+        rows: ImportedRows = resolve_name(importer)(columns, encoders, made_with.video.fps, keep).read(path, name)
+        return rows
 
     @contextmanager
     def lease_released_on_error(self) -> Iterator[None]:

@@ -5,8 +5,9 @@
 `Run.perform` supplies each argument. An artifact is read-only unless it is marked as `Out`.
 """
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, NewType, TypeVar
 
 from latentprep.encoders.spec import CaptionStep, EncoderSpec
@@ -36,6 +37,7 @@ class Step:
     function: Callable[..., Any]
     mapped: Mapped | None = None
     in_dry_run: bool = False
+    if_unchanged: bool = False  # whether it is called even in a run that scan has found nothing to do for
     subject: EncoderSpec | CaptionStep | None = None  # for a function that serves several steps
 
     @property
@@ -50,10 +52,12 @@ class Reporter:
     step: str
     progress: Progress
     lease: RunLease
+    _turn: threading.Lock = field(default_factory=threading.Lock)  # a step's threads all report
 
     def advance(self, count: int = 1) -> None:
-        self.lease.hold()
-        self.progress.advance(self.step, count)
+        with self._turn:
+            self.lease.hold()
+            self.progress.advance(self.step, count)
 
     def tell(self, news: str) -> None:
         self.progress.tell(news)

@@ -1,6 +1,6 @@
 """Gathers some samples' frames as the VAE will get them, and what their stored latents decode to."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,22 +14,27 @@ from latentprep.encoders.devices import claim_device
 from latentprep.media.windows import Excerpt
 from latentprep.preview.sheet import Strip
 from latentprep.recipes.dataset import Dataset
+from latentprep.recipes.held import FeatureReader
 from latentprep.schema.errors import RunFailed, SettingsError
 from latentprep.schema.progress import Progress, Stopwatch
 from latentprep.schema.samples import Sample
 from latentprep.schema.tensors import DTYPES
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.planned_file import PlannedFile
-from latentprep.store.features import Features
+from latentprep.store.scratch import Scratch, packed, unpacked
 
 
-def choose(samples: Sequence[Sample], count: int, pattern: str) -> list[Sample]:
+def choose(samples: Iterable[Sample], count: int, pattern: str) -> list[Sample]:
     """Picks samples whose file matches the pattern, evenly spread over the buckets' rows."""
-    samples = [sample for sample in samples if pattern == sample.file_name or fnmatchcase(sample.file_name, pattern)]
-    if not samples:
+    matching = (each for each in samples if pattern == each.file_name or fnmatchcase(each.file_name, pattern))
+    db = Scratch("CREATE TABLE samples (bucket, file_name, start, sample)")
+    rows = ((sample.bucket, sample.file_name, sample.start, packed(sample)) for sample in matching)
+    db.run_for_each("INSERT INTO samples VALUES (?, ?, ?, ?)", rows)
+    if not (total := db.value("SELECT count(*) FROM samples")):
         raise SettingsError(f"No accepted file's name matches {pattern!r}. `latentprep plan --all` lists them.")
-    samples.sort(key=lambda sample: (sample.bucket, sample.file_name, sample.start))
-    return [samples[index] for index in np.linspace(0, len(samples) - 1, min(count, len(samples))).round().astype(int)]
+    chosen = set(np.linspace(0, total - 1, min(count, total)).round().astype(int).tolist())
+    in_order = db.rows("SELECT sample FROM samples ORDER BY bucket, file_name, start, rowid")
+    return [unpacked(Sample, cell) for number, (cell,) in enumerate(in_order) if number in chosen]
 
 
 @dataclass
@@ -37,7 +42,7 @@ class Previewer:
     dataset: Dataset
     checkpoint: Checkpoint
     files: SourceFiles
-    features: Features
+    features: FeatureReader
     progress: Progress
 
     def strips(self, samples: Sequence[Sample], decode: bool) -> Iterator[Strip]:

@@ -155,6 +155,7 @@ class ImageRecipe(Recipe):
     collator = "latentprep.formats.hunyuan_image_3.collator"
     manifest_keys = MANIFEST_KEYS
     rows_per_shard = 256
+    whole_numbers = ("tokens", "vit")
     bucket_words = "task, condition images, width x height"
     file_noun = "image"
 

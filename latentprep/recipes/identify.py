@@ -1,7 +1,6 @@
 """Finds a recipe's files in a checkpoint, in a folder or on the hub, and hashes them without loading a weight."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from latentprep.schema.hashing import file_sha256
 from latentprep.store.backend import THREADS, Backend
 from latentprep.store.index import Index, Stamped
 from latentprep.store.local import LocalBackend
+from latentprep.store.parallel import ahead
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,16 +64,15 @@ def _select(location: str, recipe: Recipe, names: Sequence[str], fetch: Fetch) -
 def _hash(root: Path, stamps: dict[str, str], store: Backend) -> dict[str, str]:
     index = Index(store, "checkpoint", _FileHash)
 
-    def find(name: str) -> _FileHash:
-        if known := index.get(name, stamps[name]):
-            return known
+    def read(name: str) -> _FileHash:
         try:
             with LocalBackend(root).local_file(name) as path:
                 return _FileHash(name, stamps[name], file_sha256(path))
         except Missing as error:
             raise SettingsError(f"checkpoint: {error}") from error
 
-    with ThreadPoolExecutor(THREADS) as pool:
-        hashes = list(pool.map(find, stamps))
-    index.replace(hashes)
-    return {found.file_name: found.sha256 for found in hashes}
+    hashes = {name: known for name, stamp in stamps.items() if (known := index.get(name, stamp))}
+    if unknown := [name for name in stamps if name not in hashes]:
+        hashes.update(zip(unknown, ahead(read, unknown, THREADS), strict=True))
+        index.write(hashes.values())
+    return {name: hashes[name].sha256 for name in stamps}

@@ -49,6 +49,7 @@ class Recipe(ABC):
     importer: ClassVar[str | None] = None  # reads other people's parquet
     manifest_keys: ClassVar[ManifestKeys] = ManifestKeys()
     rows_per_shard: ClassVar[int | None] = None  # for small rows, since a reader holds a shard's whole footer
+    whole_numbers: ClassVar[tuple[str, ...]] = ()  # the encoders whose outputs no storage_dtype rounds
     bucket_words: ClassVar[str]  # what its buckets' names say
     file_noun: ClassVar[str]
 

@@ -109,4 +109,8 @@ def encoder_of(slot: str) -> str:
 
 
 def repeated_ids(ids: Iterable[str]) -> list[str]:
-    return [f"the id {name!r} is used {count} times." for name, count in Counter(ids).items() if count > 1]
+    return [id_repeated(name, count) for name, count in Counter(ids).items() if count > 1]
+
+
+def id_repeated(name: str, count: int) -> str:
+    return f"the id {name!r} is used {count} times."

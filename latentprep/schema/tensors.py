@@ -36,6 +36,12 @@ def to_columns(name: str, tensor: torch.Tensor) -> dict[str, Any]:
     }
 
 
+def tensor_in(name: str, row: Mapping[str, Any]) -> torch.Tensor:
+    if (tensor := from_columns(name, row)) is None:
+        raise DataError(f"row {row.get('id')!r}: {name} is null.")
+    return tensor
+
+
 def from_columns(name: str, row: Mapping[str, Any]) -> torch.Tensor | None:
     """The row's tensor, or None where it was not computed. It shares the memory of a payload that is writable."""
     payload, shape, stated = (row.get(f"{name}_{part}") for part in ("bytes", "shape", "dtype"))

@@ -1,17 +1,21 @@
 """Where a folder's captions are: in one manifest, or beside the clips."""
 
+from itertools import chain
 from posixpath import basename, dirname
 
 from latentprep.config.dataset_file import Manifest
 from latentprep.schema.errors import SettingsError
-from latentprep.schema.samples import ManifestKeys
+from latentprep.schema.hashing import digest
+from latentprep.schema.samples import ManifestKeys, Notice
 from latentprep.sources import fastvideo
 from latentprep.sources.fields import NoManifest
 from latentprep.sources.files import SourceFiles
-from latentprep.sources.listing import Listing
+from latentprep.sources.listing import Listing, Notices
 from latentprep.sources.manifest import ManifestReader
-from latentprep.sources.names import is_hidden, is_image, is_video, legible, stem_of, suffix_of
+from latentprep.sources.names import suffix_of
 from latentprep.sources.records import SUFFIXES
+from latentprep.store.index import Stamped
+from latentprep.store.scratch import Strings
 
 _WELL_KNOWN = (*fastvideo.READERS, "metadata.csv", "metadata.jsonl", "metadata.parquet")
 _MAX_TRIED = 20  # more files than this describe something else
@@ -32,19 +36,19 @@ def read_manifest(files: SourceFiles, name: str, settings: Manifest, keys: Manif
     else:
         reader.read(name, [dirname(name)])
     listing = reader.listing
-    named = listing.stamps.keys() | {rejection.file_name for rejection in listing.rejections}
-    if rest := [each for each in files.inside if each not in named and (is_video(each) or is_image(each))]:
-        detail = f"Files that it does not name were left out: {len(rest):,}, such as {legible(min(rest))}."
+    named = Strings(each.file_name for each in chain[Stamped | Notice](listing.files, listing.rejections))
+    rest = (each for each in files.listed.media() if each not in named)
+    if first := next(rest, None):
+        detail = f"Files that it does not name were left out: {1 + sum(1 for _ in rest):,}, such as {first}."
         listing.warn(name, "not_in_manifest", detail)
     return listing
 
 
-def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, notices: Listing) -> Listing | None:
+def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, notices: Notices) -> Listing | None:
     """Reads the folder's manifest, if it has one. Files that look like one and are not used go in `notices`."""
-    stems = {stem_of(name) for name in files.inside if is_video(name) or is_image(name)}
-    sidecar = next((name for name in files.inside if suffix_of(name) == ".txt" and stem_of(name) in stems), None)
+    sidecar = files.listed.first_sidecar()
     found: dict[str, Listing | SettingsError] = {}
-    for name in _candidates(files, stems):
+    for name in _candidates(files):
         try:
             found[name] = read_manifest(files, name, settings, keys)
         except SettingsError as error:
@@ -59,7 +63,7 @@ def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, no
         raise SettingsError(f"source: {files.root.url} has several manifests: {', '.join(found)}. {advice}.")
     if sidecar:
         raise SettingsError(
-            f"source: {files.root.url} has captions both in {name} and in files such as {legible(sidecar)}. "
+            f"source: {files.root.url} has captions both in {name} and in files such as {sidecar}. "
             "Give the manifest as the source, or set `manifest: {ignore: true}`."
         )
     if isinstance(listing, SettingsError):
@@ -67,20 +71,19 @@ def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, no
     return listing
 
 
-def _candidates(files: SourceFiles, stems: set[str]) -> list[str]:
+def _candidates(files: SourceFiles) -> list[str]:
     """Lists the files that may be manifests: those at the top or, if there are none, well-known names further down."""
-    names = sorted(
-        name
-        for name in files.inside
-        if is_manifest_name(name) and not is_hidden(name) and legible(name) == name and stem_of(name) not in stems
-        if not basename(name).startswith("~$")  # Excel's lock file
-    )
-    known = [name for name in names if is_well_known(name)]
-    others = [name for name in names if "/" not in name and not is_well_known(name) and suffix_of(name) != ".parquet"]
+    known, others = list[str](), list[str]()
+    for name in filter(is_manifest_name, files.listed.apart_from_media([*SUFFIXES, ".txt"])):
+        is_lock_file = name.startswith("~$")  # Excel's
+        if is_well_known(name):
+            known.append(name)
+        elif "/" not in name and suffix_of(name) != ".parquet" and not is_lock_file and len(others) <= _MAX_TRIED:
+            others.append(name)
     return ([name for name in known if "/" not in name] or known) + (others if len(others) <= _MAX_TRIED else [])
 
 
-def _drop_bystanders(found: dict[str, Listing | SettingsError], has_sidecars: bool, notices: Listing) -> None:
+def _drop_bystanders(found: dict[str, Listing | SettingsError], has_sidecars: bool, notices: Notices) -> None:
     """Turns files that are no manifest into warnings, unless they seem meant for one. Those stop the run."""
     captioned = has_sidecars or any(isinstance(each, Listing) for each in found.values())
     for name, error in list(found.items()):
@@ -97,7 +100,8 @@ def _drop_repeats(found: dict[str, Listing | SettingsError]) -> None:
     seen = []
     for name, listing in list(found.items()):
         if basename(name).lower() in fastvideo.READERS and isinstance(listing, Listing):
-            content = {(s.id, s.caption.strip()) for s in listing.samples}, {r.id for r in listing.rejections}
+            in_any_order = sum(int(digest(sample.id, sample.caption.strip()), 16) for sample in listing.samples)
+            content = in_any_order, {rejection.id for rejection in listing.rejections}
             if content in seen:
                 del found[name]
             seen.append(content)

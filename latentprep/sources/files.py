@@ -1,14 +1,14 @@
 """A source's files by name: relative to its root, or absolute in a place that the dataset file allows."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from posixpath import join, normpath
 
-from latentprep.schema.errors import Rejected
-from latentprep.sources.names import Names
+from latentprep.schema.errors import Missing, Rejected
+from latentprep.sources.file_table import FileTable
 from latentprep.store.backend import Entry
 from latentprep.store.locations import Opener
 
@@ -18,16 +18,23 @@ class SourceFiles:
         self.root, self._allowed, self._output = opener(root), [opener(place) for place in allowed], output
 
     @cached_property
-    def inside(self) -> dict[str, Entry]:
-        return {e.key: e for e in self.root.list() if not self.root.url_of(e.key).startswith(f"{self._output}/")}
-
-    @cached_property
-    def entries(self) -> dict[str, Entry]:
+    def listed(self) -> FileTable:
         """Only what is listed here is ever opened, so no path in a manifest can lead anywhere else."""
-        return dict(self._elsewhere()) | self.inside if self._allowed else self.inside
+        output = f"{self._output}/"
+        inside = (entry for entry in self.root.list() if not self.root.url_of(entry.key).startswith(output))
+        elsewhere = (entry._replace(key=place.url_of(entry.key)) for place in self._allowed for entry in place.list())
+        return FileTable(inside, elsewhere)
 
-    def _elsewhere(self) -> Iterator[tuple[str, Entry]]:
-        return ((place.url_of(entry.key), entry) for place in self._allowed for entry in place.list())
+    def size(self, name: str) -> int:
+        return self._entry(name).size
+
+    def stamp(self, name: str) -> str:
+        return self._entry(name).stamp
+
+    def _entry(self, name: str) -> Entry:
+        if (entry := self.listed.entry(name)) is None:
+            raise Missing(f"{self.url_of(name)} does not exist.")
+        return entry
 
     def local_file(self, name: str) -> AbstractContextManager[Path]:
         for place in self._allowed:
@@ -40,7 +47,7 @@ class SourceFiles:
 
     def name_for(self, path: str, folder: str = "") -> str:
         """The name that a manifest's path stands for, whether or not there is such a file. `folder` is a name too."""
-        if (literal := join(folder, path)) in self.entries and not literal.startswith(("/", "s3://")):
+        if (literal := join(folder, path)) in self.listed and not literal.startswith(("/", "s3://")):
             return literal
         path = path.strip().replace("\\", "/")
         if not _is_absolute(path):
@@ -57,7 +64,7 @@ class SourceFiles:
 
     def find(self, name: str) -> str:
         """Gives the name as the listing spells it, or raises Rejected."""
-        if len(found := self._names.find(name)) == 1:
+        if len(found := self.listed.spellings.find(name)) == 1:
             return found[0]
         if found:
             raise Rejected("missing", f"It could be {found[0]} or {found[1]}. Spell it as the file does.")
@@ -68,10 +75,6 @@ class SourceFiles:
 
     def _permits(self, location: str) -> bool:
         return any(f"{location}/".startswith(place.url_of("")) for place in (self.root, *self._allowed))
-
-    @cached_property
-    def _names(self) -> Names:
-        return Names(self.entries)
 
 
 def _is_absolute(path: str) -> bool:

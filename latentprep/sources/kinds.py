@@ -3,9 +3,9 @@
 Each says how its files are probed, and which samples come of that. The steps treat them all alike.
 """
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -13,13 +13,15 @@ from pydantic import TypeAdapter
 from latentprep.media import DECODER_REVISION
 from latentprep.schema.errors import DataError, Missing, Rejected, RunFailed, StartAgain
 from latentprep.schema.hashing import file_sha256
-from latentprep.schema.samples import IMPORTED, NO_FILE, Attachment, Sample
+from latentprep.schema.samples import NO_FILE, Attachment, Sample
 from latentprep.sources.files import SourceFiles
-from latentprep.sources.listing import Listing
-from latentprep.store.features import Features
-from latentprep.store.index import Stamped
+from latentprep.sources.listing import ImportedRows, Notices
+from latentprep.store.backend import Backend
+from latentprep.store.index import GrowingIndex, Stamped
+from latentprep.store.inventory import Inventory
+from latentprep.store.scratch import Counts, Keyed, Strings
 
-_LISTING = TypeAdapter(Listing)
+_ROWS = TypeAdapter(ImportedRows)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +37,11 @@ class Probe(Stamped):
     reason: str = ""
     detail: str = ""
     decode_timeout: float = 0.0
-    # For a parquet file: its Listing, as JSON.
+    # For a parquet file: its ImportedRows, as JSON.
     rows: str = ""
 
 
-Probes = Callable[[], Mapping[str, Probe]]  # by file name, and read only if they are needed
+Probes = Callable[[], Keyed[Probe]]  # by file name, and read only if they are needed
 
 
 class Clips:
@@ -52,9 +54,12 @@ class Clips:
     def __init__(self, files: SourceFiles, decode_timeout: float) -> None:
         self.files, self._timeout = files, decode_timeout
 
-    def still_valid(self, known: Sequence[Probe]) -> list[Probe]:
-        """Picks the earlier findings on unchanged files that need not be made again."""
-        return [found for found in known if found.reason != "timeout" or self._timeout <= found.decode_timeout]
+    def index(self, store: Backend) -> GrowingIndex[Probe]:
+        return GrowingIndex(store, self.index_name, Probe, self.files_per_batch)
+
+    def still_valid(self, found: Probe) -> bool:
+        """Whether an earlier finding on an unchanged file need not be made again."""
+        return found.reason != "timeout" or self._timeout <= found.decode_timeout
 
     def probe(self, file: Stamped) -> Probe:
         from latentprep.media.isolation import isolated
@@ -69,26 +74,19 @@ class Clips:
         except Missing:
             return Probe(name, "", reason="missing", detail="It is a broken link, or was removed after the scan.")
 
-    def listed(self, scanned: Listing, probes: Probes) -> Listing:
-        """Gives every input, under the id that it keeps in the version."""
+    def listed(self, scanned: Iterable[Sample], probes: Probes, notices: Notices) -> Iterable[Sample]:
+        """Gives every input, under the id that it keeps in the version. It adds to `notices` as it goes."""
         return scanned
 
-    def measured(self, listed: Listing, probes: Probes) -> Listing:
-        """Adds what the probes found to the listed samples, and rejects those whose files cannot be used."""
-        found, result = probes(), Listing(rejections=listed.rejections)
-        for sample in listed.samples:
-            try:
-                result.samples.append(sample if sample.media_type == NO_FILE else _measured(sample, found))
-            except Rejected as rejected:
-                result.rejections.append(sample.notice(rejected.reason, rejected.detail))
-        return result
+    def measured(self, sample: Sample, probes: Probes) -> Sample:
+        """Adds what the probes found to a listed sample. Raises Rejected if its files cannot be used."""
+        return sample if sample.media_type == NO_FILE else _measured(sample, probes())
 
-    def require_files(self, encoder: str, needs: Sequence[tuple[Sample, str]]) -> None:
-        """Raises unless an encoder can be given the named file for each of these samples."""
-        if imported := [sample for sample, _ in needs if sample.imported]:
-            raise cannot_encode(imported, f"they were imported without their videos, which {encoder} needs")
+    def why_not_encodable(self, encoder: str, sample: Sample, file_name: str) -> str | None:
+        """Says why an encoder cannot be given the named file for a sample, if it cannot."""
+        return f"they were imported without their videos, which {encoder} needs" if sample.imported else None
 
-    def imports_missing(self, column: str, samples: Sequence[Sample]) -> None:
+    def imports_missing(self, column: str, samples: Iterable[Sample]) -> None:
         """Called when features that came with these samples are not in the store. No encoder can make them."""
         raise cannot_encode(samples, f"their imported {column} is lost. Point `source` at the parquet again")
 
@@ -96,15 +94,13 @@ class Clips:
 class PublishedSamples(Clips):
     """A version that is being backfilled. Its samples were measured before, so there is nothing to probe."""
 
-    def measured(self, listed: Listing, probes: Probes) -> Listing:
-        return listed
+    def measured(self, sample: Sample, probes: Probes) -> Sample:
+        return sample
 
-    def require_files(self, encoder: str, needs: Sequence[tuple[Sample, str]]) -> None:
-        super().require_files(encoder, needs)
-        if gone := [sample for sample, name in needs if name not in self.files.entries]:
-            raise cannot_encode(
-                gone, f"their files are not in {self.files.root.url}. Put them back, or refresh instead"
-            )
+    def why_not_encodable(self, encoder: str, sample: Sample, file_name: str) -> str | None:
+        if not sample.imported and file_name not in self.files.listed:
+            return f"their files are not in {self.files.root.url}. Put them back, or refresh instead"
+        return super().why_not_encodable(encoder, sample, file_name)
 
 
 class Parquet(PublishedSamples):
@@ -113,66 +109,65 @@ class Parquet(PublishedSamples):
     files_per_batch = 50
 
     def __init__(
-        self, files: SourceFiles, read: Callable[[Path, str], Listing], settings: str, features: Features, dry_run: bool
+        self,
+        files: SourceFiles,
+        read: Callable[[Path, str], ImportedRows],
+        settings: str,
+        stored: Inventory,
+        dry_run: bool,
     ) -> None:
         """`read` imports one file, and `settings` is a digest of all that it depends on."""
-        self.files, self._read, self._features, self._dry_run = files, read, features, dry_run
+        self.files, self._read, self._stored, self._dry_run = files, read, stored, dry_run
         self.index_name = f"imports-{settings}"
 
-    def still_valid(self, known: Sequence[Probe]) -> list[Probe]:
+    def still_valid(self, found: Probe) -> bool:
         """An imported feature that has been lost can come back only from its file."""
-        stored = self._features.inventory([IMPORTED], 0)
-
-        def is_whole(found: Probe) -> bool:
-            samples = _LISTING.validate_json(found.rows).samples
-            return all(feature in stored for sample in samples for feature in sample.features.values())
-
-        return list(filter(is_whole, known))
+        samples = _ROWS.validate_json(found.rows).samples
+        return all(feature in self._stored for sample in samples for feature in sample.features.values())
 
     def probe(self, file: Stamped) -> Probe:
         try:
             with self.files.local_file(file.file_name) as path:
-                listing = self._read(path, file.file_name)
+                rows = self._read(path, file.file_name)
         except Missing as error:
             raise StartAgain(str(error)) from error
         except DataError as error:
             raise RunFailed(f"{self.files.url_of(file.file_name)} cannot be imported: {error}") from error
-        return Probe(file.file_name, file.stamp, rows=_LISTING.dump_json(listing).decode())
+        return Probe(file.file_name, file.stamp, rows=_ROWS.dump_json(rows).decode())
 
-    def listed(self, scanned: Listing, probes: Probes) -> Listing:
-        inputs, taken, repeats = Listing(), set[str](), Counter[str]()
-        for _, found in sorted(probes().items()):
-            rows = _LISTING.validate_json(found.rows)
-            inputs.rejections += rows.rejections
-            inputs.warnings += rows.warnings
+    def listed(self, scanned: Iterable[Sample], probes: Probes, notices: Notices) -> Iterator[Sample]:
+        taken, repeats = Strings(), Counts()
+        for found in probes().by_key():
+            rows = _ROWS.validate_json(found.rows)
+            notices.rejections += rows.rejections
+            notices.warnings += rows.warnings
             for sample in rows.samples:
                 # FastVideo names a row after its file's stem, so two folders can give the same id.
                 identity = sample.id
-                while identity in taken:
-                    repeats[sample.id] += 1
-                    identity = f"{sample.id}#{repeats[sample.id]}"
-                taken.add(identity)
-                inputs.samples.append(renamed := replace(sample, id=identity))
+                while not taken.add(identity):
+                    identity = f"{sample.id}#{repeats.add(sample.id) + 1}"
+                renamed = replace(sample, id=identity)
                 if identity != sample.id:
-                    inputs.warnings.append(renamed.notice("id_changed", f"Its id was taken, and is now {identity}."))
-        return inputs
+                    notices.warnings.append(renamed.notice("id_changed", f"Its id was taken, and is now {identity}."))
+                yield renamed
 
-    def imports_missing(self, column: str, samples: Sequence[Sample]) -> None:
+    def imports_missing(self, column: str, samples: Iterable[Sample]) -> None:
         if not self._dry_run:  # a dry run imports without storing
-            raise StartAgain(f"The imported {column} of {samples[0].id} has gone.")
+            raise StartAgain(f"The imported {column} of {next(iter(samples)).id} has gone.")
 
 
 Source = Clips  # the others differ from it only where they say so
 
 
-def cannot_encode(samples: Sequence[Sample], why: str) -> RunFailed:
+def cannot_encode(samples: Iterable[Sample], why: str) -> RunFailed:
     """The error for rows that lack what an encoder would need. A backfill never drops them instead."""
-    more = f" and {len(samples) - 20} more" if len(samples) > 20 else ""
-    names = ", ".join(sample.id for sample in samples[:20])
-    return RunFailed(f"{len(samples)} rows must be encoded again, but {why}. The rows: {names}{more}")
+    ids = (sample.id for sample in samples)
+    named, others = list(islice(ids, 20)), sum(1 for _ in ids)
+    names = ", ".join(named) + (f" and {others} more" if others else "")
+    return RunFailed(f"{len(named) + others} rows must be encoded again, but {why}. The rows: {names}")
 
 
-def _measured(sample: Sample, probes: Mapping[str, Probe]) -> Sample:
+def _measured(sample: Sample, probes: Keyed[Probe]) -> Sample:
     own, attached = probes[sample.file_name], [probes[each["name"]] for each in sample.attachments]
     if own.reason:
         raise Rejected(own.reason, own.detail)

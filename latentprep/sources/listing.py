@@ -6,30 +6,45 @@ from dataclasses import dataclass, field
 import webencodings
 
 from latentprep.schema.samples import Notice, Sample, sample_id
+from latentprep.store.index import Stamped
+from latentprep.store.scratch import Spool
 
 MAX_CAPTION_BYTES = 1_000_000
 
 
 @dataclass
-class Listing:
-    """Every input is in `samples` or in `rejections`."""
-
-    samples: list[Sample] = field(default_factory=list)
+class Notices:
     rejections: list[Notice] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
-    stamps: dict[str, str] = field(default_factory=dict)  # of the files that the samples name
-
-    def add(self, sample: Sample, stamps: Mapping[str, str]) -> None:
-        self.samples.append(sample)
-        self.stamps.update(stamps)
-        if not sample.caption.strip():
-            self.warnings.append(sample.notice("empty_caption", "Its caption is empty, so it trains unconditioned."))
 
     def reject(self, file_name: str, reason: str, detail: str, caption_index: int = 0) -> None:
         self.rejections.append(Notice(sample_id(file_name, caption_index), file_name, reason, detail))
 
     def warn(self, file_name: str, reason: str, detail: str) -> None:
         self.warnings.append(Notice("", file_name, reason, detail))
+
+
+@dataclass
+class Listing(Notices):
+    """Every input is in `samples` or in `rejections`."""
+
+    samples: Spool[Sample] = field(default_factory=lambda: Spool(Sample))
+    files: Spool[Stamped] = field(default_factory=lambda: Spool(Stamped))  # that the samples name, with repeats
+    lasting: bool = True  # False if it may come out otherwise while no file's stamp changes
+
+    def add(self, sample: Sample, stamps: Mapping[str, str]) -> None:
+        self.samples.append(sample)
+        for name, stamp in stamps.items():
+            self.files.append(Stamped(name, stamp))
+        if not sample.caption.strip():
+            self.warnings.append(sample.notice("empty_caption", "Its caption is empty, so it trains unconditioned."))
+
+
+@dataclass
+class ImportedRows(Notices):
+    """What one file of other people's parquet holds."""
+
+    samples: list[Sample] = field(default_factory=list)
 
 
 def decode_text(data: bytes) -> str:

@@ -2,7 +2,6 @@
 
 import ast
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,6 +15,7 @@ from latentprep.sources.fields import Fields, span_of
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing
 from latentprep.sources.records import Record, read_records
+from latentprep.store.scratch import Counts
 
 MAX_ATTACHMENTS = 16
 
@@ -25,7 +25,7 @@ class ManifestReader:
 
     def __init__(self, files: SourceFiles, columns: ColumnNames, keys: ManifestKeys) -> None:
         self.files, self._columns, self._keys, self.listing = files, columns, keys, Listing()
-        self._inputs: Counter[str] = Counter()  # by file
+        self._inputs = Counts()  # by file
 
     def read(self, manifest: str, folders: Sequence[str]) -> None:
         """A path starts at the first of `folders` that holds it."""
@@ -51,20 +51,20 @@ class ManifestReader:
                 path, attached = self._paths(record, row)
             except Rejected as why:
                 detail = f"{record.where}: {why.detail}. Mend or remove it."
-                self.listing.reject(manifest, why.reason, detail, self._next_index(manifest))
+                self.listing.reject(manifest, why.reason, detail, self._inputs.add(manifest))
                 continue
             located = [self._locate(each, folders) for each in filter(None, [path, *attached])]
             names = [name for name, _ in located]
             name, caption, line = names[0] if names else manifest, row.get("caption"), f"{record.where} of {manifest}"
             for text in caption if isinstance(caption, list) and caption else [caption]:
-                index = self._next_index(name)
+                index = self._inputs.add(name)
                 try:
                     _require_found(located)
                     start, end = span_of(row.get("start"), row.get("end"))
                     sample = Sample(sample_id(name, index, start), name, _checked(text), start, end)
                     if self._keys.details:
                         sample = self._with_details(sample, row, names, bool(path), line)
-                    self.listing.add(sample, {each: self.files.entries[each].stamp for each in names})
+                    self.listing.add(sample, {each: self.files.stamp(each) for each in names})
                 except Rejected as why:
                     self.listing.reject(name, why.reason, f"{why.detail} ({line})", index)
 
@@ -100,10 +100,6 @@ class ManifestReader:
             except Rejected as why:
                 rejected = why
         return name, rejected
-
-    def _next_index(self, name: str) -> int:
-        self._inputs[name] += 1
-        return self._inputs[name] - 1
 
 
 def _filled(given: Any) -> Any:

@@ -1,10 +1,11 @@
 """What a file's name says, and finding a file by a name that another system spelt."""
 
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from posixpath import splitext
+
+from latentprep.store.scratch import Scratch
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"}
@@ -43,22 +44,23 @@ def legible(name: str) -> str:
 class Names:
     """macOS decomposes accents, and neither it nor Windows minds letter case."""
 
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = names
+    def __init__(self, has: Callable[[str], bool], every: Callable[[], Iterable[str]]) -> None:
+        self._has, self._every = has, every
 
     def find(self, name: str) -> list[str]:
         """Gives the names that match best. There are several only if none is exact."""
-        if name in self._names:
+        if self._has(name):
             return [name]
-        alike = self._by_folded.get(_composed(name).casefold(), [])
+        found = self._folded.rows("SELECT name FROM names WHERE folded = ?", _composed(legible(name)).casefold())
+        alike = sorted(other for (other,) in found)
         return [other for other in alike if _composed(other) == _composed(name)] or alike
 
     @cached_property
-    def _by_folded(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for name in self._names:
-            found[_composed(name).casefold()].append(name)
-        return found
+    def _folded(self) -> Scratch:
+        db = Scratch("CREATE TABLE names (folded TEXT, name)")
+        db.run_for_each("INSERT INTO names VALUES (?, ?)", ((_composed(n).casefold(), n) for n in self._every()))
+        db.run("CREATE INDEX by_folded ON names (folded)")
+        return db
 
 
 def _composed(name: str) -> str:

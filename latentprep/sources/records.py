@@ -1,11 +1,13 @@
 """A manifest's bytes -> its records, whatever the format."""
 
 import csv
+import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from io import StringIO
 from itertools import islice
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,15 +15,16 @@ from pydantic_core import from_json
 
 from latentprep.schema.errors import SettingsError
 from latentprep.sources.files import SourceFiles
-from latentprep.sources.listing import decode_text
 from latentprep.sources.names import is_image, is_video, suffix_of
+from latentprep.sources.texts import MAX_RECORD, JsonArray, lines_of, manifest_file, open_text
 
-MAX_MANIFEST_BYTES = 2_000_000_000
+MAX_WHOLE_BYTES = 2_000_000_000
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 _HEADER_WITHIN = 50  # lines
+_JSON_START = 4_000_000  # characters: more than a line with the longest caption
 _DELIMITERS = ",;\t|"
 
-csv.field_size_limit(MAX_MANIFEST_BYTES)  # a long caption is one rejection, not an unreadable file
+csv.field_size_limit(MAX_RECORD)  # a long caption is one rejection, not an unreadable file
 
 
 class Record(NamedTuple):
@@ -31,59 +34,63 @@ class Record(NamedTuple):
     fault: str = ""
 
 
-def read_bytes(files: SourceFiles, name: str) -> bytes:
-    if files.entries[name].size > MAX_MANIFEST_BYTES:
-        raise SettingsError(f"it is larger than {MAX_MANIFEST_BYTES:,} bytes. Split it into several datasets.")
-    with files.local_file(name) as path:
-        return path.read_bytes()
-
-
-def read_text(files: SourceFiles, name: str) -> str:
-    try:
-        text = decode_text(read_bytes(files, name))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise SettingsError(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise SettingsError("it is not UTF-8 text. Save it as UTF-8.")
-    return text
-
-
 def read_records(files: SourceFiles, name: str, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
     """`is_wanted` tells the names of the columns that will be used."""
     if suffix_of(name) == ".parquet":
-        return _from_parquet(read_bytes(files, name), is_wanted)
-    text = read_text(files, name)
-    return _from_table(text, is_wanted) if suffix_of(name) in (".csv", ".tsv") else _from_json(text, is_wanted)
+        with manifest_file(files, name) as path:
+            yield from _from_parquet(path, is_wanted)
+    else:
+        with open_text(files, name) as text:
+            yield from (_from_table if suffix_of(name) in (".csv", ".tsv") else _from_json)(text, is_wanted)
 
 
-def _from_parquet(data: bytes, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+def _from_parquet(path: Path, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
     try:
-        file = pq.ParquetFile(pa.BufferReader(data))
-        keys = tuple(file.schema_arrow.names)
-        if "vae_latent_bytes" in keys:
-            raise SettingsError("it holds latents. To import it, give the folder that holds the parquet files.")
-        rows = (row for batch in file.iter_batches(columns=[*filter(is_wanted, keys)]) for row in batch.to_pylist())
-        for number, row in enumerate(rows, start=1):
-            yield Record(f"Row {number}", keys, [row.get(key) for key in keys])
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            keys = tuple(file.schema_arrow.names)
+            if "vae_latent_bytes" in keys:
+                raise SettingsError("it holds latents. To import it, give the folder that holds the parquet files.")
+            batches = file.iter_batches(2000, columns=[*filter(is_wanted, keys)])
+            for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), start=1):
+                yield Record(f"Row {number}", keys, [row.get(key) for key in keys])
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise SettingsError(f"it cannot be read as parquet: {error}") from None
 
 
-def _from_json(text: str, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+def _from_json(text: TextIO, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
     """Tells JSON from JSON Lines by the content, since arrays are often named .jsonl, and lines .json."""
-    try:
-        whole = from_json(text)
-    except ValueError as error:
-        if re.match(r"\s*(\[|\{\s*\n)", text):
-            raise SettingsError(f"it is not valid JSON: {error}.") from None
-        if not re.search(r"^ *\{.*\}", text, re.MULTILINE):
-            raise SettingsError(f"it is neither JSON nor JSON Lines: {error}.") from None
-        return (_from_line(f"Line {n}", line) for n, line in enumerate(StringIO(text), start=1) if line.strip())
+    start = text.read(_JSON_START).lstrip()
+    if start.startswith("["):
+        return (_from_item(f"Item {n}", item) for n, item in enumerate(JsonArray(text), start=1))
+    first, _, rest = start.partition("\n")
+    if not (rest.strip() and _from_line("", first).keys):
+        try:
+            return _from_whole(text, is_wanted)
+        except ValueError as error:
+            if first.strip() == "{":
+                raise SettingsError(f"it is not valid JSON: {error}.") from None
+            if not any(re.match(r" *\{.*\}", line) for line in lines_of(text)):
+                raise SettingsError(f"it is neither JSON nor JSON Lines: {error}.") from None
+    return (_from_line(f"Line {n}", line) for n, line in enumerate(lines_of(text), start=1) if line.strip())
+
+
+def _from_whole(text: TextIO, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+    """Reads a file that is one JSON value, and no array. It is the only form that must fit in memory."""
+    if os.fstat(text.fileno()).st_size > MAX_WHOLE_BYTES:
+        raise ValueError(f"a file of over {MAX_WHOLE_BYTES:,} bytes must be an array, or have an object on each line")
+    text.seek(0)
+    whole = from_json(text.read())
     if isinstance(whole, dict) and not any(map(is_wanted, whole)):  # a wrapper, such as {"data": [...]}
         lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
         whole = lists[0] if len(lists) == 1 else whole
     return (_from_object(f"Item {n}", item) for n, item in enumerate(whole if isinstance(whole, list) else [whole], 1))
+
+
+def _from_item(where: str, item: str) -> Record:
+    try:
+        return _from_object(where, from_json(item))
+    except ValueError as error:
+        raise SettingsError(f"it is not valid JSON: {where.lower()} has {error} of its own text.") from None
 
 
 def _from_line(where: str, line: str) -> Record:
@@ -99,16 +106,9 @@ def _from_object(where: str, item: Any) -> Record:
     return Record(where, fault='it is not an object such as {"path": "clip.mp4", "caption": "..."}')
 
 
-def _from_table(text: str, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
-    lines = StringIO(text).readlines()
-    above, delimiter, keys = _header(lines, is_wanted)
-    try:
-        rows = list(_rows(lines, above + 1, delimiter, csv.QUOTE_MINIMAL))
-    except SettingsError:
-        # Spreadsheets quote tab-separated cells, and scripts do not.
-        if delimiter != "\t" or any('""' in line for line in lines):
-            raise
-        rows = list(_rows(lines, above + 1, delimiter, csv.QUOTE_NONE))
+def _from_table(text: TextIO, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+    above, delimiter, keys = _header(list(islice(lines_of(text), _HEADER_WITHIN)), is_wanted)
+    rows = _rows(text, above + 1, delimiter, _quoting(text, above + 1, delimiter))
     width = max(index for index, key in enumerate(keys) if key) + 1
     for where, cells in rows:
         if any(cells[width:]) and (len(cells) > len(keys) or is_wanted(keys[width - 1])):
@@ -122,7 +122,7 @@ def _header(lines: list[str], is_wanted: Callable[[str], bool]) -> tuple[int, st
     """Finds the first line with two known names. Failing that it gives the best, so that a message can quote it."""
     tries = [
         (above, delimiter, tuple(map(str.strip, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))))
-        for above, line in enumerate(lines[:_HEADER_WITHIN])
+        for above, line in enumerate(lines)
         for delimiter in _DELIMITERS
     ]
     if not (tries := [found for found in tries if any(found[2])]):
@@ -130,9 +130,19 @@ def _header(lines: list[str], is_wanted: Callable[[str], bool]) -> tuple[int, st
     return min(tries, key=lambda found: (-min(2, sum(map(is_wanted, found[2]))), len(found[2]) < 2))
 
 
-def _rows(lines: list[str], start: int, delimiter: str, quoting: Any) -> Iterator[tuple[str, list[str]]]:
+def _quoting(text: TextIO, start: int, delimiter: str) -> int:
+    """Spreadsheets quote tab-separated cells, and scripts do not. Only reading the whole file shows which made it."""
+    if delimiter == "\t" and not any('""' in line for line in lines_of(text)):
+        try:
+            deque(_rows(text, start, delimiter, csv.QUOTE_MINIMAL), maxlen=0)
+        except SettingsError:
+            return csv.QUOTE_NONE
+    return csv.QUOTE_MINIMAL
+
+
+def _rows(text: TextIO, start: int, delimiter: str, quoting: Any) -> Iterator[tuple[str, list[str]]]:
     reader = csv.reader(
-        islice(lines, start, None), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+        islice(lines_of(text), start, None), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
     )
     number = start + 1
     try:

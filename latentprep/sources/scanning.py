@@ -8,10 +8,11 @@ from latentprep.schema.samples import ManifestKeys
 from latentprep.sources.discovery import find_manifest, is_manifest_name, is_well_known, read_manifest
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.folder import read_folder
-from latentprep.sources.listing import Listing
-from latentprep.sources.names import is_hidden, is_image, is_video
+from latentprep.sources.listing import Listing, Notices
 from latentprep.store.backend import Backend
+from latentprep.store.index import Stamped
 from latentprep.store.locations import Opener
+from latentprep.store.scratch import Spool
 
 
 class Scanner:
@@ -25,32 +26,31 @@ class Scanner:
 
     def has_clips(self) -> bool:
         """Whether the source holds videos or stills. A few pictures among parquet files only illustrate them."""
-        names = self.files.inside
-        return any(map(is_video, names)) or sum(map(is_image, names)) > len(self._parquet())
+        listed = self.files.listed
+        return bool(listed.count("video")) or listed.count("image") > len(self._parquet())
 
-    def _parquet(self) -> list[str]:
-        names = (name for name in self.files.inside if name.endswith(".parquet"))
-        return sorted(name for name in names if not is_hidden(name) and not is_well_known(name))
+    def _parquet(self) -> Spool[Stamped]:
+        return Spool(Stamped, (Stamped(*file) for file in self.files.listed.parquet() if not is_well_known(file[0])))
 
-    def parquet_stamps(self) -> dict[str, str]:
-        """Gives the stamps of the parquet files to import, by name."""
+    def parquet_files(self) -> Spool[Stamped]:
+        """Gives the parquet files to import."""
         if self._manifest:
-            return {}
-        if "versions/000001.json" in self.files.inside:  # its shards are those of every version, mixed
+            return Spool(Stamped)
+        if "versions/000001.json" in self.files.listed:  # its shards are those of every version, mixed
             raise SettingsError(
                 f"source: {self._location} is another dataset's output. "
                 "To import a version of it, `latentprep pull` that into a folder and give the folder."
             )
-        return {name: self.files.inside[name].stamp for name in self._parquet()}
+        return self._parquet()
 
     def pair_with_captions(self) -> Listing:
         if self._manifest:
             return read_manifest(self.files, self._manifest, self._settings, self._keys)
-        if not self.files.inside:
+        if self.files.listed.is_empty():
             self._require_a_folder()
-        notices = Listing()
+        notices = Notices()
         found = None if self._settings.ignore else find_manifest(self.files, self._settings, self._keys, notices)
-        listing = found or read_folder(self.files.root, self.files.inside, self._store)
+        listing = found or read_folder(self.files.root, self.files.listed, self._store)
         listing.warnings += notices.warnings
         return listing
 

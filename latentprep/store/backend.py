@@ -1,14 +1,18 @@
 """What the rest of latentprep may ask of a folder or a bucket."""
 
+import errno
+import shutil
 import time
+import uuid
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import NamedTuple
 
-from latentprep.schema.errors import Missing
+from latentprep.schema.errors import Missing, PassingFault
 
 # Requests in flight at once. They wait on the network, not the processor.
 THREADS = 16
@@ -19,6 +23,18 @@ class Entry(NamedTuple):
     size: int
     modified: float  # seconds since the epoch
     stamp: str  # changes whenever the content does
+
+
+@contextmanager
+def temporary_file() -> Iterator[Path]:
+    """A path in TMPDIR to write to. The file is deleted when the context ends."""
+    with TemporaryDirectory(prefix="latentprep-") as folder:
+        try:
+            yield Path(folder, "content")
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            raise PassingFault(f"{folder}: the disk is full. Free some space, or set TMPDIR to another.") from error
 
 
 class Backend(ABC):
@@ -64,8 +80,7 @@ class Backend(ABC):
     @contextmanager
     def local_file(self, key: str) -> Iterator[Path]:
         """The key's content as a file to read, for as long as the context lasts."""
-        with TemporaryDirectory(prefix="latentprep-") as folder:
-            path = Path(folder, "content")
+        with temporary_file() as path:
             self.download(key, path)
             yield path
 
@@ -74,21 +89,25 @@ class Backend(ABC):
 
 
 class Overlay(Backend):
-    """Reads through to `base` and keeps every change in memory, so that the real steps can run and write nothing."""
+    """Reads through to `base` and keeps every change in TMPDIR, so that the real steps can run and write nothing."""
 
     def __init__(self, base: Backend) -> None:
         self.url = base.url
         self._base = base
-        self._changes: dict[str, bytes | None] = {}
+        self._changes: dict[str, Path | None] = {}
+        self._folder = Path(mkdtemp(prefix="latentprep-"))
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
 
     def read(self, key: str) -> bytes:
-        data = self._changes[key] if key in self._changes else self._base.read(key)
-        if data is None:
-            raise Missing(f"{self.url_of(key)} does not exist.")
-        return data
+        return self._changed(key).read_bytes() if key in self._changes else self._base.read(key)
+
+    def read_range(self, key: str, start: int, size: int) -> bytes:
+        if key in self._changes:
+            return super().read_range(key, start, size)
+        return self._base.read_range(key, start, size)
 
     def write(self, key: str, data: bytes) -> None:
-        self._changes[key] = data
+        self._new_file(key).write_bytes(data)
 
     def create(self, key: str, data: bytes) -> bool:
         absent = self.stat(key) is None
@@ -97,16 +116,17 @@ class Overlay(Backend):
         return absent
 
     def download(self, key: str, path: Path) -> None:
-        path.write_bytes(self.read(key))
+        with self.local_file(key) as content:
+            shutil.copyfile(content, path)
 
     def upload(self, key: str, path: Path) -> None:
-        self.write(key, path.read_bytes())
+        shutil.copyfile(path, self._new_file(key))
 
     def stat(self, key: str) -> Entry | None:
         if key not in self._changes:
             return self._base.stat(key)
-        data = self._changes[key]
-        return None if data is None else Entry(key, len(data), time.time(), str(hash(data)))
+        path = self._changes[key]
+        return Entry(key, path.stat().st_size, time.time(), path.name) if path else None
 
     def list(self, folder: str = "") -> Iterator[Entry]:
         yield from (entry for entry in self._base.list(folder) if entry.key not in self._changes)
@@ -114,3 +134,17 @@ class Overlay(Backend):
 
     def delete(self, keys: Iterable[str]) -> None:
         self._changes.update(dict.fromkeys(keys))
+
+    @contextmanager
+    def local_file(self, key: str) -> Iterator[Path]:
+        with nullcontext(self._changed(key)) if key in self._changes else self._base.local_file(key) as path:
+            yield path
+
+    def _changed(self, key: str) -> Path:
+        if (path := self._changes[key]) is None:
+            raise Missing(f"{self.url_of(key)} does not exist.")
+        return path
+
+    def _new_file(self, key: str) -> Path:
+        path = self._changes[key] = self._folder / uuid.uuid4().hex
+        return path

@@ -2,12 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from latentprep.schema.errors import Missing, StartAgain
-from latentprep.schema.samples import Notice, Sample
 from latentprep.store.backend import Backend
 from latentprep.store.records import Record
 
@@ -31,51 +28,17 @@ class StoredRejection(Record, frozen=True):
         return self.reason != "timeout" or decode_timeout <= self.decode_timeout
 
 
-@dataclass
-class Inventory:
-    """Which features are in the store, and which have a rejection in their place."""
-
-    sizes: dict[str, int]
-    rejected: dict[str, StoredRejection]
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.sizes or name in self.rejected
-
-    def split_rejected(self, samples: Iterable[Sample]) -> tuple[list[Sample], list[Notice]]:
-        """Takes out the samples that need a feature which cannot be made."""
-        accepted, rejections = [], []
-        for sample in samples:
-            if bad := next((self.rejected[name] for name in sample.features.values() if name in self.rejected), None):
-                rejections.append(sample.notice(bad.reason, bad.detail))
-            else:
-                accepted.append(sample)
-        return accepted, rejections
-
-
 class Features:
     def __init__(self, store: Backend) -> None:
         self._store = store
 
-    def inventory(self, fingerprints: Iterable[str], decode_timeout: float) -> Inventory:
-        """Makes one listing for each fingerprint, and no request for each feature."""
-        entries = (entry for each in set(fingerprints) for entry in self._store.list(f"{FOLDER}{each}/"))
-        sizes, rejected = {}, {}
-        for entry in entries:
-            if entry.key.endswith(_TENSOR):
-                sizes[name_of(entry.key)] = entry.size
-            elif is_rejection(entry.key):
-                rejected[name_of(entry.key)] = entry.key
-        # A rejection beside its feature is from an attempt before the one that succeeded.
-        read = {name: StoredRejection.load(self._store, key) for name, key in rejected.items() if name not in sizes}
-        return Inventory(sizes, {name: each for name, each in read.items() if each.holds_with(decode_timeout)})
-
     def has(self, name: str) -> bool:
-        return self._store.stat(FOLDER + name + _TENSOR) is not None
+        return self._store.stat(key_of(name)) is not None
 
     def shape(self, name: str) -> list[int] | None:
         """Reads a feature's shape from its file's header alone. Gives None if that cannot be read."""
         try:
-            head = self._store.read_range(FOLDER + name + _TENSOR, 0, 1024)
+            head = self._store.read_range(key_of(name), 0, 1024)
             shape: list[int] = json.loads(head[8 : 8 + int.from_bytes(head[:8], "little")])["value"]["shape"]
         except (Missing, KeyError, ValueError):
             return None
@@ -86,13 +49,13 @@ class Features:
         import safetensors.torch
 
         content = {"value": tensor.contiguous(), "sha256": _checksum(name, tensor)}
-        self._store.create(FOLDER + name + _TENSOR, safetensors.torch.save(content, {"format": str(FEATURE_FORMAT)}))
+        self._store.create(key_of(name), safetensors.torch.save(content, {"format": str(FEATURE_FORMAT)}))
 
     def read(self, name: str) -> "torch.Tensor":
         """A damaged feature is deleted, so that the run which starts again computes it."""
         import safetensors.torch
 
-        key = FOLDER + name + _TENSOR
+        key = key_of(name)
         try:
             content = safetensors.torch.load(self._store.read(key))
             if content["sha256"].equal(_checksum(name, content["value"])):
@@ -104,12 +67,20 @@ class Features:
         self._store.delete([key])
         raise StartAgain(f"The feature {self._store.url_of(key)} was damaged, and has been deleted.")
 
-    def of(self, sample: Sample) -> "dict[str, torch.Tensor]":
-        """Reads all of a sample's features, by slot."""
-        return {slot: self.read(name) for slot, name in sample.features.items()}
-
     def reject(self, name: str, rejection: StoredRejection) -> None:
-        self._store.write(FOLDER + name + _REJECTION, rejection.dump())
+        self._store.write(rejection_key_of(name), rejection.dump())
+
+
+def key_of(name: str) -> str:
+    return FOLDER + name + _TENSOR
+
+
+def rejection_key_of(name: str) -> str:
+    return FOLDER + name + _REJECTION
+
+
+def is_tensor(key: str) -> bool:
+    return key.endswith(_TENSOR)
 
 
 def is_rejection(key: str) -> bool:

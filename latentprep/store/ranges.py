@@ -41,14 +41,15 @@ class RangedFile:
     """Page checksums are verified where the file has them. Use each instance in one thread."""
 
     def __init__(self, store: Backend, key: str, size: int, metadata: pq.FileMetaData) -> None:
-        self._bytes, self._metadata = _Bytes(store, key, size), metadata
+        self._bytes, self._metadata = RangedBytes(store, key, size), metadata
 
     def row(self, index: int, columns: Sequence[str] | None = None) -> dict[str, Any]:
-        """Tensor payloads are views of Arrow's buffers. A row that has a group to itself costs one request."""
+        """Tensor payloads are views of Arrow's buffers. A whole row that has its own group costs one request."""
         group, position = self._place(index)
         with unreadable():
             if self._metadata.row_group(group).num_rows == 1:
-                self._bytes.hold(*self._span(group))
+                if columns is None:
+                    self._bytes.hold(*self._span(group))
                 batches = self._open().read_row_group(group, columns, use_threads=False).to_batches()
             else:
                 batches = self._open().iter_batches(1, [group], columns, use_threads=False)
@@ -93,7 +94,7 @@ def _value(array: pa.Array) -> Any:
     return memoryview(data)[start:end]
 
 
-class _Bytes(io.RawIOBase):
+class RangedBytes(io.RawIOBase):
     """A key as a file. Reads within the held range make no request."""
 
     def __init__(self, store: Backend, key: str, size: int) -> None:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from latentprep.schema.errors import DataError, NewerFormat
 from latentprep.store.backend import Backend
 
-FORMAT = 1
+FORMAT = 2
 
 
 def require_known_format(found: int, where: str) -> None:

@@ -2,18 +2,23 @@
 
 import math
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Generic, TypeVar
+from itertools import groupby
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from latentprep.schema.errors import Missing
 from latentprep.store import tables
 from latentprep.store.backend import Backend
 from latentprep.store.records import Record
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
+Item = TypeVar("Item", bound="DataclassInstance")
 
 FOLDER = "runs/"
 # Airflow maps a task over at most 1,024 items unless it is configured otherwise.
@@ -33,13 +38,9 @@ class RunFolder:
     def key(self, name: str) -> str:
         return f"{FOLDER}{self.run_id}/{name}"
 
-    def write(self, name: str, data: bytes | None) -> None:
-        """None deletes the file."""
+    def key_to_write(self, name: str) -> str:
         assert self.writable, f"a step that writes {name} must mark the argument as Out"
-        if data is None:
-            self.store.delete([self.key(name)])
-        else:
-            self.store.write(self.key(name), data)
+        return self.key(name)
 
 
 class File(Generic[R]):
@@ -58,32 +59,40 @@ class File(Generic[R]):
             return None
 
     def write(self, record: R | None) -> None:
-        self._folder.write(self._name, record.dump() if record else None)
+        """None deletes the file."""
+        store, key = self._folder.store, self._folder.key_to_write(self._name)
+        if record is None:
+            store.delete([key])
+        else:
+            store.write(key, record.dump())
 
 
-class Table(Generic[tables.T]):
-    """A list that grows with the dataset, as parquet."""
+class Table(Generic[Item]):
+    """A list that grows with the dataset, as parquet. Iterating holds only a part of it in memory."""
 
-    def __init__(self, folder: RunFolder, name: str, kind: type[tables.T]) -> None:
+    def __init__(self, folder: RunFolder, name: str, kind: type[Item]) -> None:
         self._folder, self._name, self._kind = folder, f"{name}.parquet", kind
 
-    def read(self) -> list[tables.T]:
-        store, key = self._folder.store, self._folder.key(self._name)
-        return tables.parse(self._kind, store.read(key), store.url_of(key))
+    def __iter__(self) -> Iterator[Item]:
+        return tables.load(self._folder.store, self._folder.key(self._name), self._kind)
 
-    def write(self, items: Sequence[tables.T]) -> None:
-        self._folder.write(self._name, tables.dump(self._kind, items))
+    def read(self) -> list[Item]:
+        """Gives all of it at once, and so is for notices and single batches."""
+        return list(self)
+
+    def write(self, items: Iterable[Item], per_group: int = tables.ROWS_PER_GROUP) -> None:
+        tables.save(self._folder.store, self._folder.key_to_write(self._name), self._kind, items, per_group)
 
 
 class _Sizes(Record, frozen=True):
     sizes: tuple[int, ...] = ()
 
 
-class Batches(Generic[tables.T]):
+class Batches(Generic[Item]):
     """The frozen work of a mapped step: a table for each batch. Iterating gives the batches' numbers."""
 
-    def __init__(self, folder: RunFolder, name: str, kind: type[tables.T]) -> None:
-        self._table: Callable[[int], Table[tables.T]] = lambda batch: Table(folder, f"{name}/{batch}", kind)
+    def __init__(self, folder: RunFolder, name: str, kind: type[Item]) -> None:
+        self.table: Callable[[int], Table[Item]] = lambda batch: Table(folder, f"{name}/{batch}", kind)
         self._sizes = File(folder, f"{name}/batches", _Sizes)
 
     def __iter__(self) -> Iterator[int]:
@@ -92,23 +101,24 @@ class Batches(Generic[tables.T]):
     def sizes(self) -> tuple[int, ...]:
         return self._sizes.read().sizes
 
-    def read(self, batch: int) -> list[tables.T]:
-        return self._table(batch).read()
+    def read(self, batch: int) -> list[Item]:
+        return self.table(batch).read()
 
-    def write(self, batches: Sequence[Sequence[tables.T]]) -> None:
+    def write(self, batches: Iterable[Sequence[Item]]) -> None:
+        sizes = []
         for number, batch in enumerate(batches):
-            self._table(number).write(batch)
-        self._sizes.write(_Sizes(sizes=tuple(map(len, batches))))
+            self.table(number).write(batch)
+            sizes.append(len(batch))
+        self._sizes.write(_Sizes(sizes=tuple(sizes)))
 
 
-def cut(items: Sequence[T], cost: Callable[[T], float], target: float) -> list[list[T]]:
-    """Cuts items into consecutive batches of similar cost, near `target` unless that would make too many."""
-    costs = [cost(item) for item in items]
-    total = sum(costs)
-    count = min(math.ceil(total / target), MAX_BATCHES)
-    batches: list[list[T]] = [[] for _ in range(count)]
-    spent = 0.0
-    for item, its_cost in zip(items, costs, strict=True):
-        batches[min(int((spent + its_cost / 2) * count / total), count - 1)].append(item)
-        spent += its_cost
-    return [batch for batch in batches if batch]
+def cut(items: Iterable[T], cost: Callable[[T], float], total: float, target: float) -> Iterator[list[T]]:
+    """Cuts items that cost `total` into consecutive batches of similar cost, near `target` unless that is too many."""
+    count, spent = min(math.ceil(total / target), MAX_BATCHES), 0.0
+
+    def batch_of(item: T) -> int:
+        nonlocal spent
+        middle, spent = spent + cost(item) / 2, spent + cost(item)
+        return min(int(middle * count / total), count - 1)
+
+    return (list(batch) for _, batch in groupby(items, key=batch_of))

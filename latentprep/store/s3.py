@@ -1,12 +1,14 @@
 """An S3 prefix as a backend."""
 
 import random
+import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
 from boto3.exceptions import Boto3Error
@@ -16,6 +18,7 @@ from botocore.config import Config
 from latentprep.schema.errors import LatentprepError, Missing, PassingFault, SettingsError
 from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.s3_handover import client_arguments
+from latentprep.store.s3_listing import objects_under, read_pages_quickly
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -31,6 +34,7 @@ IMPATIENT_CONFIG = CLIENT_CONFIG.merge(
 )
 # botocore retries failed connections and 5xx by itself, but not a 409 or a body that breaks off.
 _ATTEMPTS = 5
+_ONE_REQUEST = 32 << 20  # bytes. A larger file is downloaded in several parts at once
 _BROKEN_BODY = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.FlexibleChecksumError)
 _BAD_SETTINGS = (
     exceptions.NoCredentialsError,
@@ -61,6 +65,7 @@ class S3Backend(Backend):
         self.url = url.rstrip("/")
         self._bucket, _, self._prefix = f"{self.url}/".removeprefix("s3://").partition("/")
         self._client, self.server = client, client.meta.endpoint_url
+        read_pages_quickly(client)
 
     def read(self, key: str) -> bytes:
         name = self._prefix + key
@@ -87,7 +92,16 @@ class S3Backend(Backend):
         return True
 
     def download(self, key: str, path: Path) -> None:
-        self._call(key, lambda: self._client.download_file(self._bucket, self._prefix + key, str(path)))
+        def fetch() -> None:
+            reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
+            with closing(reply["Body"]) as body:
+                if reply["ContentLength"] <= _ONE_REQUEST:
+                    with path.open("wb") as file:
+                        shutil.copyfileobj(body, file, 1 << 20)
+                    return
+            self._client.download_file(self._bucket, self._prefix + key, str(path))
+
+        self._call(key, fetch)
 
     def upload(self, key: str, path: Path) -> None:
         def send() -> None:
@@ -104,17 +118,13 @@ class S3Backend(Backend):
         return _entry(key, head["ContentLength"], head["LastModified"], head["ETag"])
 
     def list(self, folder: str = "") -> Iterator[Entry]:
-        pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._bucket, Prefix=self._prefix + folder
-        )
-        try:
-            for page in pages:
-                for item in page.get("Contents", ()):
-                    if not item["Key"].endswith("/"):  # a console's stand-in for a folder
-                        key = item["Key"].removeprefix(self._prefix)
-                        yield _entry(key, item["Size"], item["LastModified"], item["ETag"])
-        except (exceptions.BotoCoreError, exceptions.ClientError) as error:
-            raise self._translate(folder, error) from error
+        def ask(**query: Any) -> Any:
+            return self._call(folder, lambda: self._client.list_objects_v2(Bucket=self._bucket, **query))
+
+        is_ordered = not self._bucket.endswith("--x-s3")  # as all are, but S3 Express's
+        for item in objects_under(ask, self._prefix + folder, is_ordered):
+            if not item["Key"].endswith("/"):  # a console's stand-in for a folder
+                yield _entry(item["Key"].removeprefix(self._prefix), item["Size"], item["LastModified"], item["ETag"])
 
     def delete(self, keys: Iterable[str]) -> None:
         remaining = iter(keys)

@@ -1,9 +1,8 @@
 """Parquet files of training rows, named by their SHA-256."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
@@ -11,23 +10,26 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
 from latentprep.schema.columns import Columns, arrow_schema
-from latentprep.schema.errors import DataError, Missing
+from latentprep.schema.errors import DataError
 from latentprep.schema.hashing import file_sha256
-from latentprep.store.backend import Backend
-from latentprep.store.index import Index, Stamped
+from latentprep.store.backend import Backend, temporary_file
 from latentprep.store.records import Record
 
 FOLDER = "shards/"
 FOOTER_KEY = b"latentprep"
 BUCKET_PATTERN = r"[a-z0-9][a-z0-9-]*"
+AT_ONCE = 4  # shards that one process writes or reads side by side. Each may take its size in TMPDIR
 
 
 class Shard(BaseModel, frozen=True):
+    """A file as one version sees it. Another version may have the same file, with other rows live."""
+
     # The patterns keep a version file from naming a path outside the store, or outside a pulled folder.
     bucket: str = Field(pattern=f"^{BUCKET_PATTERN}$")
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
-    rows: int
+    rows: int  # those that are live
     bytes: int
+    dead: tuple[int, ...] = ()  # the numbers of the file's other rows
 
     @property
     def name(self) -> str:
@@ -37,9 +39,34 @@ class Shard(BaseModel, frozen=True):
     def key(self) -> str:
         return FOLDER + self.name
 
+    @property
+    def rows_in_file(self) -> int:
+        return self.rows + len(self.dead)
+
+    @property
+    def live(self) -> list[int]:
+        return live_rows(self.rows, self.dead)
+
+
+def live_rows(count: int, dead: Collection[int]) -> list[int]:
+    """Gives the numbers of a file's `count` live rows, in order."""
+    return sorted(set(range(count + len(dead))).difference(dead))
+
+
+def sha256_in(key: str) -> str:
+    return key.rpartition("/")[2].removesuffix(".parquet")
+
 
 class _Footer(Record, frozen=True):
+    # A shard is the same in store formats 1 and 2. Its rows thus give the same name, and mend a damaged copy.
+    format: int = 1
     columns: Columns
+
+
+def columns_in(metadata: Mapping[bytes, bytes] | None) -> Columns | None:
+    """Reads a parquet file's own metadata. Gives None for a file that we did not write."""
+    footer = (metadata or {}).get(FOOTER_KEY)
+    return _Footer.parse(footer, "the file's footer").columns if footer else None
 
 
 def write_rows(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]]) -> int:
@@ -58,36 +85,12 @@ def write_rows(path: Path, columns: Columns, rows: Iterable[Mapping[str, Any]]) 
 
 
 def store_shard(store: Backend, bucket: str, columns: Columns, rows: Iterable[Mapping[str, Any]]) -> Shard:
-    with TemporaryDirectory(prefix="latentprep-") as folder:
-        path = Path(folder, "shard")
+    with temporary_file() as path:
         count = write_rows(path, columns, rows)
         shard = Shard(bucket=bucket, sha256=file_sha256(path), rows=count, bytes=path.stat().st_size)
         # Not conditional: the name is the content, so writing again changes nothing, or mends a damaged copy.
         store.upload(shard.key, path)
     return shard
-
-
-def intact(store: Backend, shards: Iterable[Shard], just_read: Mapping[str, str] | None = None) -> set[Shard]:
-    """Picks the shards that are in the store as they were written, for the price of one listing.
-
-    A shard is hashed again only if its stamp has changed since it was last read. `just_read` gives stamps by key.
-    """
-    index, stamps = Index(store, "shards", Stamped), {entry.key: entry.stamp for entry in store.list(FOLDER)}
-
-    def is_sound(shard: Shard) -> bool:
-        if (stamp := stamps.get(shard.key)) is None:
-            return False
-        if index.get(shard.key, stamp) or (just_read or {}).get(shard.key) == stamp:
-            return True
-        try:
-            with store.local_file(shard.key) as path:
-                return file_sha256(path) == shard.sha256
-        except Missing:
-            return False
-
-    sound = [shard for shard in shards if is_sound(shard)]
-    index.replace(Stamped(shard.key, stamps[shard.key]) for shard in sound)
-    return set(sound)
 
 
 @contextmanager
@@ -109,9 +112,7 @@ class RowFile:
             self.schema: pa.Schema = self._file.schema_arrow
         self.num_rows: int = self._file.metadata.num_rows
         self.num_groups: int = self._file.metadata.num_row_groups
-        footer = (self.schema.metadata or {}).get(FOOTER_KEY)
-        # None in a file that we did not write.
-        self.columns = _Footer.parse(footer, "the file's footer").columns if footer else None
+        self.columns = columns_in(self.schema.metadata)
 
     def __enter__(self) -> "RowFile":
         return self

@@ -1,21 +1,22 @@
-"""Lists of dataclasses as parquet, for data that grows with the number of samples."""
+"""Dataclasses as parquet, for data that grows with the number of samples. They are written and read as streams."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, TypeVar
+from io import RawIOBase
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from latentprep.schema.errors import DataError
 from latentprep.schema.samples import Attachment
+from latentprep.store.backend import Backend, temporary_file
 from latentprep.store.records import FORMAT, require_known_format
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
-
-T = TypeVar("T", bound="DataclassInstance")
+from latentprep.store.scratch import T, values_of
 
 _FORMAT_KEY = b"latentprep.format"
 _TYPES: dict[Any, pa.DataType] = {
@@ -29,58 +30,75 @@ _TYPES: dict[Any, pa.DataType] = {
         pa.struct({"name": pa.string(), "sha256": pa.string(), "width": pa.int64(), "height": pa.int64()})
     ),
 }
-# Converted this many at a time, which bounds memory and stays below Arrow's 2 GiB for one array.
-_ROWS_PER_GROUP = 10_000
+# This many are in memory at a time, which also stays below Arrow's 2 GiB for one array.
+ROWS_PER_GROUP = 2000
+
+ParquetSource: TypeAlias = Path | RawIOBase | pa.NativeFile
 
 
-def dump(kind: type[T], items: Sequence[T]) -> bytes:
+@contextmanager
+def written(kind: type[T], items: Iterable[T], per_group: int) -> Iterator[Path]:
+    """The items as a temporary file."""
     schema = pa.schema([(field.name, _TYPES[field.type]) for field in fields(kind)], {_FORMAT_KEY: str(FORMAT)})
-    sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True) as writer:
-        for start in range(0, len(items), _ROWS_PER_GROUP):
-            group = items[start : start + _ROWS_PER_GROUP]
-            writer.write_table(
-                pa.table([[getattr(item, name) for item in group] for name in schema.names], schema=schema)
-            )
-    return bytes(sink.getvalue())
+    rows = map(values_of(kind), items)
+    with temporary_file() as path:
+        with pq.ParquetWriter(
+            path, schema, compression="zstd", write_statistics=False, write_page_checksum=True
+        ) as writer:
+            while group := list(islice(rows, per_group)):
+                writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
+        yield path
 
 
-def parse(kind: type[T], data: bytes, where: str, rows: Sequence[int] | None = None) -> list[T]:
+def save(store: Backend, key: str, kind: type[T], items: Iterable[T], per_group: int = ROWS_PER_GROUP) -> None:
+    with written(kind, items, per_group) as path:
+        store.upload(key, path)
+
+
+def load(store: Backend, key: str, kind: type[T]) -> Iterator[T]:
+    with store.local_file(key) as path:
+        yield from read(kind, path, store.url_of(key))
+
+
+def read(kind: type[T], source: ParquetSource, where: str, rows: Iterable[int] | None = None) -> Iterator[T]:
     """Columns are matched by name, so a field with a default can be added without a new format."""
-    with _opened(data, where) as file:
-        stored = file.schema_arrow.names
-        names = [field.name for field in fields(kind) if field.name in stored]
-        groups = file.iter_batches(_ROWS_PER_GROUP, columns=names) if rows is None else _taken(file, names, rows)
-        values = (row for group in groups for row in zip(*map(_values, group.columns), strict=True))
-        return [kind(**dict(zip(names, row, strict=True))) for row in values]
+    with _damage_named(where):
+        for values in columns(source, where, [field.name for field in fields(kind)], rows):
+            yield kind(**values)
 
 
-def _values(column: pa.Array) -> list[Any]:
+def columns(
+    source: ParquetSource, where: str, names: Sequence[str], rows: Iterable[int] | None = None
+) -> Iterator[dict[str, Any]]:
+    """Reads some columns, of all rows or of those whose rising numbers are given. No other part is read."""
+    with _damage_named(where), pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=True) as file:
+        require_known_format(int(file.metadata.metadata[_FORMAT_KEY]), where)
+        stored = [name for name in names if name in file.schema_arrow.names]
+        for group in _groups(file, stored, rows):
+            for row in zip(*map(_values, group.columns), strict=True):
+                yield dict(zip(stored, row, strict=True))
+
+
+def _groups(file: pq.ParquetFile, names: list[str], rows: Iterable[int] | None) -> Iterator[pa.Table]:
+    if rows is None:
+        yield from (file.read_row_group(group, names, use_threads=False) for group in range(file.num_row_groups))
+        return
+    starts = np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))])
+    for group, inside in groupby(rows, key=lambda row: int(starts.searchsorted(row, side="right")) - 1):
+        yield file.read_row_group(group, names, use_threads=False).take(np.fromiter(inside, int) - starts[group])
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
     """Converts a column to Python values. Arrow's own maps_as_pydicts makes every column ten times as slow."""
     values: list[Any] = column.to_pylist()
     return [*map(dict, values)] if pa.types.is_map(column.type) else values
 
 
-def columns(data: bytes, where: str, names: Sequence[str]) -> pa.Table:
-    with _opened(data, where) as file:
-        return file.read(names)
-
-
-def _taken(file: pq.ParquetFile, names: list[str], rows: Sequence[int]) -> Iterator[pa.Table]:
-    """Yields these rows in the table's order. Groups that hold none of them are not decoded."""
-    first = 0
-    for group in range(file.num_row_groups):
-        end = first + file.metadata.row_group(group).num_rows
-        if inside := [row - first for row in rows if first <= row < end]:
-            yield file.read_row_group(group, names).take(inside)
-        first = end
-
-
 @contextmanager
-def _opened(data: bytes, where: str) -> Iterator[pq.ParquetFile]:
+def _damage_named(where: str) -> Iterator[None]:
     try:
-        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-        require_known_format(int(file.metadata.metadata[_FORMAT_KEY]), where)
-        yield file
-    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
+        yield
+    except DataError:
+        raise
+    except (pa.ArrowException, OSError, LookupError, TypeError, ValueError) as error:
         raise DataError(f"{where} is damaged: {error}") from error

@@ -3,9 +3,11 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import islice
+from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -13,18 +15,22 @@ from pydantic import BaseModel
 
 from latentprep.schema.columns import Columns, Dtype, Latents, VideoUsed
 from latentprep.schema.errors import DataError, Missing, SettingsError
+from latentprep.schema.hashing import file_sha256
 from latentprep.schema.samples import Notice, Sample
 from latentprep.store import tables
 from latentprep.store.backend import Backend
-from latentprep.store.ranges import Footer
+from latentprep.store.ranges import Footer, RangedBytes
 from latentprep.store.records import Record
+from latentprep.store.scratch import T
 from latentprep.store.shards import Shard
 
 TABLES = "tables/"
-# In a pulled folder. The marker is a copy of the version file, and says that pull may replace the folder.
+# In a pulled folder. The marker is a PulledVersion, and says that pull may replace the folder.
 MARKER = "latentprep-version.json"
 EMPTY_CAPTION = "empty-caption.safetensors"
 FOOTERS = "latentprep-footers"  # parquet, under a name that FastVideo passes over
+# A version with more shards has no table of footers, which every reader would fetch whole before its first row.
+MOST_FOOTERS = 2000
 
 
 class EncoderUsed(BaseModel, frozen=True):
@@ -51,6 +57,35 @@ class Provenance(BaseModel, frozen=True):
         return {name: used.fingerprint for name, used in self.encoders.items()}
 
 
+class Examples(BaseModel, frozen=True):
+    count: int = 0
+    first: tuple[str, ...] = ()
+
+
+class Changes(BaseModel, frozen=True):
+    """How a version's rows differ from its parent's."""
+
+    added: Examples
+    removed: Examples
+    changed: Examples
+
+
+class CaptionLengths(BaseModel, frozen=True):
+    """In characters."""
+
+    median: int
+    longest: int
+    rows_from: dict[int, int]  # rows by the length at which their class begins
+
+
+class Summary(BaseModel, frozen=True):
+    """What a version's page shows, worked out once so that the page reads no table of samples."""
+
+    captions: CaptionLengths
+    rows_with_input: dict[str, int]  # by encoder
+    changes: Changes | None = None  # None if there is no parent, or its table was damaged
+
+
 class Version(Record, frozen=True):
     number: int
     parent: int | None
@@ -72,6 +107,7 @@ class Version(Record, frozen=True):
     shards: tuple[Shard, ...]
     footers: str | None = None  # a table of the shards' parquet footers. Without it, a reader fetches each one
     empty_caption: str | None = None  # safetensors, by column. None where the text encoder was never run
+    summary: Summary | None = None  # None in format 1
 
     @property
     def bytes(self) -> int:
@@ -113,9 +149,19 @@ class Version(Record, frozen=True):
         words |= {f"options.{name}": str(value) for name, value in made.options.items()}
         return words | {name: " ".join(filter(None, [e.fingerprint, e.precision])) for name, e in made.encoders.items()}
 
-    def rows_by_shard(self, samples: Sequence[Sample]) -> Iterator[tuple[Shard, list[Sample]]]:
+    def rows_by_shard(self, samples: Iterable[Sample]) -> Iterator[tuple[Shard, list[Sample]]]:
         remaining = iter(samples)
         return ((shard, list(islice(remaining, shard.rows))) for shard in self.shards)
+
+
+class PulledVersion(Version, frozen=True):
+    """The marker in a pulled folder."""
+
+    files: tuple[Shard, ...] = ()  # for each shard, the file that has its live rows. Format 1 has the shards themselves
+
+    @property
+    def shards_and_files(self) -> list[tuple[Shard, Shard]]:
+        return list(zip(self.shards, self.files or self.shards, strict=True))
 
 
 # "resumed": someone has refreshed by hand since this rollback, so it no longer holds scheduled runs.
@@ -194,34 +240,49 @@ class Versions:
         created = self._store.create(_key(version.number), version.dump())
         return created or self.read(version.number).commit == version.commit
 
-    def samples(self, version: Version) -> list[Sample]:
-        """Reads the samples, which are in the order of the version's shards and their rows."""
-        return self._read_table(Sample, version.samples)
+    def samples(self, version: Version) -> Iterator[Sample]:
+        """Reads the samples, which are in the order of the version's shards and their live rows."""
+        return self.read_table(Sample, version.samples)
 
-    def samples_at(self, version: Version, rows: Sequence[int]) -> list[Sample]:
-        return tables.parse(Sample, self.read_file(version.samples), self._store.url_of(version.samples), rows)
+    def sample_columns(self, version: Version, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+        """Gives some fields of every sample, from a table that has been checked whole."""
+        with self.checked_file(version.samples) as path:
+            yield from tables.columns(path, self._store.url_of(version.samples), names)
 
-    def sample_columns(self, version: Version, names: Sequence[str]) -> pa.Table:
-        return tables.columns(self.read_file(version.samples), self._store.url_of(version.samples), names)
+    def glance(
+        self, version: Version, names: Sequence[str], rows: Iterable[int] | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """Fetches only some fields of the samples, or of those with these rising numbers. Page checksums guard them."""
+        key, where = version.samples, self._store.url_of(version.samples)
+        if (entry := self._store.stat(key)) is None:
+            raise Missing(f"{where} does not exist.")
+        return tables.columns(RangedBytes(self._store, key, entry.size), where, names, rows)
 
     def rejections(self, version: Version) -> list[Notice]:
-        return self._read_table(Notice, version.rejections)
+        return list(self.read_table(Notice, version.rejections))
 
     def warnings(self, version: Version) -> list[Notice]:
-        return self._read_table(Notice, version.warnings)
+        return list(self.read_table(Notice, version.warnings))
 
     def footers(self, version: Version, copy: str | None = None) -> dict[str, Footer]:
-        """Reads the footers by shard key. It gives none if their table is damaged, since the shards have them too."""
-        if version.footers is None:
+        """Reads the footers by shard key. A table that is large or damaged gives none: the shards have them too."""
+        if version.footers is None or len(version.shards) > MOST_FOOTERS:
             return {}
         try:
-            data = self.read_file(version.footers, copy)
-            return {footer.key: footer for footer in tables.parse(Footer, data, version.footers)}
+            data = pa.BufferReader(self.read_file(version.footers, copy))
+            return {footer.key: footer for footer in tables.read(Footer, data, version.footers)}
         except (DataError, Missing):
             return {}
 
-    def write_table(self, kind: type[tables.T], items: Sequence[tables.T]) -> str:
-        return self.write_file(tables.dump(kind, items), ".parquet")
+    def write_table(self, kind: type[T], items: Iterable[T]) -> str:
+        with tables.written(kind, items, tables.ROWS_PER_GROUP) as path:
+            key = f"{TABLES}{file_sha256(path)}.parquet"
+            self._store.upload(key, path)
+        return key
+
+    def read_table(self, kind: type[T], key: str) -> Iterator[T]:
+        with self.checked_file(key) as path:
+            yield from tables.read(kind, path, self._store.url_of(key))
 
     def write_file(self, data: bytes, suffix: str) -> str:
         key = f"{TABLES}{hashlib.sha256(data).hexdigest()}{suffix}"
@@ -229,14 +290,16 @@ class Versions:
         return key
 
     def read_file(self, key: str, copy: str | None = None) -> bytes:
-        """Reads a file that is named by its SHA-256, and checks it. `copy` is where a pulled folder has it."""
-        data = self._store.read(copy or key)
-        if key.partition(".")[0] != TABLES + hashlib.sha256(data).hexdigest():
-            raise DataError(f"{self._store.url_of(copy or key)} is damaged: it has not the SHA-256 that it should.")
-        return data
+        with self.checked_file(key, copy) as path:
+            return path.read_bytes()
 
-    def _read_table(self, kind: type[tables.T], key: str) -> list[tables.T]:
-        return tables.parse(kind, self.read_file(key), self._store.url_of(key))
+    @contextmanager
+    def checked_file(self, key: str, copy: str | None = None) -> Iterator[Path]:
+        """Fetches a file that is named by its SHA-256, and checks it. `copy` is where a pulled folder has it."""
+        with self._store.local_file(copy or key) as path:
+            if key.partition(".")[0] != TABLES + file_sha256(path):
+                raise DataError(f"{self._store.url_of(copy or key)} is damaged: it has not the SHA-256 that it should.")
+            yield path
 
 
 def _key(number: int) -> str:

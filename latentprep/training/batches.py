@@ -18,6 +18,7 @@ from latentprep.schema.tensors import from_columns
 from latentprep.store.backend import THREADS
 from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer, RangedFile
+from latentprep.store.versions import MOST_FOOTERS
 from latentprep.training.catalog import Catalog
 
 log = logging.getLogger("latentprep")
@@ -53,13 +54,14 @@ class Batches(Dataset[dict[str, Any]]):
 class _Reader:
     def __init__(self, catalog: Catalog) -> None:
         self.process = os.getpid()
-        self._store, self._files = open_backend(catalog.location), list(catalog.files)
+        self._store, self._files = open_backend(catalog.location), catalog.files
         self._ends = np.cumsum([file.rows for file in catalog.files])
         self._metadata = lru_cache(_PARSED_FOOTERS)(self._parse_footer)
+        self._fetched = lru_cache(MOST_FOOTERS)(Footer.fetch)
 
     def row(self, number: int) -> dict[str, Any]:
         file = int(np.searchsorted(self._ends, number, side="right"))
-        index = number - int(self._ends[file]) + self._files[file].rows
+        index = self._files[file].place_of(number - int(self._ends[file]) + self._files[file].rows)
         for pause in PAUSES:
             try:
                 return self._read(file, index)
@@ -93,6 +95,4 @@ class _Reader:
 
     def _parse_footer(self, number: int) -> pq.FileMetaData:
         file = self._files[number]
-        footer = file.footer or Footer.fetch(self._store, file.key, file.size)
-        self._files[number] = file._replace(footer=footer)
-        return footer.parse()
+        return (file.footer or self._fetched(self._store, file.key, file.size)).parse()

@@ -20,7 +20,7 @@ from latentprep.schema.hashing import digest
 from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.ranges import Footer, RangedFile
 from latentprep.store.shards import BUCKET_PATTERN, FOOTER_KEY
-from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, Version, Versions
+from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, PulledVersion, Version, Versions
 from latentprep.training.schedule import Numbers
 
 log = logging.getLogger("latentprep")
@@ -29,13 +29,20 @@ log = logging.getLogger("latentprep")
 class File(NamedTuple):
     key: str
     size: int
-    rows: int
-    footer: Footer | None  # None until it has been fetched
+    rows: int  # those that are live
+    footer: Footer | None  # None if a reader has to fetch it
+    dead: tuple[int, ...] = ()
+
+    def place_of(self, live_row: int) -> int:
+        """Gives the number that a live row has among all the file's rows."""
+        for dead in self.dead:
+            live_row += dead <= live_row
+        return live_row
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """Rows are numbered through the files, in order."""
+    """Live rows are numbered through the files, in order."""
 
     location: str
     version: Version | None
@@ -55,12 +62,12 @@ class Catalog:
 
 def open_catalog(store: Backend, number: int | None) -> Catalog:
     if Versions(store).numbers():
-        return _of_version(store, Versions(store).get(number), pulled=False)
+        return _of_version(store, Versions(store).get(number))
     if store.stat(MARKER):
-        version = Version.load(store, MARKER)
+        version = PulledVersion.load(store, MARKER)
         if number not in (None, version.number):
             raise SettingsError(f"{store.url} holds version {version.number}, not {number}. Pull that one.")
-        return _of_version(store, version, pulled=True)
+        return _of_version(store, version)
     entries = sorted(entry for entry in store.list() if _is_parquet(entry.key))
     if not entries:
         raise SettingsError(
@@ -77,15 +84,18 @@ def _is_parquet(key: str) -> bool:
     return key.endswith(".parquet") and not any(part.startswith(".") for part in key.split("/"))
 
 
-def _of_version(store: Backend, version: Version, pulled: bool) -> Catalog:
+def _of_version(store: Backend, version: Version) -> Catalog:
+    """It needs only the version's own file, and never its table of samples."""
+    pulled = isinstance(version, PulledVersion)
+    shards = [file for _, file in version.shards_and_files] if isinstance(version, PulledVersion) else version.shards
     footers = Versions(store).footers(version, FOOTERS if pulled else None)
-    files = [File(s.name if pulled else s.key, s.bytes, s.rows, footers.get(s.key)) for s in version.shards]
+    files = [File(s.name if pulled else s.key, s.bytes, s.rows, footers.get(s.key), s.dead) for s in shards]
     parts, first = defaultdict(list), 0
-    for shard in version.shards:
+    for shard in shards:
         parts[shard.bucket].append(np.arange(first, first + shard.rows))
         first += shard.rows
     buckets = {bucket: np.concatenate(numbers) for bucket, numbers in parts.items()}
-    identity = digest(version.number, [shard.sha256 for shard in version.shards])
+    identity = digest(version.number, [[s.sha256, s.dead] if s.dead else s.sha256 for s in version.shards])
     return Catalog(store.url, version, identity, files, buckets, pulled)
 
 

@@ -4,17 +4,18 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 
-from latentprep.recipes import get_recipe
-from latentprep.schema.samples import Sample
-from latentprep.store import tables, thumbnails
-from latentprep.store.backend import Backend, Entry
-from latentprep.store.features import is_rejection, name_of
+from latentprep.store import features, thumbnails
+from latentprep.store.backend import Backend, Overlay
+from latentprep.store.held import Dropped
 from latentprep.store.leases import CleanupLease
 from latentprep.store.runs import new_run_id
+from latentprep.store.scratch import Spool, Strings
 from latentprep.store.shards import BUCKET_PATTERN
 from latentprep.store.versions import Marks, Version, Versions
 from latentprep.upkeep import Policy
+from latentprep.upkeep.needs import Needs
 
 _RUN_ID = r"\d{8}T\d{6}Z-[0-9a-f]{12}"
 # Only what we could have written is ever deleted, whatever else someone keeps under the output.
@@ -29,14 +30,21 @@ _OURS = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class _File:
+    key: str
+    size: int
+    modified: float
+
+
 @dataclass
 class Tally:
     files: int = 0
     bytes: int = 0
 
-    def add(self, entry: Entry) -> None:
+    def add(self, file: _File) -> None:
         self.files += 1
-        self.bytes += entry.size
+        self.bytes += file.size
 
 
 @dataclass
@@ -46,63 +54,84 @@ class Cleaned:
     expired: list[int]
     unneeded: dict[str, Tally] = field(default_factory=dict)  # by folder
     too_young: Tally = field(default_factory=Tally)
+    # With drop_features, the needed features: those that a shard holds without loss, and the rest.
+    dropped: Tally = field(default_factory=Tally)
+    not_dropped: Tally = field(default_factory=Tally)
 
 
 def cleanup(store: Backend, policy: Policy, delete: bool) -> Cleaned:
     Versions(store).get()  # before anything is written: is this a dataset at all?
     if not delete:
-        return _survey(store, policy, lambda: None)[0]
+        return _survey(Overlay(store), policy, lambda: None)[0]
     with CleanupLease(store, new_run_id(datetime.now(UTC))) as lease:
-        cleaned, keys = _survey(store, policy, lease.hold)
-        # Marked first: if we stop halfway, no version that can still be opened lacks a file.
+        cleaned, needs, doomed = _survey(store, policy, lease.hold)
+        # Noted and marked first: if we stop halfway, no version that can still be opened lacks a file or a feature.
+        lease.hold()
+        Dropped(store).write(needs.held)
         for number in cleaned.expired:
             lease.hold()
             Marks(store, "expired").add(number)
-        for start in range(0, len(keys), 1000):
+        keys = (file.key for file in doomed)
+        while page := list(islice(keys, 1000)):
             lease.hold()
-            store.delete(keys[start : start + 1000])
+            store.delete(page)
     cleaned.deleted = True
     return cleaned
 
 
-def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> tuple[Cleaned, list[str]]:
+def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> tuple[Cleaned, Needs, Spool[_File]]:
     versions, now = Versions(store), datetime.now(UTC)
     expired, pinned = Marks(store, "expired").numbers(), Marks(store, "pinned").numbers()
     live = [versions.read(number) for number in versions.numbers() if number not in expired]
-    kept = list(_recent_or_pinned(live, pinned, policy, now))
-    cleaned = Cleaned(False, [v.number for v in kept], [v.number for v in live if v not in kept])
+    kept = {version.number: version for version in _recent_or_pinned(live, pinned, policy, now)}
+    expiring = [version for version in live if version.number not in kept]
+    cleaned = Cleaned(False, list(kept), [version.number for version in expiring])
 
-    needed: set[str] = set()  # keys, and features by name
-    for version in kept:
-        keep_alive()
-        empty_caption = get_recipe(version.columns.recipe).empty_caption(version.made_with.fingerprints)
-        needed |= {*version.keys, *empty_caption.values()}
-        needed |= {feature for sample in versions.samples(version) for feature in sample.features.values()}
-    fingerprints = {used.fingerprint for version in kept for used in version.made_with.encoders.values()}
-
-    keys, oldest_young = [], (now - timedelta(days=policy.orphan_days)).timestamp()
+    needs = Needs(store, list(kept.values()), keep_alive)
+    oldest_young = (now - timedelta(days=policy.orphan_days)).timestamp()
     # A run that lasted weeks has old features. They age from when it stopped.
     for plan in _plans_of_stopped_runs(store, oldest_young):
-        keep_alive()
-        samples = tables.parse(Sample, store.read(plan), store.url_of(plan))
-        needed |= {plan, *(feature for sample in samples for feature in sample.features.values())}
-    pictured = {thumbnails.key_of(name) for name in needed}
+        needs.add_plan(plan)
+    ours = Spool(_File, _our_files(store, keep_alive))
+    has_file = Strings(features.name_of(file.key) for file in ours if _is_feature(file.key))
+    needs.find_rows(has_file, expiring, policy.drop_features)
 
+    doomed = Spool(_File)
+    for file in ours:
+        keep_alive()
+        name = features.name_of(file.key)
+        if _is_feature(file.key) and name in needs.held:
+            cleaned.dropped.add(file)
+            doomed.append(file)
+        elif _is_needed(file.key, needs):
+            if policy.drop_features and _is_feature(file.key) and name not in needs.empty_captions:
+                cleaned.not_dropped.add(file)
+        elif file.modified > oldest_young:
+            cleaned.too_young.add(file)
+        else:
+            cleaned.unneeded.setdefault(file.key.partition("/")[0], Tally()).add(file)
+            doomed.append(file)
+    return cleaned, needs, doomed
+
+
+def _our_files(store: Backend, keep_alive: Callable[[], None]) -> Iterator[_File]:
     for folder, pattern in _OURS.items():
         for entry in store.list(folder):
             keep_alive()
-            name = name_of(entry.key) if folder == "features/" else entry.key
-            # A stored rejection saves work for as long as its encoder is in use.
-            in_use = name in (pictured if folder == thumbnails.FOLDER else needed)
-            in_use = in_use or (is_rejection(entry.key) and name.partition("/")[0] in fingerprints)
-            if in_use or not re.fullmatch(pattern, entry.key.removeprefix(folder)):
-                continue
-            if entry.modified > oldest_young:
-                cleaned.too_young.add(entry)
-            else:
-                cleaned.unneeded.setdefault(folder.partition("/")[0], Tally()).add(entry)
-                keys.append(entry.key)
-    return cleaned, keys
+            if re.fullmatch(pattern, entry.key.removeprefix(folder)):
+                yield _File(entry.key, entry.size, entry.modified)
+
+
+def _is_feature(key: str) -> bool:
+    return key.startswith(features.FOLDER) and features.is_tensor(key)
+
+
+def _is_needed(key: str, needs: Needs) -> bool:
+    if not key.startswith(features.FOLDER):
+        return key in needs.keys
+    name = features.name_of(key)
+    # A stored rejection saves work for as long as its encoder is in use.
+    return name in needs.features or (features.is_rejection(key) and name.partition("/")[0] in needs.fingerprints)
 
 
 def _plans_of_stopped_runs(store: Backend, since: float) -> list[str]:

@@ -1,16 +1,24 @@
 """What differs between two versions."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from typing import Literal, NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from latentprep.schema.samples import Sample
+from latentprep.store.scratch import Keyed, Strings
 from latentprep.store.shards import Shard
 from latentprep.store.versions import Version, Versions
 
 _COMPARED = ("file_name", "caption", "media_type", "width", "height", "num_frames", "fps", "details")
+
+
+class Change(NamedTuple):
+    id: str
+    how: Literal["added", "removed", "changed"]
+    parts: list[str]  # the columns and encoders that differ
+
+    def __str__(self) -> str:
+        return f"{self.id}: {', '.join(self.parts)}" if self.parts else self.id
 
 
 @dataclass(frozen=True)
@@ -25,33 +33,56 @@ class Diff:
     shards_written: int
     bytes_written: int
 
-    def changed_lines(self, limit: int | None = None) -> list[str]:
-        return [f"{name}: {', '.join(parts)}" for name, parts in islice(self.changed.items(), limit)]
-
 
 def diff(versions: Versions, old: Version, new: Version) -> Diff:
-    """Compares whole columns with Arrow, and not row by row, since a page waits for it."""
-    before, after = (versions.sample_columns(version, ["id", *_COMPARED, "features"]) for version in (old, new))
-    places = pc.index_in(after["id"], before["id"].combine_chunks())
-    stays = pc.is_in(before["id"], after["id"].combine_chunks())
-    chunks = [*before["features"].chunks, *after["features"].chunks]
-    slots = list(dict.fromkeys(slot for chunk in chunks for slot in chunk.keys.unique().to_pylist()))
-    written = new_shards(old, new)
+    found, written = sorted(changes(versions, old, new)), new_shards(old, new)
     return Diff(
         old=old.number,
         new=new.number,
-        settings=[f"{key}: {was} -> {now}" for key, (was, now) in changed_settings(old, new).items()],
-        added=sorted(after["id"].filter(places.is_null()).to_pylist()),
-        removed=sorted(before["id"].filter(pc.invert(stays)).to_pylist()),
-        changed=_changed(before.take(places.drop_null()), after.filter(places.is_valid()), slots),
+        settings=settings_lines(old, new),
+        added=[change.id for change in found if change.how == "added"],
+        removed=[change.id for change in found if change.how == "removed"],
+        changed={change.id: change.parts for change in found if change.how == "changed"},
         shards_reused=len(new.shards) - len(written),
         shards_written=len(written),
         bytes_written=sum(shard.bytes for shard in written),
     )
 
 
-def new_shards(old: Version, new: Version) -> set[Shard]:
-    return set(new.shards) - set(old.shards)
+def changes(versions: Versions, old: Version, new: Version) -> Iterator[Change]:
+    """A row that is live in the same shard in both versions is the same, so only the others are read."""
+    before, stayed = Keyed(Sample, _samples_not_in(versions, old, new)), Strings()
+    for sample in _samples_not_in(versions, new, old):
+        if (earlier := before.get(sample.id)) is None:
+            yield Change(sample.id, "added", [])
+            continue
+        stayed.add(sample.id)
+        parts = [name for name in _COMPARED if getattr(earlier, name) != getattr(sample, name)]
+        slots = earlier.features | sample.features
+        parts += [slot for slot in slots if earlier.features.get(slot) != sample.features.get(slot)]
+        if parts:
+            yield Change(sample.id, "changed", parts)
+    yield from (Change(sample.id, "removed", []) for sample in before if sample.id not in stayed)
+
+
+def _samples_not_in(versions: Versions, version: Version, other: Version) -> Iterator[Sample]:
+    dead_there = {shard.key: shard.dead for shard in other.shards}
+
+    def numbers() -> Iterator[int]:
+        first = 0
+        for shard in version.shards:
+            if shard.key not in dead_there:
+                yield from range(first, first + shard.rows)
+            elif dead := set(dead_there[shard.key]).difference(shard.dead):
+                yield from (first + number for number, row in enumerate(shard.live) if row in dead)
+            first += shard.rows
+
+    return (Sample(**fields) for fields in versions.glance(version, ["id", *_COMPARED, "features"], numbers()))
+
+
+def new_shards(old: Version, new: Version) -> list[Shard]:
+    earlier = {shard.key for shard in old.shards}
+    return [shard for shard in new.shards if shard.key not in earlier]
 
 
 def changed_settings(old: Version, new: Version) -> dict[str, tuple[str, str]]:
@@ -59,21 +90,5 @@ def changed_settings(old: Version, new: Version) -> dict[str, tuple[str, str]]:
     return {key: (was.get(key, "none"), now.get(key, "none")) for key in was | now if was.get(key) != now.get(key)}
 
 
-def _changed(before: pa.Table, after: pa.Table, slots: list[str]) -> dict[str, list[str]]:
-    """Names what differs in each row of two tables that have the same ids in the same order."""
-
-    def column(table: pa.Table, name: str) -> pa.ChunkedArray:
-        return table[name] if name in _COMPARED else pc.map_lookup(table["features"], name, "first").fill_null("")
-
-    if not len(after):
-        return {}
-    names = [*(name for name in _COMPARED if name in before.column_names and name in after.column_names), *slots]
-    # A bit for each name. Rows that differ in the same way then share one list.
-    ways = sum(
-        pc.not_equal(column(before, name), column(after, name)).to_numpy().astype(np.int64) << bit
-        for bit, name in enumerate(names)
-    )
-    changed = pa.table({"id": after["id"], "way": ways}).filter(pc.field("way") != 0).sort_by("id")
-    found = changed["way"].to_numpy().tolist()
-    words = {way: [name for bit, name in enumerate(names) if way >> bit & 1] for way in set(found)}
-    return dict(zip(changed["id"].to_numpy().tolist(), map(words.__getitem__, found), strict=True))
+def settings_lines(old: Version, new: Version) -> list[str]:
+    return [f"{key}: {was} -> {now}" for key, (was, now) in changed_settings(old, new).items()]

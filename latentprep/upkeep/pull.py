@@ -4,21 +4,20 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import compress
 from pathlib import Path
 
-from latentprep.schema.errors import DataError, Missing, PassingFault, SettingsError
+from latentprep.schema.errors import DataError, LatentprepError, Missing, PassingFault, SettingsError
 from latentprep.schema.hashing import file_sha256
 from latentprep.schema.progress import Progress
 from latentprep.store.backend import Backend
-from latentprep.store.shards import Shard
-from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, Version, Versions
+from latentprep.store.parallel import ahead
+from latentprep.store.shards import AT_ONCE, Shard
+from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, PulledVersion, Version, Versions
+from latentprep.upkeep.live_copies import Copier, Copy, is_whole
 
 _FASTVIDEO_CACHE = "map_style_cache"
-_DOWNLOADS = 4  # at once; a large file is also fetched in several parts
 
 
 @dataclass(frozen=True)
@@ -38,17 +37,20 @@ def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -
             if _holds(folder, version):  # a job may be reading it
                 return Pulled(version, 0)
             staging.mkdir(exist_ok=True)
-            earlier = [retired, *(marker.parent for marker in folder.parent.glob(f"*/{MARKER}"))]
+            copier = Copier(store, staging, _earlier_copies([retired, *folder.parent.glob("*/")]))
             progress.expect("pull", len(version.shards))
-            with ThreadPoolExecutor(_DOWNLOADS) as pool:
-                downloaded = sum(pool.map(lambda s: _fetch(store, s, staging, earlier, progress), version.shards))
-            _remove_all_but(staging, {staging / shard.name for shard in version.shards})
+            files, downloaded = [], 0
+            for file, was_downloaded in ahead(copier.copy, version.shards, AT_ONCE, waiting=AT_ONCE):
+                files.append(file)
+                downloaded += was_downloaded
+                progress.advance("pull")
+            _remove_all_but(staging, {staging / file.name for file in files})
             if version.empty_caption:
                 (staging / EMPTY_CAPTION).write_bytes(Versions(store).read_file(version.empty_caption))
             if version.footers:
                 with suppress(DataError, Missing):  # a reader can do without
                     (staging / FOOTERS).write_bytes(Versions(store).read_file(version.footers))
-            (staging / MARKER).write_bytes(version.dump())
+            (staging / MARKER).write_bytes(PulledVersion(**version.model_dump(), files=tuple(files)).dump())
             shutil.rmtree(retired, ignore_errors=True)
             if folder.exists():
                 folder.rename(retired)
@@ -76,24 +78,30 @@ def _alone_in(parent: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def pulled_version(folder: Path) -> Version | None:
+def pulled_version(folder: Path) -> PulledVersion | None:
     marker = folder / MARKER
-    return Version.parse(marker.read_bytes(), str(marker)) if marker.is_file() else None
+    return PulledVersion.parse(marker.read_bytes(), str(marker)) if marker.is_file() else None
 
 
-def unsound_shards(folder: Path, version: Version) -> list[Shard]:
-    def is_unsound(shard: Shard) -> bool:
-        return not (folder / shard.name).is_file() or file_sha256(folder / shard.name) != shard.sha256
-
-    with ThreadPoolExecutor(_DOWNLOADS) as pool:
-        return list(compress(version.shards, pool.map(is_unsound, version.shards)))
+def unsound_files(folder: Path, pulled: PulledVersion) -> list[Shard]:
+    files = [file for _, file in pulled.shards_and_files]
+    sound = ahead(lambda file: is_whole(folder / file.name, file), files, AT_ONCE)
+    return [file for file, is_sound in zip(files, sound, strict=True) if not is_sound]
 
 
 def _holds(folder: Path, version: Version) -> bool:
-    if pulled_version(folder) != version:
+    pulled = pulled_version(folder)
+    if pulled is None or pulled.model_dump(exclude={"files"}) != version.model_dump():
         return False
     path, key = folder / EMPTY_CAPTION, version.empty_caption
-    return (not key or (path.is_file() and file_sha256(path) in key)) and not unsound_shards(folder, version)
+    return (not key or (path.is_file() and file_sha256(path) in key)) and not unsound_files(folder, pulled)
+
+
+def _earlier_copies(folders: list[Path]) -> Iterator[Copy]:
+    for folder in folders:
+        with suppress(LatentprepError, OSError):  # a neighbour's folder may be unreadable, or of a later release
+            if pulled := pulled_version(folder):
+                yield from (Copy(shard, file, folder) for shard, file in pulled.shards_and_files)
 
 
 def _require_ours(folder: Path) -> None:
@@ -101,7 +109,11 @@ def _require_ours(folder: Path) -> None:
         raise SettingsError(f"{folder} cannot be replaced as a whole. Name a new folder, such as one inside it.")
     ours = {folder / MARKER}
     if earlier := pulled_version(folder):
-        ours |= {folder / EMPTY_CAPTION, folder / FOOTERS, *(folder / shard.name for shard in earlier.shards)}
+        ours |= {
+            folder / EMPTY_CAPTION,
+            folder / FOOTERS,
+            *(folder / shard.name for _, shard in earlier.shards_and_files),
+        }
     for path in folder.rglob("*"):
         if not path.is_dir() and path not in ours and not (len(ours) > 1 and path.parent.name == _FASTVIDEO_CACHE):
             raise SettingsError(
@@ -109,30 +121,8 @@ def _require_ours(folder: Path) -> None:
             )
 
 
-def _fetch(store: Backend, shard: Shard, staging: Path, earlier: list[Path], progress: Progress) -> bool:
-    """Puts a shard in the staging folder, from an earlier pull if it can. Gives True if it had to download it."""
-    path = staging / shard.name
-    path.parent.mkdir(exist_ok=True)
-    copies = (folder / shard.name for folder in [staging, *earlier])
-    copy = next((copy for copy in copies if copy.is_file() and file_sha256(copy) == shard.sha256), None)
-    if copy != path:
-        path.unlink(missing_ok=True)
-        if copy:
-            try:
-                path.hardlink_to(copy)  # not a symbolic link: FastVideo resolves those
-            except OSError:
-                shutil.copyfile(copy, path)
-        else:
-            store.download(shard.key, path)
-            if file_sha256(path) != shard.sha256:
-                path.unlink()
-                raise DataError(f"{store.url_of(shard.key)} is damaged: its SHA-256 is not the one in its name.")
-    progress.advance("pull")
-    return copy is None
-
-
 def _remove_all_but(staging: Path, wanted: set[Path]) -> None:
-    """Removes what an interrupted pull of another version left in the staging folder."""
+    """Removes the notes in the staging folder, and what an interrupted pull of another version left there."""
     for path in sorted(staging.rglob("*"), reverse=True):
         if path.is_dir() and not any(path.iterdir()):
             path.rmdir()

@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 from latentprep.schema.errors import DataError, SettingsError
 from latentprep.store.backend import Backend
 from latentprep.store.leases import RunLease
+from latentprep.store.records import FORMAT
 from latentprep.store.runs import new_run_id
-from latentprep.store.shards import intact
+from latentprep.store.soundness import Soundness
 from latentprep.store.versions import Marks, Version, Versions
+from latentprep.upkeep.summary import summarised
 
 
 def pin(store: Backend, number: int) -> None:
@@ -27,14 +29,20 @@ def rollback(store: Backend, number: int) -> Version:
         raise SettingsError(f"Version {number} is the newest already.")
     with RunLease(store, commit):
         target = versions.get(number)
-        versions.samples(target)  # raises if the table is damaged
-        sound = intact(store, target.shards)
-        if damaged := [shard.key for shard in target.shards if shard not in sound]:
+        with versions.checked_file(target.samples):  # raises if the table is damaged
+            sound = Soundness(store).of_shards(target.shards, target.published_at)
+        if damaged := [shard.key for shard in target.shards if shard.key not in sound]:
             raise DataError(f"Version {number} cannot be restored: {store.url_of(damaged[0])} is missing or damaged.")
         while True:
-            parent, now = versions.get().number, datetime.now(UTC)
+            parent, now = versions.get(), datetime.now(UTC)
             # Dated now, so that it supersedes every run that is under way.
-            changes = {"number": parent + 1, "parent": parent, "scanned_at": now, "published_at": now}
-            restored = target.model_copy(update=changes | {"commit": commit, "kind": "rollback", "restores": number})
+            changes: dict[str, object] = {
+                "number": parent.number + 1,
+                "parent": parent.number,
+                "scanned_at": now,
+                "published_at": now,
+            }
+            changes |= {"format": FORMAT, "commit": commit, "kind": "rollback", "restores": number}
+            restored = summarised(versions, target.model_copy(update=changes), parent)
             if versions.commit(restored):
                 return restored

@@ -5,17 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from latentprep.config.sections import absolute
-from latentprep.formats.checks import Findings, check_ours, check_shard
+from latentprep.formats.checks import Findings, check_file, check_ours
 from latentprep.formats.fastvideo.foreign import check_foreign
 from latentprep.recipes import rows_of
 from latentprep.schema.errors import DataError, Missing, SettingsError
 from latentprep.schema.progress import Progress
-from latentprep.schema.samples import repeated_ids
+from latentprep.schema.samples import Sample, id_repeated, repeated_ids
 from latentprep.store.backend import Backend
 from latentprep.store.locations import open_backend
-from latentprep.store.shards import RowFile
+from latentprep.store.parallel import ahead
+from latentprep.store.scratch import Counts, Spool
+from latentprep.store.shards import AT_ONCE, RowFile, Shard, open_shard
 from latentprep.store.versions import Version, Versions
-from latentprep.upkeep.pull import pulled_version, unsound_shards
+from latentprep.upkeep.pull import pulled_version, unsound_files
 
 
 @dataclass
@@ -39,31 +41,48 @@ def validate(location: str, number: int | None, progress: Progress) -> Verdict:
     if keys := sorted(entry.key for entry in root.list() if entry.key.endswith(".parquet")):
         verdict = _validate_files(root, keys, progress)
         if pulled := pulled_version(Path(location)):
-            unsound = unsound_shards(Path(location), pulled)
+            unsound = unsound_files(Path(location), pulled)
             verdict.errors += [f"{shard.name}: it is missing, or is not as it was pulled." for shard in unsound]
         return verdict
     raise SettingsError(f"{location} holds neither a published version nor any *.parquet file.")
 
 
 def _validate_version(store: Backend, version: Version, progress: Progress) -> Verdict:
-    samples, rejections = Versions(store).samples(version), Versions(store).rejections(version)
-    verdict = Verdict(version.number, len(version.shards), version.rows)
-    verdict.errors += repeated_ids(sample.id for sample in samples)
+    versions, verdict = Versions(store), Verdict(version.number, len(version.shards), version.rows)
+    samples, rejections, ids = Spool(Sample, versions.samples(version)), versions.rejections(version), Counts()
+    for sample in samples:
+        ids.add(sample.id)
+    verdict.errors += [id_repeated(name, count) for name, count in ids.repeated()]
     if len(samples) != version.rows or len(samples) + len(rejections) != version.inputs:
         verdict.errors.append(f"{len(samples)} rows and {len(rejections)} rejections of {version.inputs} inputs.")
     for key in filter(None, [version.footers, version.empty_caption]):
         try:
-            Versions(store).read_file(key)
+            versions.read_file(key)
         except (DataError, Missing) as error:
             verdict.errors.append(str(error))
     if version.made_with.stand_in:
         verdict.warnings.append("It was made with random weights. Do not train on it.")
     progress.expect("validate", len(version.shards))
-    for shard, rows in version.rows_by_shard(samples):
-        verdict.errors += check_shard(store, shard, version.columns, rows, rows_of(version.columns))
+    rows = rows_of(version.columns)
+
+    def errors_in(shard_and_samples: tuple[Shard, list[Sample]]) -> list[str]:
+        shard, its_samples = shard_and_samples
+        try:
+            with open_shard(store, shard) as file:
+                errors = check_file(file, shard, version.columns, its_samples, rows)
+        except (DataError, Missing) as error:
+            errors = [str(error)]
+        if [(each.shard, each.row) for each in its_samples] != [(shard.key, row) for row in shard.live]:
+            errors.append("the version and its table of samples differ on which of its rows are live.")
+        return [f"{shard.key}: {error}" for error in errors]
+
+    for errors in ahead(errors_in, version.rows_by_shard(samples), AT_ONCE):
+        verdict.errors += errors
         progress.advance("validate")
     if verdict.errors:
-        verdict.warnings.append("To mend a damaged shard, delete it and run a refresh. No encoder runs for that.")
+        verdict.warnings.append(
+            "To mend a damaged shard, delete it and run a refresh. Encoders run only for features that were dropped."
+        )
     return verdict
 
 

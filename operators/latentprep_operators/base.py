@@ -85,7 +85,7 @@ class StepOperator(DatasetOperator):
             if not run.abandoned() and not is_left_out:
                 try:
                     result = self.perform(run, step, context) if step else None
-                    return list(listed.batches(run.folder)) if listed else result
+                    return list(range(len(run.batch_sizes(listed)))) if listed else result
                 except StartAgain as reason:
                     run.abandon(reason)
         return self.idle(run, context)
@@ -105,5 +105,5 @@ class StepOperator(DatasetOperator):
 
 
 def _label(mapped: Mapped, run: Run, batch: int) -> str:
-    sizes = mapped.batches(run.folder).sizes()
+    sizes = run.batch_sizes(mapped)
     return f"{batch + 1} of {len(sizes)}: {sizes[batch]:,} {mapped.noun}{'s' * (sizes[batch] != 1)}"

@@ -30,6 +30,7 @@ def cleanup_params() -> dict[str, Param]:
         "keep": _number(Policy.keep, 1, "Versions to keep", "The newest ones. Pinned versions are always kept."),
         "keep_days": _number(Policy.keep_days, 0, "Days to keep", "Also keep versions replaced this recently."),
         "orphan_days": _number(Policy.orphan_days, 0, "Days for orphans", "Leave unneeded files that are younger."),
+        "drop_features": _switch("Drop features", "Also delete features that a kept shard holds without loss."),
     }
 
 

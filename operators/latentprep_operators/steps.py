@@ -73,7 +73,7 @@ class PublishOperator(StepOperator):
         raise AirflowSkipException(f"{reason} start_again triggers a new run.")
 
     def _logged_report(self, run: Run) -> Report:
-        report = report_of(run)
+        report = report_of(run, most_accepted=0)
         for rejection in report.rejected[:100]:
             self.log.warning("Rejected (%s) %r", rejection.reason, str(rejection))
         self.log.info("Report: %s", report.model_dump_json(exclude={"accepted", "rejected", "warnings"}))
@@ -95,7 +95,7 @@ class CleanupOperator(DatasetOperator):
         refuse_unknown_params(context, cleanup_params())
         params, store = context["params"], self.opener(self.dataset.output)
         Versions(store).newest_of(self.dataset.name)
-        policy = Policy(params["keep"], params["keep_days"], params["orphan_days"])
+        policy = Policy(params["keep"], params["keep_days"], params["orphan_days"], params["drop_features"])
         done = asdict(cleanup(store, policy, params["delete"]))
         self.log.info("%s: %s", "Cleaned up" if params["delete"] else "Dry run, nothing was deleted", done)
         return done

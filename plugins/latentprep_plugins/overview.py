@@ -1,22 +1,19 @@
-"""The facts on a dataset's page. They come from a version's file and tables, and never from a shard."""
+"""The facts on a dataset's page. Only for a version of store format 1 do some come from its table of samples."""
 
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow.compute as pc
-
 from latentprep.recipes import get_recipe
 from latentprep.schema.errors import DataError, Missing
 from latentprep.store.backend import THREADS, Backend
-from latentprep.store.versions import Marks, Version, Versions
-from latentprep.upkeep.diff import Diff, changed_settings, diff, new_shards
+from latentprep.store.versions import Changes, Marks, Version, Versions
+from latentprep.upkeep.diff import changed_settings, new_shards, settings_lines
+from latentprep.upkeep.summary import changes_between, summary_of_rows
 from latentprep_plugins.notices import by_reason
 
 _VERSIONS_SHOWN = 9
-_LENGTHS = (0, 1, 50, 100, 200, 400, 800, 1600, 3200)  # where each bar begins, in characters
 
 
 class Step(NamedTuple):
@@ -27,6 +24,14 @@ class Step(NamedTuple):
     more_rows: int
     new_shards: int
     settings: list[str]
+
+
+class SinceParent(NamedTuple):
+    rows: Changes
+    settings: list[str]
+    shards_reused: int
+    shards_written: int
+    bytes_written: int
 
 
 class Captions(NamedTuple):
@@ -63,16 +68,20 @@ def facts(store: Backend, version: Version, newest: Version) -> dict[str, Any]:
     }
 
 
-def _changes(versions: Versions, parent: Version | None, version: Version, expired: set[int]) -> Diff | str:
+def _changes(versions: Versions, parent: Version | None, version: Version, expired: set[int]) -> SinceParent | str:
     """Gives what changed since the parent, or a sentence on why that cannot be shown."""
     if parent is None:
         return "It is the first version."
-    if parent.number in expired:
+    rows = version.summary.changes if version.summary else None
+    if rows is None and parent.number in expired:
         return "The version before it has expired."
     try:
-        return diff(versions, parent, version)
+        rows = rows or changes_between(versions, parent, version)
     except (DataError, Missing) as error:
         return f"It cannot be compared with version {parent.number}: {error}"
+    written = new_shards(parent, version)
+    size = sum(shard.bytes for shard in written)
+    return SinceParent(rows, settings_lines(parent, version), len(version.shards) - len(written), len(written), size)
 
 
 def _step(version: Version, parent: Version | None, marks: dict[str, set[int]]) -> Step:
@@ -84,12 +93,11 @@ def _step(version: Version, parent: Version | None, marks: dict[str, set[int]]) 
 
 
 def _captions(versions: Versions, version: Version) -> Captions:
-    table = versions.sample_columns(version, ["caption", "features"])
-    lengths = pc.utf8_length(table["caption"]).to_numpy()
-    counts = np.bincount(np.digitize(lengths, _LENGTHS) - 1, minlength=len(_LENGTHS)).tolist()
-    labels = ["empty", *(f"{low:,} to {high - 1:,}" for low, high in pairwise(_LENGTHS[1:])), f"{_LENGTHS[-1]:,} up"]
-    used = np.flatnonzero(counts)
+    summary = version.summary or summary_of_rows(versions, version)
+    starts, counts = list(summary.captions.rows_from), list(summary.captions.rows_from.values())
+    labels = ["empty", *(f"{low:,} to {high - 1:,}" for low, high in pairwise(starts[1:])), f"{starts[-1]:,} up"]
+    used = [number for number, count in enumerate(counts) if count]
     quoting = next((spec.name for spec in get_recipe(version.columns.recipe).encoders if spec.caption_step), None)
-    quoted = pc.count(pc.map_lookup(table["features"], quoting, "first")).as_py() if quoting else None
+    quoted = summary.rows_with_input.get(quoting, 0) if quoting else None
     bars = list(zip(labels, counts, strict=True))[used[0] : used[-1] + 1]
-    return Captions(round(np.median(lengths)), lengths.max(), bars, quoted)
+    return Captions(summary.captions.median, summary.captions.longest, bars, quoted)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from latentprep.pipeline.artifacts import Checked, LaidOut, Planned
+from latentprep.pipeline.graph import NEW_SHARDS
 from latentprep.pipeline.report import report_of
 from latentprep.pipeline.run import Run
 from latentprep.recipes.dataset import Dataset
@@ -32,10 +33,11 @@ def facts(dataset: Dataset, dag_run: DagRunFacts) -> dict[str, Any]:
 
 
 def _from_store(run: Run) -> dict[str, Any]:
-    report = report_of(run, list_accepted=False)
-    plan = Planned(run.folder).summary.find()
+    report = report_of(run, most_accepted=0)
+    unchanged = run.settings.unchanged
+    plan = unchanged.plan if unchanged else Planned(run.folder).summary.find()
     laid_out, checked = LaidOut(run.folder), Checked(run.folder)
-    batches = len(laid_out.to_write.sizes()) if laid_out.summary.find() else None
+    batches = len(run.batch_sizes(NEW_SHARDS)) if unchanged or laid_out.summary.find() else None
     return {
         "report": report,
         "dry": run.settings.request.dry_run,

@@ -86,14 +86,14 @@ def test_the_dataset_page_tells_what_each_version_holds_and_changed(project, cli
         assert expected in page
     assert "67% have quoted text" in text_of(client.get(f"{here}?version=1"))
     cleanup(project.store, Policy(1, 0, 0), delete=True)
-    assert "The version before it has expired" in text_of(client.get(here))
+    assert "1 row removed b.mp4@0#0" in text_of(client.get(here))
     assert "expired by a clean-up" in text_of(client.get(f"{here}?version=1"), 404)
     assert client.get(f"{here}/gallery").text.count("<img") == 3
     assert len(list(project.store.list("thumbnails/"))) == 4
 
 
 def test_the_gallery_pages_through_what_was_encoded_and_opens_no_video_or_shard(project, client, here, monkeypatch):
-    monkeypatch.setattr("latentprep.store.tables._ROWS_PER_GROUP", 3)
+    monkeypatch.setattr("latentprep.store.tables.ROWS_PER_GROUP", 3)
     project.add_three()
     greys = np.array([0, 60, 120, 180, 240], np.uint8)[:, None, None, None]
     write_clip(project.source / "a.mp4", np.broadcast_to(greys, (5, 32, 48, 3)).copy())

@@ -6,7 +6,8 @@ import pytest
 from airflow.serialization.serialized_objects import DagSerialization
 
 from latentprep.formats.fastvideo import collator
-from latentprep.pipeline.steps import layout, plan
+from latentprep.pipeline import work
+from latentprep.pipeline.steps import layout
 from latentprep_dags.factory import build_dags
 from tests.support.extra_step import add_extra_steps, tally_of
 from tests.support.servers import ACCESS_KEY, SECRET_KEY
@@ -25,7 +26,7 @@ def test_the_steps_run_in_order_on_the_files_schedule(project):
 
 
 def test_one_many_and_no_batches_all_work_and_only_a_new_version_updates_the_asset(project, run_dag, monkeypatch):
-    monkeypatch.setattr(plan, "_PIXELS_PER_BATCH", 1)
+    monkeypatch.setattr(work, "_PIXELS_PER_BATCH", 1)
     monkeypatch.setattr(layout, "_BYTES_PER_BATCH", 1)
     name, output = project.settings["name"], project.settings["output"]
     project.add_three().add("tall {{ 1 / 0 }}", "{% raw %} {{ var.value.x }}", width=32, height=48)

@@ -56,10 +56,8 @@ def test_the_backfill_dag_publishes_and_the_cleanup_dag_deletes_only_when_asked(
 
 
 def test_a_run_that_finds_a_damaged_feature_triggers_another_which_mends_it(project, run_dag, calls):
-    project.add_three().run()
-    flip_bit(
-        project.store, f"features/{project.versions.samples(project.versions.get())[0].features['vae']}.safetensors"
-    )
+    project.add_three().set(storage_dtype="bfloat16").run()  # so that no row holds the feature
+    flip_bit(project.store, f"features/{project.samples()[0].features['vae']}.safetensors")
     project.add("short", frames=2)
     project.caption("b", "Edited.")
     first = run_dag(force=True)

@@ -47,7 +47,7 @@ def test_each_version_opens_whole(project, number):
 
 
 def test_its_features_and_marks_are_still_understood(project):
-    for sample in project.versions.samples(project.versions.get()):
+    for sample in project.samples():
         latent = Features(project.store).read(sample.features["vae"]).numpy().tobytes()
         assert hashlib.sha256(latent).hexdigest() == ROWS["4"][sample.id]["vae_latent_bytes"]
     assert "Version 4 is a rollback" in project.attempt(unattended=True).error
@@ -57,7 +57,7 @@ def test_its_features_and_marks_are_still_understood(project):
 
 def test_it_can_be_built_upon_and_its_captions_keep_their_keys(project):
     def text_keys(number):
-        samples = project.versions.samples(project.versions.get(number))
+        samples = project.samples(number)
         return {
             (s.id, name): key.partition("/")[2] for s in samples for name, key in s.features.items() if name != "vae"
         }
@@ -79,5 +79,5 @@ def test_a_newer_format_is_refused_and_untouched(project, command):
 
 def test_a_newer_table_is_refused(monkeypatch):
     monkeypatch.setattr(tables, "FORMAT", records.FORMAT + 1)
-    with pytest.raises(NewerFormat):
-        tables.parse(Notice, tables.dump(Notice, []), "the table")
+    with tables.written(Notice, [], 1) as path, pytest.raises(NewerFormat):
+        list(tables.read(Notice, path, "the table"))

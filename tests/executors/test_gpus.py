@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from latentprep.encoders import devices
-from latentprep.pipeline.steps import plan
+from latentprep.pipeline import work
 from latentprep.store.runs import MAX_BATCHES, cut
 from tests.support.project import ROOT, assert_same_rows
 
@@ -102,6 +102,6 @@ def test_a_real_gpu_is_claimed_used_and_left_empty(project):
 
 def test_a_million_clips_fit_airflows_map_in_batches_of_similar_cost():
     sizes = [848 * 480 * frames for frames in (121, 49, 49, 81)] * 250_000
-    costs = [sum(batch) for batch in cut(sizes, int, plan._PIXELS_PER_BATCH)]
+    costs = [sum(batch) for batch in cut(sizes, int, sum(sizes), work._PIXELS_PER_BATCH)]
     assert len(costs) == MAX_BATCHES <= 1024
     assert max(costs) < 1.01 * min(costs)

@@ -117,11 +117,11 @@ def test_ids_that_repeat_across_files_are_all_kept(project):
 
 
 def test_a_damaged_imported_tensor_comes_back_from_its_file_or_the_rows_are_named(project, theirs):
-    project.run(kind="backfill")
-    sample = next(sample for sample in project.versions.samples(project.versions.get()) if sample.id == "a")
+    project.set(storage_dtype="bfloat16").run(kind="backfill")  # so that no row holds it
+    sample = next(sample for sample in project.samples() if sample.id == "a")
     key = f"features/{sample.features['vae']}.safetensors"
     flip_bit(project.store, key)
-    project.set(storage_dtype="bfloat16").run(kind="backfill")
+    project.set(shard_size=1).run(kind="backfill")
     assert tensor_of(project.rows()["a"], "vae_latent").equal(tensor_of(theirs["a"], "vae_latent").bfloat16())
 
     flip_bit(project.store, key)

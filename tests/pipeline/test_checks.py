@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from latentprep.formats.fastvideo import collator
-from latentprep.pipeline.steps import assemble, layout
+from latentprep.pipeline.packing import NewShard, Packing
+from latentprep.pipeline.steps import assemble
 from latentprep.store import shards
 from tests.support.project import flip_bit, tensor_of
 from tests.support.rows import columns, nulls
@@ -138,7 +139,10 @@ def test_a_shard_damaged_in_the_store_stops_the_publish_and_the_next_run_mends_i
     ],
 )
 def test_an_input_lost_or_doubled_between_shards_stops_the_publish(project, monkeypatch, fault, message):
-    monkeypatch.setattr(layout, "pack", lambda samples, *_: ([], fault(samples)))
+    def to_write(packing, real=Packing.to_write):
+        return (NewShard(rows, 1) for shard in real(packing) for rows in fault(shard.rows))
+
+    monkeypatch.setattr(Packing, "to_write", to_write)
     assert_stopped(project, "validate_schema", message)
 
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from latentprep.pipeline import work
 from latentprep.pipeline.artifacts import Planned
 from latentprep.pipeline.run import Run
-from latentprep.pipeline.steps import plan
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
@@ -59,7 +59,7 @@ def test_identical_inputs_share_one_feature(project, calls):
 
 
 def test_many_batches_load_each_model_once(project, calls, monkeypatch):
-    monkeypatch.setattr(plan, "_PIXELS_PER_BATCH", 1)
+    monkeypatch.setattr(work, "_PIXELS_PER_BATCH", 1)
     report = project.add_three().run()
     run = Run.open(report.output, report.run, open_backend, Progress())
     assert (len(Planned(run.folder).work(run.dataset.recipe.encoder("vae")).sizes()), report.encoded["vae"]) == (3, 3)
@@ -67,9 +67,9 @@ def test_many_batches_load_each_model_once(project, calls, monkeypatch):
 
 
 def test_batches_have_similar_cost_and_stay_under_airflows_limit():
-    assert cut([8, 1, 1, 1, 1, 4], lambda cost: cost, 8) == [[8], [1, 1, 1, 1, 4]]
-    assert cut([], lambda cost: cost, 8) == []
-    assert [len(batch) for batch in cut(range(5000), lambda _: 1, 1)] == [5] * 1000
+    assert list(cut([8, 1, 1, 1, 1, 4], int, total=16, target=8)) == [[8], [1, 1, 1, 1, 4]]
+    assert list(cut([], int, total=0, target=8)) == []
+    assert [len(batch) for batch in cut(range(5000), lambda _: 1, total=5000, target=1)] == [5] * 1000
 
 
 def test_bad_inputs_are_rejections_and_the_rest_is_built(project):

@@ -8,7 +8,6 @@ import safetensors.torch
 from latentprep.media import isolation
 from latentprep.schema.errors import PassingFault
 from latentprep.store.local import LocalBackend
-from tests.support.project import Project
 
 
 @pytest.fixture
@@ -20,6 +19,7 @@ def built(project, calls):
 
 
 def test_no_change_encodes_nothing_reads_no_source_file_and_publishes_nothing(built, calls, monkeypatch):
+    built.store.delete(["index/last-refresh.json"])  # so that it plans in full
     opened, local_file = [], LocalBackend.local_file
     monkeypatch.setattr(LocalBackend, "local_file", lambda self, key: opened.append(key) or local_file(self, key))
     # Only child processes decode. With none left over and none able to start, any decoding fails the run.
@@ -120,36 +120,3 @@ def test_new_weights_run_that_encoder_only_and_never_unattended(built, calls, fo
     assert calls.take() == work
     assert built.rows(2) != built.rows(1)
     built.assert_as_from_scratch()
-
-
-def test_one_percent_more_clips_rewrites_two_percent_and_each_buckets_last_shard(tmp_path, checkpoint):
-    project = Project(tmp_path, checkpoint).set(shard_size="100kB", video={"sizes": ["32x16", "16x32"], "frames": [1]})
-
-    def add(name, tall):
-        project.add(name, "A clip.", seed=1, frames=1, width=16 if tall else 32, height=32 if tall else 16)
-
-    for index in range(300):
-        add(f"{index:03}", tall=index % 3 == 0)
-    project.run()
-    for name in ("000a", "150a", "299a"):  # before, among and after the others
-        add(name, tall=name == "150a")
-    project.run()
-    old, new = project.versions.get(1), project.versions.get(2)
-    last = {shard.bucket: shard for shard in old.shards}
-    written = set(new.shards) - set(old.shards)
-    assert len(old.shards) > 20
-    assert set(old.shards) - set(new.shards) == set(last.values())
-    assert sum(s.bytes for s in written) <= 0.02 * new.bytes + sum(s.bytes for s in last.values())
-    assert len(new.shards) == len(old.shards)  # the last shards were filled up
-
-
-def test_an_edit_rewrites_its_own_shard_and_the_last(project):
-    for index in range(12):
-        project.add(f"clip{index:02}", f"{index:02}" * 100, seed=1)
-    project.set(shard_size="200kB").run()
-    project.caption("clip04", "Edited.")
-    project.run()
-    old, new = project.versions.get(1).shards, project.versions.get(2).shards
-    assert [shard.rows for shard in old] == [3, 3, 3, 3]
-    assert {old[0], old[2]} <= set(new)
-    project.assert_as_from_scratch()

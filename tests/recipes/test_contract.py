@@ -58,7 +58,7 @@ def test_it_publishes_a_sound_dataset_that_pulls_and_loads(project):
 def test_it_does_no_work_twice(project, recipe, calls):
     planned = project.attempt(dry_run=True)
     assert (calls.take(), planned.encoded) == ({}, project.run().encoded)
-    used = {encoder_of(slot) for sample in project.versions.samples(project.versions.get()) for slot in sample.features}
+    used = {encoder_of(slot) for sample in project.samples() for slot in sample.features}
     assert calls.take().keys() == used
     assert (project.run().changed, calls.take()) == (False, {})
 

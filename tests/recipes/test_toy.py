@@ -73,10 +73,10 @@ def test_each_latent_has_its_own_normalisation(project):
 
 def test_two_encoders_on_the_same_weights_share_no_feature(project, calls):
     project.run()
-    sample = project.versions.samples(project.versions.get())[0]
+    sample = project.samples()[0]
     (one, same_input), (other, its_input) = (sample.features[name].split("/") for name in ("padded", "prompted"))
     assert (same_input, one != other, calls.take()["prompted"]) == (its_input, True, 2)
-    features = Features(project.store).of(sample)
+    features = {slot: Features(project.store).read(name) for slot, name in sample.features.items()}
     assert not features["padded"][:5].equal(features["prompted"][:5])
 
 
@@ -110,15 +110,15 @@ def test_an_input_is_rejected_if_an_output_that_was_added_later_cannot_be_made(p
 
 
 def test_a_lost_second_output_runs_its_encoder_once_more_and_no_other(project, calls):
-    project.run()
+    project.set(storage_dtype="bfloat16").run()  # so that no row holds it
     before = project.rows()
-    feature = project.versions.samples(project.versions.get())[0].features["sound:loudness"]
+    feature = project.samples()[0].features["sound:loudness"]
     flip_bit(project.store, f"features/{feature}.safetensors")
     calls.take()
-    project.set(storage_dtype="bfloat16").run(kind="backfill")
+    project.set(storage_dtype="float32").run(kind="backfill")
     assert calls.take() == {"sound": 1}
     for name, row in project.rows().items():
-        assert tensor_of(row, "loudness").equal(tensor_of(before[name], "loudness").bfloat16())
+        assert tensor_of(row, "loudness").bfloat16().equal(tensor_of(before[name], "loudness"))
 
 
 def test_a_new_size_leaves_the_sound_alone_and_a_new_length_does_not(project, calls):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from latentprep.recipes.dataset import Dataset
@@ -17,6 +19,7 @@ def read(tmp_path):
         settings = {"name": "d", "source": f"source/{within}", "output": "out", "manifest": manifest}
         dataset = Dataset.parse(settings, tmp_path)
         scanner = Scanner(dataset, dataset.recipe.manifest_keys, open_backend(dataset.output), open_backend)
-        return scanner.pair_with_captions()
+        found = scanner.pair_with_captions()
+        return replace(found, samples=list(found.samples), files=list(found.files))
 
     return read

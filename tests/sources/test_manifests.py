@@ -177,16 +177,20 @@ def test_a_path_leaves_the_source_only_for_an_allowed_place(read, tmp_path):
     paths += ["https://me:secret@127.0.0.1:9/a.mp4?signature=secret", f"{tmp_path}/source/x/../in.mp4"]
     files = dict.fromkeys(["in.mp4", "../near/a.mp4", "../near/b.mp4", "../nearby/a.mp4", "../a.mp4"], "")
     closed = read(files | {"m.jsonl": lines(*({"path": path, "cap": "x"} for path in paths))})
-    assert ([r.reason for r in closed.rejections], list(closed.stamps)) == (["outside"] * 7, ["in.mp4"])
+    assert ([r.reason for r in closed.rejections], [file.file_name for file in closed.files]) == (
+        ["outside"] * 7,
+        ["in.mp4"],
+    )
     assert "secret" not in repr(closed)
-    assert list(read({}, allow="near").stamps) == [f"{tmp_path}/near/a.mp4", f"{tmp_path}/near/b.mp4", "in.mp4"]
+    opened = dict.fromkeys(file.file_name for file in read({}, allow="near").files)
+    assert list(opened) == [f"{tmp_path}/near/a.mp4", f"{tmp_path}/near/b.mp4", "in.mp4"]
 
 
 def test_a_manifest_past_the_limit_is_refused_unread(read, tmp_path):
     read({"a.mp4": ""})
     with (tmp_path / "source/metadata.csv").open("wb") as file:
-        file.truncate(2_000_000_001)
-    with pytest.raises(SettingsError, match="larger than 2,000,000,000 bytes"):
+        file.truncate(20_000_000_001)
+    with pytest.raises(SettingsError, match="larger than 20,000,000,000 bytes"):
         read({})
 
 

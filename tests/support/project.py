@@ -98,12 +98,15 @@ class Project:
         return Versions(self.store)
 
     def rows(self, number=None):
-        """By id, read with pyarrow alone."""
+        """The live rows by id, read with pyarrow alone."""
         store, version = self.store, self.versions.get(number)
-        tables = [pq.read_table(pa.BufferReader(store.read(shard.key))) for shard in version.shards]
-        rows = [row for table in tables for row in table.to_pylist()]
+        tables = {shard: pq.read_table(pa.BufferReader(store.read(shard.key))) for shard in version.shards}
+        rows = [row for shard in tables for n, row in enumerate(tables[shard].to_pylist()) if n not in shard.dead]
         assert len({row["id"] for row in rows}) == len(rows) == version.rows
         return {row["id"]: row for row in rows}
+
+    def samples(self, number=None):
+        return list(self.versions.samples(self.versions.get(number)))
 
     def assert_as_from_scratch(self):
         """The newest version has the rows that today's source and settings give in an empty output."""

@@ -49,6 +49,7 @@ def two_versions(project):
     project.add_three().add("tall", width=32, height=48)
     project.run()
     project.add("d")
+    project.caption("tall", "Edited.")
     project.run()
     return project
 
@@ -56,7 +57,7 @@ def two_versions(project):
 def test_a_pull_downloads_only_what_earlier_pulls_lack_and_never_mixes_versions(two_versions):
     project = two_versions
     assert pulled(project, number=1).downloaded == 2
-    assert pulled(project).downloaded == 1
+    assert pulled(project).downloaded == 2
     assert pulled(project, "beside").downloaded == 0
     expected = sorted(shard.name for shard in project.versions.get(2).shards)
     assert parquet_files(project.folder / "pulled") == parquet_files(project.folder / "beside") == expected

@@ -14,7 +14,7 @@ from latentprep.schema.errors import DataError, Rejected
 from latentprep.schema.hashing import digest
 from latentprep.schema.samples import IMPORTED, Notice, Sample
 from latentprep.schema.tensors import dtype_name, from_columns, to_bytes
-from latentprep.sources.listing import Listing
+from latentprep.sources.listing import ImportedRows
 from latentprep.store.features import FEATURE_FORMAT
 from latentprep.store.shards import RowFile
 
@@ -27,9 +27,9 @@ class Importer:
     ) -> None:
         self._columns, self._encoders, self._fps, self._keep = columns, encoders, fps, keep
 
-    def read(self, path: Path, name: str) -> Listing:
+    def read(self, path: Path, name: str) -> ImportedRows:
         """Raises DataError if the file as a whole cannot be used: nobody could say how many rows would be lost."""
-        listing, corrected, narrow = Listing(), 0, 0
+        found, corrected, narrow = ImportedRows(), 0, 0
         with RowFile(path) as file:
             if problem := next(column_problems(file.schema), None):
                 raise DataError(f"it is not FastVideo parquet: {problem}")
@@ -42,18 +42,18 @@ class Importer:
                     sample = self._sample(identity, row)
                 except Rejected as rejected:
                     detail = f"In {name}, {rejected.detail}"
-                    listing.rejections.append(Notice(identity, row["file_name"] or name, rejected.reason, detail))
+                    found.rejections.append(Notice(identity, row["file_name"] or name, rejected.reason, detail))
                     continue
-                listing.samples.append(sample)
+                found.samples.append(sample)
                 corrected += any(row[key] != getattr(sample, key) for key in ("width", "height", "num_frames"))
                 narrow += any("16" in str(row[f"{column}_dtype"]) for column in self._encoders)
         if narrow:
-            listing.warn(name, "16_bit", f"{narrow} rows keep their 16-bit tensors, which FastVideo 0.2.1 misreads.")
+            found.warn(name, "16_bit", f"{narrow} rows keep their 16-bit tensors, which FastVideo 0.2.1 misreads.")
         if corrected:
-            listing.warn(name, "size_corrected", f"{corrected} rows state a wrong size. Their latents' was used.")
+            found.warn(name, "size_corrected", f"{corrected} rows state a wrong size. Their latents' was used.")
         if extra:
-            listing.warn(name, "columns_left_out", f"The recipe has no place for {', '.join(extra)}.")
-        return listing
+            found.warn(name, "columns_left_out", f"The recipe has no place for {', '.join(extra)}.")
+        return found
 
     def _sample(self, identity: str, row: Mapping[str, Any]) -> Sample:
         if row["caption"] is None:

@@ -11,7 +11,7 @@ from latentprep.formats import Row, Tensors
 from latentprep.formats.fastvideo import FIRST_FRAME, collator
 from latentprep.schema.columns import Columns, TokenShape
 from latentprep.schema.samples import Sample
-from latentprep.schema.tensors import DTYPES, dtype_name, to_columns
+from latentprep.schema.tensors import DTYPES, dtype_name, tensor_in, to_columns
 
 
 class VideoRows:
@@ -38,6 +38,12 @@ class VideoRows:
         for column, tensor in self._tensors(features).items():
             row |= to_columns(column, tensor)
         return row
+
+    def column_of(self, slot: str) -> str:
+        return next(output.column for _, its_slot, output in self._slots if its_slot == slot)
+
+    def feature(self, row: Row, slot: str) -> torch.Tensor:
+        return tensor_in(self.column_of(slot), row)
 
     def _tensors(self, features: Tensors) -> dict[str, torch.Tensor]:
         """Gives the row's tensors by column, in the stored dtype. A text that had no input has no tokens."""

@@ -16,7 +16,7 @@ from latentprep.formats.hunyuan_image_3.tasks import line_of
 from latentprep.schema.columns import Columns
 from latentprep.schema.errors import DataError
 from latentprep.schema.samples import Sample, encoder_of
-from latentprep.schema.tensors import DTYPES, to_columns
+from latentprep.schema.tensors import DTYPES, tensor_in, to_columns
 
 _PATCH = 3 * CELL**2
 # Whether a task has condition images, and whether it has a target.
@@ -63,6 +63,27 @@ class ImageRows:
         for column, tensor in tensors.items():
             row |= to_columns(column, tensor)
         return row
+
+    def column_of(self, slot: str) -> str:
+        if slot == encoder_of(slot):
+            return {"tokens": "input_ids", "vae": "posterior"}[slot]
+        return {"vae": "cond_posteriors", "vit": "cond_patches"}[encoder_of(slot)]
+
+    def feature(self, row: Row, slot: str) -> torch.Tensor:
+        stored = tensor_in(self.column_of(slot), row)
+        if slot == "vae":
+            return stored
+        spans = spans_of(row, row["input_ids_shape"][0])
+        if slot == "tokens":
+            kinds = torch.zeros_like(stored)
+            for span in spans:
+                kinds[span.start : span.stop] = KINDS.index(span.kind)
+            return torch.stack([stored, kinds])
+        encoder, _, number = slot.partition(".")
+        grids = [(span.height, span.width) for span in of_kind(spans, f"cond_{encoder}")]
+        axis = 2 if encoder == "vae" else 0  # along which the images' cells follow each other
+        cells = stored.split([height * width for height, width in grids], axis)[int(number)]
+        return torch.unflatten(cells, axis, grids[int(number)])
 
     def check(self, row: Row, tensors: Tensors) -> Iterator[str]:
         ids = tensors["input_ids"]

@@ -1,21 +1,28 @@
 """layout: once the encoders are done, settles the version's rows and decides which shards to write."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 
 from latentprep.pipeline.artifacts import Encoded, LaidOut, Layout, Planned, Settings
 from latentprep.pipeline.guards import guard_rejections
 from latentprep.pipeline.inputs import Parent
-from latentprep.pipeline.packing import pack, place
+from latentprep.pipeline.packing import NewShard, Packing, place
 from latentprep.pipeline.step import Out
+from latentprep.recipes.held import FeatureReader, doubting_unreadable
 from latentprep.recipes.recipe import Planner
 from latentprep.schema.columns import ITEM_SIZE
 from latentprep.schema.errors import StartAgain
 from latentprep.schema.samples import Notice, Sample, encoder_of
 from latentprep.sources.kinds import cannot_encode
-from latentprep.store.features import Features, Inventory
+from latentprep.store.backend import THREADS, Backend
+from latentprep.store.held import Held
+from latentprep.store.inventory import Inventory
+from latentprep.store.parallel import ahead
 from latentprep.store.runs import cut
+from latentprep.store.shards import Shard
 
-_BYTES_PER_BATCH = 8_000_000_000
+_BYTES_PER_BATCH, _ROWS_PER_BATCH = 8_000_000_000, 20_000
 # Generous allowances for parquet's own bookkeeping, so that the cap holds even if nothing compresses.
 _COLUMN_OVERHEAD, _FILE_OVERHEAD = 360, 8192
 
@@ -26,68 +33,117 @@ def layout(
     planned: Planned,
     encoded: Encoded,
     parent: Parent,
-    features: Features,
+    inventory: Inventory,
+    store: Backend,
     laid_out: Out[LaidOut],
 ) -> None:
-    dataset, samples, rejections = settings.dataset, planned.samples.read(), planned.rejections.read()
-    if parent.has_rows(samples):
-        kept, batches = parent.reusable, []
-    else:
-        inventory = features.inventory(settings.made_with.fingerprints.values(), dataset.decode_timeout)
-        results = (result for spec in dataset.recipe.encoders for result in encoded.finished(spec, planned))
-        changed = {name for result in results for name in result.changed}
-        samples, failed = _drop_failed(settings, samples, inventory, changed)
-        rejections = sorted(rejections + failed)
-        laid_out.rejections.write(rejections)
-        guard_rejections(settings, len(samples), rejections)
-
-        cap, most_rows = dataset.shard_size - _FILE_OVERHEAD, dataset.recipe.rows_per_shard
-        least = cap // most_rows if most_rows else 0
-
-        def size(sample: Sample) -> int:
-            return max(_row_bytes(settings, sample, inventory) + planner.derived_bytes(sample), least)
-
-        kept, to_write = pack(samples, parent.reusable, size, cap)
-        batches = cut(to_write, lambda rows: sum(map(size, rows)), _BYTES_PER_BATCH)
-
-    if not batches and parent.version and len(kept) == len(parent.version.shards) and parent.has_record(rejections):
-        laid_out.to_write.write([])
-        laid_out.summary.write(Layout(changed=False))
+    plan, rejections = planned.summary.read(), planned.rejections.read()
+    if plan.up_to_date and parent.has_record(rejections):
+        _write_nothing(laid_out, Layout(changed=False))
         return
+    results = (result for spec in settings.dataset.recipe.encoders for result in encoded.finished(spec, planned))
+    changed = {name for result in results for name in result.changed}
+    cap = settings.dataset.shard_size - _FILE_OVERHEAD
+    packing = Packing(parent.reusable, partial(_sizes, settings, planner, inventory, store, cap), cap)
+    for sample in _accepted(settings, planned.samples, parent, inventory, changed, rejections):
+        packing.add(sample)
+    rejections.sort()
     laid_out.rejections.write(rejections)
-    laid_out.kept.write([row for shard, rows in kept for row in place(rows, shard.key)])
-    # Until it is written, a shard is known by its number in the batch.
-    work = [[row for number, rows in enumerate(batch) for row in place(rows, str(number))] for batch in batches]
-    # A version that writes no shard still gets one batch, so that the checks on the whole of it run.
-    laid_out.to_write.write(work or [[]])
-    laid_out.summary.write(Layout(changed=True, kept=tuple(shard for shard, _ in kept)))
+    guard_rejections(settings, plan.inputs - len(rejections), rejections)
+    with doubting_unreadable(store):
+        packing.settle()
+
+    kept: list[Shard] = []
+
+    def kept_rows() -> Iterator[Sample]:
+        for shard, rows in packing.kept():
+            kept.append(shard)
+            yield from rows
+
+    laid_out.kept.write(kept_rows())
+    summary = Layout(changed=True, stored_rejections=tuple(sorted(inventory.rejections_used)), lasting=not changed)
+    has_same_rows = not packing.rows_to_write and parent.version and tuple(kept) == parent.version.shards
+    if has_same_rows and parent.has_record(rejections):
+        _write_nothing(laid_out, summary.model_copy(update={"changed": False}))
+    else:
+        laid_out.to_write.write(_batches(packing, inventory, laid_out))
+        laid_out.summary.write(summary.model_copy(update={"kept": tuple(kept)}))
 
 
-def _drop_failed(
-    settings: Settings, samples: Sequence[Sample], inventory: Inventory, changed: set[str]
-) -> tuple[list[Sample], list[Notice]]:
-    """Rejects the samples that an encoder rejected, and those that need a feature whose file has `changed`."""
-    samples, rejections = inventory.split_rejected(samples)
-    accepted: list[Sample] = []
+def _write_nothing(laid_out: LaidOut, summary: Layout) -> None:
+    laid_out.to_write.write([])
+    laid_out.summary.write(summary)
+
+
+def _accepted(
+    settings: Settings,
+    samples: Iterable[Sample],
+    parent: Parent,
+    inventory: Inventory,
+    changed: set[str],
+    rejections: list[Notice],
+) -> Iterator[Sample]:
+    """Gives the samples that become rows, each with its place if the parent has that row already.
+
+    It adds the others to `rejections`: those that an encoder rejected, and those whose file has `changed`.
+    """
     outdated: list[Sample] = []
     for sample in samples:
-        missing = {name for name in sample.features.values() if name not in inventory}
-        if missing - changed:
-            raise StartAgain(f"A feature of {sample.file_name} is not in the store.")
-        (outdated if missing else accepted).append(sample)
+        if before := parent.row_of(sample):
+            yield replace(sample, shard=before.shard, row=before.row)
+        elif rejection := inventory.rejection_of(sample):
+            rejections.append(rejection)
+        elif any(name in changed and name not in inventory for name in sample.features.values()):
+            outdated.append(sample)
+        else:
+            yield replace(sample, shard="", row=0)
     if outdated and settings.request.kind == "backfill":
         raise cannot_encode(outdated, "their files have been replaced since. Refresh instead")
     detail = "It changed during the run. The next refresh will read it."
-    return accepted, rejections + [sample.notice("changed", detail) for sample in outdated]
+    rejections += [sample.notice("changed", detail) for sample in outdated]
 
 
-def _row_bytes(settings: Settings, sample: Sample, inventory: Inventory) -> int:
-    """Gives an upper bound on what a sample's features and texts take in its row."""
+def _sizes(
+    settings: Settings, planner: Planner, inventory: Inventory, store: Backend, cap: int, samples: Iterable[Sample]
+) -> Iterator[tuple[Sample, int]]:
+    """Gives each sample with an upper bound on the bytes of its row."""
     encoders, stored = settings.made_with.encoders, settings.columns.dtype
-    tensors = sum(
-        # Imported tensors have no precision of ours and keep their dtype, so their stored size is their file's size.
-        inventory.sizes[feature] * ITEM_SIZE[stored] // ITEM_SIZE[encoders[encoder_of(slot)].precision or stored]
-        for slot, feature in sample.features.items()
-    )
-    texts = len(f"{sample.id}{sample.file_name}{sample.caption}{sample.details}".encode())
-    return tensors + texts + _COLUMN_OVERHEAD * len(settings.columns.layout)
+    reader, most_rows = FeatureReader(store, {}), settings.dataset.recipe.rows_per_shard
+
+    def located(sample: Sample) -> tuple[Sample, dict[str, int | Held]]:
+        """Gives the size of each feature's file, or the row that holds it."""
+        found = {slot: inventory.file_size(name) or inventory.held(name) for slot, name in sample.features.items()}
+        if None in found.values():
+            raise StartAgain(f"A feature of {sample.file_name} is not in the store.")
+        return sample, {slot: each for slot, each in found.items() if each}
+
+    def tensor_bytes(slot: str, found: int | Held) -> int:
+        # Imported tensors and whole numbers have no precision of ours, and grow no wider than they are.
+        precision = encoders[encoder_of(slot)].precision
+        size, dtype = reader.size(found) if isinstance(found, Held) else (found, precision)
+        return size * ITEM_SIZE[stored] // ITEM_SIZE[dtype] if precision and dtype else size
+
+    def measured(sample_and_features: tuple[Sample, dict[str, int | Held]]) -> tuple[Sample, int]:
+        sample, features = sample_and_features
+        tensors = sum(tensor_bytes(slot, found) for slot, found in features.items()) + planner.derived_bytes(sample)
+        texts = len(f"{sample.id}{sample.file_name}{sample.caption}{sample.details}".encode())
+        size = tensors + texts + _COLUMN_OVERHEAD * len(settings.columns.layout)
+        return sample, max(size, cap // most_rows if most_rows else 0)
+
+    return ahead(measured, map(located, samples), THREADS, waiting=16 * THREADS)
+
+
+def _batches(packing: Packing, inventory: Inventory, laid_out: LaidOut) -> Iterator[list[Sample]]:
+    """Cuts the new shards into batches, and notes for each batch which of its features are to be read from rows."""
+
+    def cost(shard: NewShard) -> float:
+        return shard.size / _BYTES_PER_BATCH + len(shard.rows) / _ROWS_PER_BATCH
+
+    total = packing.bytes_to_write / _BYTES_PER_BATCH + packing.rows_to_write / _ROWS_PER_BATCH
+    # A version that writes no shard still gets one batch, so that the checks on the whole of it run.
+    for batch, shards in enumerate(cut(packing.to_write(), cost, total, 1) if total else [list[NewShard]()]):
+        # Until it is written, a shard is known by its number in the batch.
+        samples = [sample for number, shard in enumerate(shards) for sample in place(shard.rows, str(number))]
+        names = {name for sample in samples for name in sample.features.values() if not inventory.file_size(name)}
+        laid_out.held(batch).write(filter(None, map(inventory.held, sorted(names))))
+        yield samples

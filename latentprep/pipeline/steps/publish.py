@@ -1,40 +1,47 @@
 """publish: creates the next version file, only if it is absent. Nothing before this is visible to a reader."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 
-from latentprep.pipeline.artifacts import Assembled, Checked, Derived, LaidOut, Outcome, Planned, Published, Settings
-from latentprep.pipeline.inputs import Intake, Parent
+from latentprep.pipeline.artifacts import Assembled, Checked, LaidOut, Layout, Outcome, Planned, Published, Settings
+from latentprep.pipeline.inputs import Parent
 from latentprep.pipeline.packing import place
 from latentprep.pipeline.step import Out, RunId
-from latentprep.schema.errors import DataError, Missing, RunFailed, StartAgain
+from latentprep.pipeline.unchanged import remember_refresh
+from latentprep.schema.errors import DataError, Missing, PassingFault, RunFailed, StartAgain
+from latentprep.schema.progress import Progress
 from latentprep.schema.samples import Notice, Sample
 from latentprep.store.backend import THREADS, Backend
-from latentprep.store.features import Features
+from latentprep.store.features import FEATURE_FORMAT, Features
+from latentprep.store.parallel import ahead
 from latentprep.store.ranges import Footer
-from latentprep.store.records import FORMAT
-from latentprep.store.shards import Shard, intact
-from latentprep.store.versions import Marks, Version, Versions
+from latentprep.store.shards import Shard
+from latentprep.store.soundness import Soundness
+from latentprep.store.versions import MOST_FOOTERS, Marks, Version, Versions
+from latentprep.upkeep.summary import summarised
 
 
 def publish(
     run_id: RunId,
     settings: Settings,
-    intake: Intake,
-    derived: Derived,
     planned: Planned,
     laid_out: LaidOut,
     assembled: Assembled,
     checked: Checked,
     parent: Parent,
     store: Backend,
+    progress: Progress,
     published: Out[Published],
 ) -> None:
-    versions = Versions(store)
-    if laid_out.summary.read().changed:
-        shards, samples = _checked_shards(laid_out, assembled, checked, store)
-        rejections = laid_out.rejections.read()
-        warnings = intake.warnings(derived, settings.dataset.recipe.caption_steps, planned)
+    if settings.unchanged:
+        published.outcome.write(_without_a_new_version(settings, store))
+        return
+    versions, plan, layout = Versions(store), planned.summary.read(), laid_out.summary.read()
+    warnings, version = planned.all_warnings(settings.dataset.recipe.caption_steps), parent.version
+    if layout.changed:
+        shards = _checked_shards(layout, laid_out, assembled, checked, store, progress)
+        rows, rejections = sum(shard.rows for shard in shards), laid_out.rejections.read()
         version = Version(
             number=(settings.parent or 0) + 1,
             parent=settings.parent,
@@ -46,19 +53,26 @@ def publish(
             published_at=datetime.now(UTC),
             made_with=settings.made_with,
             columns=settings.columns,
-            inputs=len(samples) + len(rejections),
-            rows=len(samples),
-            samples=versions.write_table(Sample, samples),
+            inputs=rows + len(rejections),
+            rows=rows,
+            samples=versions.write_table(Sample, _samples(laid_out, assembled)),
             rejections=versions.write_table(Notice, rejections),
             warnings=versions.write_table(Notice, warnings),
             shards=tuple(shards),
-            footers=versions.write_table(Footer, _footers(shards, parent.version, store)),
+            footers=_write_footers(shards, parent.version, store),
             empty_caption=_write_empty_caption(settings, store),
         )
-        if versions.commit(version):
-            published.outcome.write(Outcome(state="published", version=version.number))
-            return
-    published.outcome.write(_without_a_new_version(settings, store))
+        version = summarised(versions, version, parent.version)
+    assert version is not None, "a first run always changes something"
+    if layout.changed and versions.commit(version):
+        outcome = Outcome(state="published", version=version.number)
+    else:
+        outcome = _without_a_new_version(settings, store)
+    published.outcome.write(outcome)
+    if outcome.state != "superseded" and plan.lasting and layout.lasting:
+        relied_on = {*plan.stored_rejections, *layout.stored_rejections}
+        with suppress(PassingFault):  # the run has succeeded, and the next can do without
+            remember_refresh(settings, version, plan, warnings, relied_on, store)
 
 
 def _without_a_new_version(settings: Settings, store: Backend) -> Outcome:
@@ -76,35 +90,43 @@ def _without_a_new_version(settings: Settings, store: Backend) -> Outcome:
 
 
 def _checked_shards(
-    laid_out: LaidOut, assembled: Assembled, checked: Checked, store: Backend
-) -> tuple[list[Shard], list[Sample]]:
-    """Gives the version's shards and samples, if every new shard has passed both checks and all are still whole."""
-    shards, samples = list(laid_out.summary.read().kept), laid_out.kept.read()
-    just_read: dict[str, str] = {}
+    layout: Layout, laid_out: LaidOut, assembled: Assembled, checked: Checked, store: Backend, progress: Progress
+) -> list[Shard]:
+    """Gives the version's shards, if every new one has passed both checks and all are still whole."""
+    shards, just_read = list(layout.kept), dict[str, str]()
     for batch in laid_out.to_write:
-        written = assembled.with_rows(batch, laid_out)
+        written = assembled.written(batch).read().shards
         # The store is asked, and not the scheduler, where a failed task can be marked as a success.
         for check in checked.CHECKS:
             receipt = checked.receipt(check, batch).find()
-            if receipt is None or receipt.stamps.keys() != {shard.key for shard, _ in written}:
+            if receipt is None or receipt.stamps.keys() != {shard.key for shard in written}:
                 raise RunFailed(f"{check} has not passed for batch {batch}, so nothing was published.")
             just_read |= receipt.stamps
-        for shard, rows in written:
-            shards.append(shard)
-            samples += place(rows, shard.key)
+        shards += written
     # A clean-up may have run while the run's lease had lapsed. None can from here on, since publish holds it.
-    if lost := set(shards) - intact(store, shards, just_read):
-        raise StartAgain(f"{store.url_of(lost.pop().key)} was damaged or deleted during the run.")
-    return shards, samples
+    soundness = Soundness(store, progress)
+    soundness.remember(just_read)
+    if lost := {shard.key for shard in shards} - soundness.of_shards(shards):
+        raise StartAgain(f"{store.url_of(lost.pop())} was damaged or deleted during the run.")
+    return shards
 
 
-def _footers(shards: list[Shard], parent: Version | None, store: Backend) -> list[Footer]:
+def _samples(laid_out: LaidOut, assembled: Assembled) -> Iterator[Sample]:
+    yield from laid_out.kept
+    for batch in laid_out.to_write:
+        for shard, rows in assembled.with_rows(batch, laid_out):
+            yield from place(rows, shard.key)
+
+
+def _write_footers(shards: list[Shard], parent: Version | None, store: Backend) -> str | None:
+    if len(shards) > MOST_FOOTERS:
+        return None
     known = Versions(store).footers(parent) if parent else {}
     try:
-        with ThreadPoolExecutor(THREADS) as pool:
-            return list(pool.map(lambda s: known.get(s.key) or Footer.fetch(store, s.key, s.bytes), shards))
+        footers = list(ahead(lambda s: known.get(s.key) or Footer.fetch(store, s.key, s.bytes), shards, THREADS))
     except (DataError, Missing) as error:
         raise StartAgain(f"A shard was damaged or deleted during the run: {error}") from error
+    return Versions(store).write_table(Footer, footers)
 
 
 def _write_empty_caption(settings: Settings, store: Backend) -> str | None:
@@ -117,4 +139,4 @@ def _write_empty_caption(settings: Settings, store: Backend) -> str | None:
     if not wanted or not all(map(features.has, wanted.values())):
         return None
     tensors = {column: features.read(name).to(DTYPES[settings.columns.dtype]) for column, name in wanted.items()}
-    return Versions(store).write_file(safetensors.torch.save(tensors, {"format": str(FORMAT)}), ".safetensors")
+    return Versions(store).write_file(safetensors.torch.save(tensors, {"format": str(FEATURE_FORMAT)}), ".safetensors")

@@ -1,7 +1,9 @@
 """scan: begins a run. Lists the source, pairs files with captions, and freezes the settings."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 
 from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.media import DECODER_REVISION
@@ -10,21 +12,23 @@ from latentprep.pipeline.guards import guard_hold, guard_recipe, guard_unattende
 from latentprep.pipeline.plan_warnings import FOUND_BY_PLAN
 from latentprep.pipeline.run import Run
 from latentprep.pipeline.step import Out
+from latentprep.pipeline.unchanged import LastRefresh
 from latentprep.recipes import get_recipe
 from latentprep.recipes.dataset import Dataset
 from latentprep.recipes.identify import identify
 from latentprep.schema.columns import Columns, Latents, VideoUsed
 from latentprep.schema.errors import RunFailed, SettingsError
 from latentprep.schema.progress import Progress
-from latentprep.schema.samples import IMPORTED, input_of, sample_id
+from latentprep.schema.samples import IMPORTED, Sample, input_of, sample_id
 from latentprep.sources.kinds import Probe, Source
 from latentprep.sources.listing import Listing
 from latentprep.sources.scanning import Scanner
 from latentprep.store.backend import Backend
 from latentprep.store.conditional import require_conditional_writes
-from latentprep.store.index import Index, Stamped
+from latentprep.store.index import Stamped
 from latentprep.store.locations import Opener
 from latentprep.store.runs import File, cut, new_run_id
+from latentprep.store.scratch import Spool, Strings
 from latentprep.store.versions import EncoderUsed, Provenance, Version, Versions
 
 
@@ -35,55 +39,79 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
     guard_hold(request, parent, versions)
     started_at = datetime.now(UTC)
     source = Scanner(dataset, dataset.recipe.manifest_keys, store, opener)
-    if parquet := source.parquet_stamps() if _may_import(source, dataset, request, parent) else {}:
-        listing, scanned_at, imported = Listing(stamps=parquet), started_at, True
-    elif request.kind == "backfill":
+    parquet = source.parquet_files() if _may_import(source, dataset, request, parent) else Spool(Stamped)
+    from_parent = request.kind == "backfill" and not parquet
+    if from_parent:
         if parent is None:
             raise SettingsError(f"{store.url} has no version to backfill, and the source holds no parquet to import.")
         guard_recipe(dataset, parent)
-        listing, scanned_at = _listing_of(parent, versions), parent.scanned_at
-        imported = bool(parent.columns.imported)
-    else:
-        listing, scanned_at, imported = source.pair_with_captions(), started_at, False
-        if not listing.samples and not listing.rejections:
-            raise RunFailed(f"{dataset.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
 
-    recipe = dataset.recipe
-    checkpoint = identify(dataset.checkpoint_location, recipe, store)
-    planner = recipe.planner(dataset, checkpoint)
-    columns = planner.columns.model_copy(update={"imported": recipe.importable if imported else ()})
-    settings = Settings(
-        request=request,
-        dataset=dataset,
-        source_root=source.files.root.url,
-        scanned_at=scanned_at,
-        parent=parent.number if parent else None,
-        reads_parquet=bool(parquet),
-        checkpoint=checkpoint,
-        made_with=_provenance(dataset, checkpoint, columns, planner.video),
-        columns=columns,
-    )
+    @cache
+    def frozen() -> Settings:
+        """Called as late as can be, so that a mistake in the source is reported without a look at the checkpoint."""
+        recipe = dataset.recipe
+        checkpoint = identify(dataset.checkpoint_location, recipe, store)
+        planner = recipe.planner(dataset, checkpoint)
+        imported = bool(parent.columns.imported if parent and from_parent else parquet)
+        columns = planner.columns.model_copy(update={"imported": recipe.importable if imported else ()})
+        return Settings(
+            request=request,
+            dataset=dataset,
+            source_root=source.files.root.url,
+            scanned_at=parent.scanned_at if parent and from_parent else started_at,
+            parent=parent.number if parent else None,
+            reads_parquet=bool(parquet),
+            checkpoint=checkpoint,
+            made_with=_provenance(dataset, checkpoint, columns, planner.video),
+            columns=columns,
+            source_digest=source.files.listed.digest if request.kind == "refresh" else "",
+        )
+
+    # A dry run lists every input, and so plans in full.
+    last = LastRefresh.find(store) if parent and request.kind == "refresh" and not request.dry_run else None
+    has_same_source = last is not None and last.source == source.files.listed.digest
+    if last and parent and has_same_source and last.still_holds(frozen(), parent, store, progress):
+        listing, settings = None, frozen().model_copy(update={"unchanged": last.findings})
+    else:
+        listing = _listing_of(parent, versions) if parent and from_parent else _listing(source, parquet, dataset)
+        settings = frozen() if listing.lasting else frozen().model_copy(update={"source_digest": ""})
+
     guard_unattended(settings, parent)
     if not request.dry_run:
         require_conditional_writes(store)
     run = Run(new_run_id(started_at), store, settings, opener, progress)
     with run.lease_released_on_error():
         File(run.writable_folder, "settings", Settings).write(settings)
-        _hand_over(listing, run.source, store, Scanned(run.writable_folder))
+        if listing:
+            _hand_over(listing, run.source, store, Scanned(run.writable_folder))
     return run
+
+
+def _listing(source: Scanner, parquet: Spool[Stamped], dataset: Dataset) -> Listing:
+    if parquet:
+        return Listing(files=parquet)
+    listing = source.pair_with_captions()
+    if not listing.samples and not listing.rejections:
+        raise RunFailed(f"{dataset.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
+    return listing
 
 
 def _hand_over(listing: Listing, source: Source, store: Backend, scanned: Out[Scanned]) -> None:
     """Writes the listing, and splits its files into those that the index knows and batches of the rest."""
-    index = Index(store, source.index_name, Probe)
-    known = source.still_valid([found for name, stamp in listing.stamps.items() if (found := index.get(name, stamp))])
-    names = {found.file_name for found in known}
-    unknown = [Stamped(name, stamp) for name, stamp in listing.stamps.items() if name not in names]
+    index, seen, unknown = source.index(store), Strings(), Spool(Stamped)
+
+    def known() -> Iterator[Probe]:
+        for file in (file for file in listing.files if seen.add(file.file_name)):
+            if (found := index.get(file.file_name, file.stamp)) and source.still_valid(found):
+                yield found
+            else:
+                unknown.append(file)
+
     scanned.samples.write(listing.samples)
     scanned.rejections.write(listing.rejections)
     scanned.warnings.write(listing.warnings)
-    scanned.known.write(known)
-    scanned.to_probe.write(cut(unknown, lambda _: 1, source.files_per_batch))
+    scanned.known.write(known(), source.files_per_batch)
+    scanned.to_probe.write(cut(unknown, lambda _: 1, len(unknown), source.files_per_batch))
 
 
 def _may_import(source: Scanner, dataset: Dataset, request: Request, parent: Version | None) -> bool:
@@ -102,11 +130,12 @@ def _listing_of(version: Version, versions: Versions) -> Listing:
     found_anew = {*FOUND_BY_PLAN, *(reason for step in steps for reason in step.reasons)}
     warnings = [warning for warning in versions.warnings(version) if warning.reason not in found_anew]
     if version.columns.imported:
-        return Listing(samples, rejections, warnings)
+        return Listing(rejections, warnings, Spool(Sample, samples))
     # The windows of an input become that input again, to be cut by today's settings.
-    inputs = {input_of(sample): sample for sample in samples}
-    samples = [replace(s, id=sample_id(*key, s.span_start)) for key, s in inputs.items()]
-    return Listing(samples, [each for each in rejections if input_of(each) not in inputs], warnings)
+    seen = Strings()
+    firsts = (sample for sample in samples if seen.add(sample_id(*input_of(sample))))
+    inputs = Spool(Sample, (replace(first, id=sample_id(*input_of(first), first.span_start)) for first in firsts))
+    return Listing([each for each in rejections if sample_id(*input_of(each)) not in seen], warnings, inputs)
 
 
 def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, video: VideoUsed | None) -> Provenance:

@@ -1,15 +1,22 @@
 """validate_schema: reads one batch of new shards back from the store, and holds them to the schema and the plan."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from latentprep.formats import Rows
-from latentprep.pipeline.artifacts import Assembled, Checked, LaidOut, Planned, Settings
+from latentprep.pipeline.artifacts import Assembled, Checked, LaidOut, Planned, Receipt, Settings
 from latentprep.pipeline.guards import checking
 from latentprep.pipeline.inputs import Intake
 from latentprep.pipeline.step import Batch, Out, Reporter
-from latentprep.schema.samples import Notice, Sample, repeated_ids
+from latentprep.pipeline.steps.check_collator import collator_errors
+from latentprep.recipes.held import FeatureReader
+from latentprep.schema.errors import DataError, Missing
+from latentprep.schema.samples import Notice, Sample, id_repeated
+from latentprep.sources.listing import Notices
 from latentprep.store.backend import Backend
+from latentprep.store.parallel import ahead
+from latentprep.store.scratch import Scratch
+from latentprep.store.shards import AT_ONCE, RowFile, Shard, open_shard
 
 
 def validate_schema(
@@ -24,28 +31,60 @@ def validate_schema(
     reporter: Reporter,
     checked: Out[Checked],
 ) -> None:
-    from latentprep.formats.checks import check_shard
+    from latentprep.formats.checks import check_file
 
-    written = assembled.with_rows(batch, laid_out)
-    with checking("validate_schema", batch, [shard for shard, _ in written], store, checked) as errors:
-        for shard, samples in written:
-            errors += check_shard(store, shard, settings.columns, samples, rows)
-            reporter.advance(len(samples))
+    written, features, collated = assembled.with_rows(batch, laid_out), laid_out.features(batch), set[str]()
+
+    def errors_in(shard_and_samples: tuple[Shard, list[Sample]]) -> list[str]:
+        shard, samples = shard_and_samples
+        try:
+            with open_shard(store, shard) as file:
+                errors = check_file(file, shard, settings.columns, samples, rows)
+                if not errors and _collates(file, samples, rows, features):
+                    collated.add(shard.key)
+        except (DataError, Missing) as error:
+            errors = [str(error)]
+        reporter.advance(len(samples))
+        return [f"{shard.key}: {error}" for error in errors]
+
+    with checking("validate_schema", batch, [shard for shard, _ in written], store, checked) as check:
+        check.errors.extend(error for errors in ahead(errors_in, written, AT_ONCE) for error in errors)
+        checked.collated(batch).write(
+            Receipt(stamps={key: check.stamps[key] for key in collated & check.stamps.keys()})
+        )
         if batch == 0:
-            errors += _check_whole(settings, intake, planned, laid_out)
+            check.errors.extend(check_whole(settings, intake, planned, laid_out))
 
 
-def _check_whole(settings: Settings, intake: Intake, planned: Planned, laid_out: LaidOut) -> Iterator[str]:
+def _collates(file: RowFile, samples: list[Sample], rows: Rows, features: FeatureReader) -> bool:
+    """Tries a shard for check_collator. Whatever goes wrong here, that step meets again and reports as its own."""
+    try:
+        return not any(collator_errors(file, samples, rows, features))
+    except Exception:  # noqa: BLE001
+        return False
+
+
+def check_whole(settings: Settings, intake: Intake, planned: Planned, laid_out: LaidOut) -> Iterator[str]:
     """Each shard is held to its planned rows, so what is true of the planned rows is true of the version."""
-    rows = [sample.id for sample in laid_out.kept.read()]
-    rows += [sample.id for batch in laid_out.to_write for sample in laid_out.to_write.read(batch)]
-    yield from repeated_ids(rows)
+    db = Scratch("CREATE TABLE ids (id TEXT, kind)")
 
-    source = intake.listed()
-    inputs = Counter([sample.id for sample in source.samples] + [rejection.id for rejection in source.rejections])
+    def note(kind: str, items: Iterable[Sample | Notice]) -> None:
+        db.run_for_each("INSERT INTO ids VALUES (?, ?)", ((item.id, kind) for item in items))
+
+    note("row", chain(laid_out.kept, *map(laid_out.to_write.table, laid_out.to_write)))
+    note("rejection", laid_out.rejections)
+    note("input", intake.listed(notices := Notices()))
+    note("input", notices.rejections)
     if settings.dataset.video.clips == "all":  # an input has the id of its first window, and only the plan has the rest
-        windows: list[Sample | Notice] = [*planned.samples.read(), *planned.rejections.read()]
-        inputs |= Counter({each.id for each in windows})
-    outcomes = Counter(rows + [rejection.id for rejection in laid_out.rejections.read()])
-    yield from (f"the input {name!r} is neither a row nor a rejection." for name in inputs - outcomes)
-    yield from (f"{name!r} is in the version more often than in the source." for name in outcomes - inputs)
+        note("window", chain(planned.samples, planned.rejections))
+    unbalanced = """
+        SELECT id, sum(kind = 'row') AS rows, sum(kind IN ('row', 'rejection')) AS outcomes,
+            max(sum(kind = 'input'), max(kind = 'window')) AS inputs
+        FROM ids GROUP BY id HAVING rows > 1 OR outcomes != inputs LIMIT 1000"""
+    for name, rows, outcomes, inputs in db.rows(unbalanced):
+        if rows > 1:
+            yield id_repeated(name, rows)
+        if outcomes < inputs:
+            yield f"the input {name!r} is neither a row nor a rejection."
+        elif outcomes > inputs:
+            yield f"{name!r} is in the version more often than in the source."

@@ -12,7 +12,7 @@ def project(request, project, new_bucket):
 
 
 def feature_key(project, encoder):
-    sample = project.versions.samples(project.versions.get())[0]
+    sample = project.samples()[0]
     return f"features/{sample.features[encoder]}.safetensors"
 
 
@@ -38,13 +38,24 @@ def test_a_file_that_changes_between_plan_and_encode_is_neither_cached_nor_remem
 
 @pytest.mark.parametrize("at", [0.001, 0.02, 0.5, 0.999])
 def test_a_feature_with_a_flipped_bit_is_computed_again(project, calls, at):
-    project.run()
+    project.set(storage_dtype="bfloat16").run()  # so that no row holds it
     flip_bit(project.store, feature_key(project, "vae"), at)
-    project.caption("b", "Edited.")
+    project.caption("a", 'An edited sign reads "OPEN".')
     project.upload_source(project.settings["source"])
     calls.take()
     assert project.run().encoded == {"vae": 1, "qwen": 1, "byt5": 0}
     assert calls.take() == {"vae": 1, "qwen": 1}
+    project.assert_as_from_scratch()
+
+
+def test_a_damaged_feature_that_a_row_holds_is_read_from_there(project, calls):
+    project.run()
+    flip_bit(project.store, feature_key(project, "vae"))
+    project.caption("a", 'An edited sign reads "OPEN".')
+    project.upload_source(project.settings["source"])
+    calls.take()
+    project.run()
+    assert calls.take() == {"qwen": 1}
     project.assert_as_from_scratch()
 
 
@@ -91,11 +102,11 @@ def test_a_shard_that_is_damaged_after_its_check_is_written_again(project, steps
 def test_many_damaged_features_are_all_mended_by_one_run(project, calls):
     for index in range(7):
         project.add(f"clip{index}")
-    project.upload_source(project.settings["source"]).set(shard_size=1).run()
-    for sample in project.versions.samples(project.versions.get()):
+    project.upload_source(project.settings["source"]).set(shard_size=1, storage_dtype="bfloat16").run()
+    for sample in project.samples():
         flip_bit(project.store, f"features/{sample.features['vae']}.safetensors")
     calls.take()
-    project.set(storage_dtype="bfloat16").run(kind="backfill")
+    project.set(storage_dtype="float32").run(kind="backfill")
     assert calls.take() == {"vae": 10}
 
 

@@ -1,0 +1,97 @@
+"""The listing of a source, as a table on local disk that can be asked about names."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from posixpath import splitext
+from typing import Literal
+
+from latentprep.sources.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Names, is_hidden, legible
+from latentprep.store.backend import Entry
+from latentprep.store.scratch import Scratch
+
+Kind = Literal["video", "image", "text", "other", "hidden"]
+_KINDS: dict[str, Kind] = dict.fromkeys(VIDEO_SUFFIXES, "video")
+_KINDS |= dict.fromkeys(IMAGE_SUFFIXES, "image")
+_KINDS[".txt"] = "text"
+
+
+class FileTable:
+    """`db` has the table `files`. A name that is not UTF-8 is kept escaped, and is not `legible`.
+
+    The files that are `inside` are under the source's root. The others are in a place that manifest.allow names.
+    """
+
+    def __init__(self, inside: Iterable[Entry], elsewhere: Iterable[Entry]) -> None:
+        self._listed = Scratch("CREATE TABLE files (name TEXT, stem TEXT, suffix, kind, size, stamp, legible, inside)")
+        self._sum = 0
+        insert = "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+        self._listed.run_for_each(insert, self._rows(inside, True))
+        self._listed.run_for_each(insert, self._rows(elsewhere, False))
+        self.entry = lru_cache(32)(self._entry)  # a manifest's record asks about its files several times
+
+    def _rows(self, entries: Iterable[Entry], inside: bool) -> Iterator[tuple[object, ...]]:
+        for key, size, _, stamp in entries:
+            name = key if key.isascii() else legible(key)
+            stem, suffix = splitext(name)
+            kind = "hidden" if is_hidden(name) else _KINDS.get(suffix.lower(), "other")
+            self._sum += int.from_bytes(hashlib.sha256(f"{name}\0{stamp}".encode()).digest())
+            yield name, stem, suffix.lower(), kind, size, stamp, name == key, inside
+
+    @property
+    def digest(self) -> str:
+        """Changes with any file's name or stamp. It is a sum, so the order of the listing does not matter."""
+        return f"{self._sum:x}"
+
+    @cached_property
+    def db(self) -> Scratch:
+        self._listed.run("CREATE INDEX by_name ON files (name)")
+        self._listed.run("CREATE INDEX by_stem ON files (stem, kind)")
+        return self._listed
+
+    @cached_property
+    def spellings(self) -> Names:
+        return Names(self.__contains__, lambda: (name for (name,) in self.db.rows(_LEGIBLE)))
+
+    def __contains__(self, name: str) -> bool:
+        return self.entry(name) is not None
+
+    def _entry(self, name: str) -> Entry | None:
+        found = self.db.run("SELECT size, stamp FROM files WHERE name = ? AND legible", legible(name)).fetchone()
+        return Entry(name, found[0], 0, found[1]) if found else None
+
+    def is_empty(self) -> bool:
+        return not self._listed.value("SELECT 1 FROM files WHERE inside")
+
+    def count(self, kind: Kind) -> int:
+        return int(self._listed.value("SELECT count(*) FROM files WHERE inside AND kind = ?", kind))
+
+    def media(self) -> Iterator[str]:
+        """Names the videos and images inside, in order."""
+        query = "SELECT name FROM files WHERE inside AND kind IN ('video', 'image') ORDER BY name"
+        return (name for (name,) in self.db.rows(query))
+
+    def apart_from_media(self, suffixes: Iterable[str]) -> Iterator[str]:
+        """Names the files inside that have one of these suffixes, and are named after no video or image, in order."""
+        suffixes = list(suffixes)
+        query = f"""
+            SELECT name FROM files
+            WHERE inside AND legible AND kind != 'hidden' AND suffix IN ({", ".join("?" * len(suffixes))})
+                AND NOT {_HAS_MEDIA}
+            ORDER BY +name"""
+        return (name for (name,) in self.db.rows(query, *suffixes))
+
+    def first_sidecar(self) -> str | None:
+        """Names a text file that is named after a video or an image."""
+        name: str | None = self.db.value(f"SELECT name FROM files WHERE inside AND kind = 'text' AND {_HAS_MEDIA}")
+        return name
+
+    def parquet(self) -> Iterator[tuple[str, str]]:
+        """Gives the names and stamps of the parquet files inside, in order."""
+        return self._listed.rows(
+            "SELECT name, stamp FROM files WHERE inside AND kind = 'other' AND name GLOB '*.parquet' ORDER BY name"
+        )
+
+
+_LEGIBLE = "SELECT name FROM files WHERE legible"
+_HAS_MEDIA = "EXISTS (SELECT 1 FROM files AS media WHERE media.stem = files.stem AND media.kind IN ('video', 'image'))"
