@@ -128,8 +128,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if not self._key:
             self._reply("LIST", self._page().encode())
-        elif span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
-            self._reply("RANGE", self.server.objects.get(self._key, b"")[int(span[1]) : int(span[2]) + 1], 206)
+        elif span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+            start, stop = int(span[1]), int(span[2]) + 1 if span[2] else None
+            self._reply("RANGE", self.server.objects.get(self._key, b"")[start:stop], 206)
         elif self._key in self.server.objects:
             self._reply("GET", self.server.objects[self._key])
         else:

@@ -124,7 +124,8 @@ def cleanup(
     """Expire old versions and delete what nothing needs."""
     from latentprep.upkeep.cleanup import cleanup
 
-    done = cleanup(open_store(output), Policy(keep, keep_days, orphan_days, drop_features), delete)
+    with progress_bars() as progress:
+        done = cleanup(open_store(output), Policy(keep, keep_days, orphan_days, drop_features), delete, progress)
     if as_json:
         print(json.dumps(asdict(done)))
         return
@@ -139,8 +140,11 @@ def cleanup(
         dropped = f"{count(done.dropped.files, 'file')}, {size(done.dropped.bytes)}"
         say(f"{'Dropped' if delete else 'Would drop'} features that shards hold: {dropped}")
     if left := done.not_dropped.files:
-        say(f"Features that stay: {count(left, 'file')}, {size(done.not_dropped.bytes)}. No sound shard holds them, or")
-        say("storage_dtype rounds them. It must be float32, or the encoder's own precision.")
+        say(f"Features that stay: {count(left, 'file')}, {size(done.not_dropped.bytes)}")
+        say("  A kept version's storage_dtype rounds them, or their shard is damaged.")
+    if done.restored:
+        verb = "Wrote" if delete else "Would write"
+        say(f"{verb} back {count(done.restored, 'dropped feature')}, which the kept versions hold only rounded.")
     if not delete:
         say("This was a dry run. Add --delete to do it.")
 

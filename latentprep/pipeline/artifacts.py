@@ -19,6 +19,7 @@ from latentprep.media.windows import Excerpt, Fit, SoundWindow, Window
 from latentprep.recipes.dataset import Dataset
 from latentprep.recipes.held import FeatureReader
 from latentprep.schema.columns import Columns
+from latentprep.schema.errors import Missing
 from latentprep.schema.progress import Timing
 from latentprep.schema.samples import Notice, Sample
 from latentprep.sources.kinds import Probe
@@ -210,7 +211,11 @@ class LaidOut(Artifact):
         return Table(self.folder, f"assemble/{batch}.held", Held)
 
     def features(self, batch: int) -> FeatureReader:
-        return FeatureReader(self.folder.store, {held.feature: held for held in self.held(batch)})
+        try:
+            held = self.held(batch).read()
+        except Missing:  # the batch has none
+            held = []
+        return FeatureReader(self.folder.store, {each.feature: each for each in held})
 
     def shards(self, batch: int) -> list[list[Sample]]:
         return [list(rows) for _, rows in groupby(self.to_write.read(batch), key=lambda sample: sample.shard)]

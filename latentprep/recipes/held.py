@@ -92,6 +92,9 @@ class FeatureReader:
         """A tensor that comes from a row has the row's dtype, which may be wider than its encoder's."""
         return self._read(name, {})
 
+    def read_held(self, held: Held) -> "torch.Tensor":
+        return self._from_row(held, {})
+
     def size(self, held: Held) -> tuple[int, Dtype]:
         """Gives an upper bound on a held tensor's bytes, and the dtype of its shard. Only the footer is read."""
         metadata, rows, dtype = self._opened(held.shard, held.shard_bytes)
@@ -101,6 +104,9 @@ class FeatureReader:
     def _read(self, name: str, fetched: dict[tuple[str, int], dict[str, object]]) -> "torch.Tensor":
         if (held := self._held.get(name)) is None:
             return self._files.read(name)
+        return self._from_row(held, fetched)
+
+    def _from_row(self, held: Held, fetched: dict[tuple[str, int], dict[str, object]]) -> "torch.Tensor":
         metadata, rows, _ = self._opened(held.shard, held.shard_bytes)
         try:
             if (place := (held.shard, held.row)) not in fetched:

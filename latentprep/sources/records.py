@@ -5,7 +5,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -21,7 +21,7 @@ from latentprep.sources.texts import MAX_RECORD, JsonArray, lines_of, manifest_f
 MAX_WHOLE_BYTES = 2_000_000_000
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 _HEADER_WITHIN = 50  # lines
-_JSON_START = 4_000_000  # characters: more than a line with the longest caption
+_JSON_START = 4_000_000  # characters: more than two lines with the longest caption
 _DELIMITERS = ",;\t|"
 
 csv.field_size_limit(MAX_RECORD)  # a long caption is one rejection, not an unreadable file
@@ -62,16 +62,20 @@ def _from_json(text: TextIO, is_wanted: Callable[[str], bool]) -> Iterator[Recor
     start = text.read(_JSON_START).lstrip()
     if start.startswith("["):
         return (_from_item(f"Item {n}", item) for n, item in enumerate(JsonArray(text), start=1))
-    first, _, rest = start.partition("\n")
-    if not (rest.strip() and _from_line("", first).keys):
+    # Within one JSON value, two objects never follow each other without a comma.
+    if not any(map(all, pairwise(_is_object(line) for line in start.split("\n") if line.strip()))):
         try:
             return _from_whole(text, is_wanted)
         except ValueError as error:
-            if first.strip() == "{":
+            if re.match(r"\{\s*\n", start):
                 raise SettingsError(f"it is not valid JSON: {error}.") from None
             if not any(re.match(r" *\{.*\}", line) for line in lines_of(text)):
                 raise SettingsError(f"it is neither JSON nor JSON Lines: {error}.") from None
     return (_from_line(f"Line {n}", line) for n, line in enumerate(lines_of(text), start=1) if line.strip())
+
+
+def _is_object(line: str) -> bool:
+    return not _from_line("", line).fault
 
 
 def _from_whole(text: TextIO, is_wanted: Callable[[str], bool]) -> Iterator[Record]:

@@ -63,6 +63,7 @@ class JsonArray:
         text.seek(0)
         self._text, self._held, self._at = text, "", 0
         self._lines_before = 0  # in what has been let go of
+        self._items = 0
         self._decoder = json.JSONDecoder(parse_int=str, parse_float=str)  # only to find where an item ends
 
     def __iter__(self) -> Iterator[str]:
@@ -103,6 +104,7 @@ class JsonArray:
             else:
                 if len(self._held) - end > 2 or not self._read_more():  # a number may go on: 1.5e+
                     item, self._at = self._held[self._at : end], end
+                    self._items += 1
                     return item
 
     def _read_more(self) -> bool:
@@ -115,4 +117,5 @@ class JsonArray:
 
     def _invalid(self, why: str, position: int) -> SettingsError:
         line = self._lines_before + self._held.count("\n", 0, position) + 1
-        return SettingsError(f"it is not valid JSON: {why} at line {line}.")
+        after = f", after item {self._items:,}" if self._items else ""
+        return SettingsError(f"it is not valid JSON: {why} at line {line}{after}.")

@@ -25,7 +25,7 @@ class Dropped:
     """The table of the features whose files a clean-up has deleted, each with a row that holds it.
 
     It saves a run from searching every kept version. Only a clean-up deletes shards, and it first writes this table
-    anew from the versions. So the table never names a deleted shard, and one that is lost comes back.
+    anew from the kept versions. So the table never names a deleted shard, and if it is lost, a clean-up brings it back.
     """
 
     def __init__(self, store: Backend) -> None:

@@ -96,8 +96,7 @@ class S3Backend(Backend):
             reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
             with closing(reply["Body"]) as body:
                 if reply["ContentLength"] <= _ONE_REQUEST:
-                    with path.open("wb") as file:
-                        shutil.copyfileobj(body, file, 1 << 20)
+                    _save(body, path)
                     return
             self._client.download_file(self._bucket, self._prefix + key, str(path))
 
@@ -177,6 +176,14 @@ class S3Backend(Backend):
         if status in (401, 403):
             return SettingsError(f"{where}: access was refused ({code}). Check the credentials and their permissions.")
         return PassingFault(f"{where}: the server answered {status} ({code}).")
+
+
+def _save(body: Any, path: Path) -> None:
+    try:
+        with path.open("wb") as file:
+            shutil.copyfileobj(body, file, 1 << 20)
+    except exceptions.ReadTimeoutError as error:  # a body that stalls is tried again, like one that breaks off
+        raise exceptions.ResponseStreamingError(error=error) from error
 
 
 def _status(error: Exception) -> int | None:

@@ -8,9 +8,11 @@ import marshal
 import sqlite3
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import fields
 from functools import cache
 from operator import attrgetter
+from tempfile import gettempdir
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from latentprep.schema.errors import PassingFault
@@ -27,6 +29,7 @@ class Scratch:
     """One temporary database, which lasts as long as this object. Use it in one thread at a time."""
 
     def __init__(self, *statements: str) -> None:
+        _spill_where_python_does()
         self._db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
         weakref.finalize(self, self._db.close)
         # Nothing is ever committed or rolled back, so pages are written only when the cache is full.
@@ -57,6 +60,13 @@ class Scratch:
         """Gives the first column of the first row, or None if there is no row."""
         row = self.run(query, *values).fetchone()
         return row and row[0]
+
+
+@cache
+def _spill_where_python_does() -> None:
+    """Without TMPDIR, SQLite would take /var/tmp. The setting holds for the whole process."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("PRAGMA temp_store_directory = '{}'".format(gettempdir().replace("'", "''")))
 
 
 def _raise(error: sqlite3.OperationalError) -> NoReturn:

@@ -23,10 +23,12 @@ def key_of(feature: str) -> str:
 
 def write(store: Backend, feature: str, frames: "NDArray[np.uint8]") -> None:
     """Stores the first, middle and last of [T, H, W, 3], side by side."""
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     shown = sorted({0, len(frames) // 2, len(frames) - 1})
-    pictures = [ImageOps.contain(Image.fromarray(frames[index]), _FRAME) for index in shown]
+    pictures = [Image.fromarray(frames[index]) for index in shown]
+    for picture in pictures:
+        picture.thumbnail(_FRAME)
     width, height = pictures[0].size
     strip, jpeg = Image.new("RGB", (len(pictures) * (width + _GAP) - _GAP, height), "gray"), BytesIO()
     for index, picture in enumerate(pictures):

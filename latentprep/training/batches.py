@@ -18,13 +18,13 @@ from latentprep.schema.tensors import from_columns
 from latentprep.store.backend import THREADS
 from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer, RangedFile
-from latentprep.store.versions import MOST_FOOTERS
 from latentprep.training.catalog import Catalog
 
 log = logging.getLogger("latentprep")
 # Seconds between tries, on top of the backend's own. A restart costs a training job more than a wait.
 PAUSES = (1, 2, 4, 8, 15, 30)
 _PARSED_FOOTERS = 64  # each takes about 20 kB a row
+_FETCHED_FOOTERS = 32_768  # they are kept compressed, at about 100 bytes a row
 
 
 class Order(NamedTuple):
@@ -57,7 +57,7 @@ class _Reader:
         self._store, self._files = open_backend(catalog.location), catalog.files
         self._ends = np.cumsum([file.rows for file in catalog.files])
         self._metadata = lru_cache(_PARSED_FOOTERS)(self._parse_footer)
-        self._fetched = lru_cache(MOST_FOOTERS)(Footer.fetch)
+        self._fetched = lru_cache(_FETCHED_FOOTERS)(Footer.fetch)
 
     def row(self, number: int) -> dict[str, Any]:
         file = int(np.searchsorted(self._ends, number, side="right"))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
+from latentprep.schema.progress import Progress
 from latentprep.store import features, thumbnails
 from latentprep.store.backend import Backend, Overlay
 from latentprep.store.held import Dropped
@@ -57,20 +58,23 @@ class Cleaned:
     # With drop_features, the needed features: those that a shard holds without loss, and the rest.
     dropped: Tally = field(default_factory=Tally)
     not_dropped: Tally = field(default_factory=Tally)
+    restored: int = 0  # dropped features that get their file back, since no kept shard holds them without loss
 
 
-def cleanup(store: Backend, policy: Policy, delete: bool) -> Cleaned:
+def cleanup(store: Backend, policy: Policy, delete: bool, progress: Progress | None = None) -> Cleaned:
+    progress = progress or Progress()
     Versions(store).get()  # before anything is written: is this a dataset at all?
     if not delete:
-        return _survey(Overlay(store), policy, lambda: None)[0]
+        return _survey(Overlay(store), policy, progress, lambda: None)[0]
     with CleanupLease(store, new_run_id(datetime.now(UTC))) as lease:
-        cleaned, needs, doomed = _survey(store, policy, lease.hold)
-        # Noted and marked first: if we stop halfway, no version that can still be opened lacks a file or a feature.
-        lease.hold()
-        Dropped(store).write(needs.held)
+        cleaned, needs, doomed = _survey(store, policy, progress, lease.hold)
+        # In this order: wherever we stop, no version that can still be opened lacks a file or a feature.
+        needs.restore()
         for number in cleaned.expired:
             lease.hold()
             Marks(store, "expired").add(number)
+        lease.hold()
+        Dropped(store).write(needs.held)
         keys = (file.key for file in doomed)
         while page := list(islice(keys, 1000)):
             lease.hold()
@@ -79,7 +83,9 @@ def cleanup(store: Backend, policy: Policy, delete: bool) -> Cleaned:
     return cleaned
 
 
-def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> tuple[Cleaned, Needs, Spool[_File]]:
+def _survey(
+    store: Backend, policy: Policy, progress: Progress, keep_alive: Callable[[], None]
+) -> tuple[Cleaned, Needs, Spool[_File]]:
     versions, now = Versions(store), datetime.now(UTC)
     expired, pinned = Marks(store, "expired").numbers(), Marks(store, "pinned").numbers()
     live = [versions.read(number) for number in versions.numbers() if number not in expired]
@@ -94,7 +100,8 @@ def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> t
         needs.add_plan(plan)
     ours = Spool(_File, _our_files(store, keep_alive))
     has_file = Strings(features.name_of(file.key) for file in ours if _is_feature(file.key))
-    needs.find_rows(has_file, expiring, policy.drop_features)
+    needs.find_rows(has_file, expiring, policy.drop_features, progress)
+    cleaned.restored = len(needs.to_restore)
 
     doomed = Spool(_File)
     for file in ours:
@@ -104,7 +111,7 @@ def _survey(store: Backend, policy: Policy, keep_alive: Callable[[], None]) -> t
             cleaned.dropped.add(file)
             doomed.append(file)
         elif _is_needed(file.key, needs):
-            if policy.drop_features and _is_feature(file.key) and name not in needs.empty_captions:
+            if policy.drop_features and _is_feature(file.key) and name in needs.of_rows:
                 cleaned.not_dropped.add(file)
         elif file.modified > oldest_young:
             cleaned.too_young.add(file)
@@ -131,7 +138,7 @@ def _is_needed(key: str, needs: Needs) -> bool:
         return key in needs.keys
     name = features.name_of(key)
     # A stored rejection saves work for as long as its encoder is in use.
-    return name in needs.features or (features.is_rejection(key) and name.partition("/")[0] in needs.fingerprints)
+    return name in needs or (features.is_rejection(key) and name.partition("/")[0] in needs.precisions)
 
 
 def _plans_of_stopped_runs(store: Backend, since: float) -> list[str]:

@@ -66,7 +66,9 @@ def changes(versions: Versions, old: Version, new: Version) -> Iterator[Change]:
 
 
 def _samples_not_in(versions: Versions, version: Version, other: Version) -> Iterator[Sample]:
-    dead_there = {shard.key: shard.dead for shard in other.shards}
+    # Other encoders may give the very same bytes.
+    has_same_encoders = version.made_with.fingerprints == other.made_with.fingerprints
+    dead_there = {shard.key: shard.dead for shard in other.shards if has_same_encoders}
 
     def numbers() -> Iterator[int]:
         first = 0

@@ -96,6 +96,6 @@ class CleanupOperator(DatasetOperator):
         params, store = context["params"], self.opener(self.dataset.output)
         Versions(store).newest_of(self.dataset.name)
         policy = Policy(params["keep"], params["keep_days"], params["orphan_days"], params["drop_features"])
-        done = asdict(cleanup(store, policy, params["delete"]))
+        done = asdict(cleanup(store, policy, params["delete"], self.progress))
         self.log.info("%s: %s", "Cleaned up" if params["delete"] else "Dry run, nothing was deleted", done)
         return done

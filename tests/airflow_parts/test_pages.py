@@ -1,6 +1,7 @@
 import base64
 import csv
 import io
+import random
 import re
 import shutil
 from html import unescape
@@ -20,6 +21,7 @@ from latentprep_plugins import gallery
 from latentprep_plugins.app import app
 from tests.support.clips import write_clip
 from tests.support.project import Project
+from tests.support.traffic import Traffic
 
 HOSTILE = '<script>alert(1)<script> {{ 7*7 }} "<b>x<b>"'
 
@@ -196,3 +198,25 @@ def test_damaged_tables_are_mended_or_passed_over_and_old_pins_stay_listed(proje
     page = client.get(here)
     assert ("1 pinned" in text_of(page), "?version=2" in page.text) == (True, False)
     assert "cannot be compared with version 2" in text_of(client.get(f"{here}?version=3"))
+
+
+def test_the_pages_read_only_the_samples_that_they_show(project, client, here, monkeypatch):
+    monkeypatch.setattr("latentprep.store.tables.ROWS_PER_GROUP", 30)
+    draw = random.Random(0)
+    project.add_lines(1)
+    lines = [f"clip.mp4,{draw.randbytes(4000).hex()}" for _ in range(120)]
+    for count in (119, 120):
+        (project.source / "lines.csv").write_text("\n".join(["path,caption", *lines[:count]]))
+        project.run()
+    table, traffic = project.store.stat(project.versions.get().samples), Traffic(monkeypatch)
+    assert "1 row added" in text_of(client.get(here))
+    assert table.key not in traffic.bytes_read
+    assert client.get(f"{here}/gallery").text.count("<article") == 24
+    assert traffic.bytes_read[table.key] < table.size / 2
+
+
+def test_the_gallery_shows_the_same_after_features_are_dropped(project, client, here):
+    project.add_three().run()
+    before = text_of(client.get(f"{here}/gallery"))
+    cleanup(project.store, Policy(drop_features=True), delete=True)
+    assert text_of(client.get(f"{here}/gallery")) == before

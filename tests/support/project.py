@@ -69,6 +69,14 @@ class Project:
         self.add("c", "A door with “EXIT” above it, at the end of a long hall.")
         return self
 
+    def add_lines(self, count, edited=()):
+        """Many rows for little work: a manifest that gives one clip many captions."""
+        if not (self.source / "clip.mp4").exists():
+            write_clip(self.source / "clip.mp4", noise("clip"))
+        captions = (f"{'Edited' if number in edited else 'Caption'} {number:04}." for number in range(count))
+        (self.source / "lines.csv").write_text("path,caption\n" + "".join(f"clip.mp4,{text}\n" for text in captions))
+        return self
+
     def caption(self, name, text):
         (self.source / f"{name}.txt").write_text(text)
 

@@ -1,9 +1,12 @@
+import pyarrow.parquet as pq
 import pytest
 import torch
 
+import latentprep
 from latentprep.schema.errors import DataError, SettingsError
 from latentprep.schema.progress import Progress
 from latentprep.upkeep.pull import pull
+from latentprep.upkeep.validate import validate
 from tests.support import fastvideo
 from tests.support.project import flip_bit, tensor_of
 
@@ -78,6 +81,43 @@ def test_a_damaged_shard_leaves_the_folder_as_it_was_and_the_next_pull_resumes(t
     with pytest.raises(DataError):
         pulled(project, number=1)
     assert parquet_files(folder) == before
+
+
+def test_a_pull_has_only_live_rows_and_cuts_them_from_an_earlier_pull_where_it_can(project):
+    def captions(name):
+        files = (project.folder / name).rglob("*.parquet")
+        return sorted(text for path in files for text in pq.read_table(path)["caption"].to_pylist())
+
+    for edited in ([], [5], [2, 5, 9]):
+        project.add_lines(20, edited).run()
+    assert project.versions.get(3).shards[0].dead == (2, 5, 9)
+    # The shard of version 1 is cut twice here, and is needed whole again at the end.
+    for number, downloaded in [(2, 2), (3, 1), (3, 0), (1, 1)]:
+        assert pulled(project, number=number).downloaded == downloaded
+        assert captions("pulled") == sorted(sample.caption for sample in project.samples(number))
+        assert validate(str(project.folder / "pulled"), None, Progress()).errors == []
+
+
+def test_an_interrupted_pull_keeps_the_shards_that_it_has_cut(project):
+    project.add_lines(20).run()
+    project.add_lines(20, edited=[5]).run()
+    flip_bit(project.store, last := project.versions.get().shards[-1].key)
+    with pytest.raises(DataError):
+        pulled(project)
+    flip_bit(project.store, last)
+    assert pulled(project).downloaded == 1
+    assert len(list(project.folder.glob("pulled/*/*"))) == 2
+
+
+def test_a_loader_state_moves_between_the_store_and_a_pull_without_dead_rows(project):
+    project.add_lines(20).run()
+    project.add_lines(20, edited=[0, 7]).run()
+    pulled(project)
+    in_store, local = latentprep.dataloader(project.store.url), latentprep.dataloader(project.folder / "pulled")
+    batches = iter(in_store)
+    next(batches)
+    local.load_state_dict(in_store.state_dict())
+    assert [batch["caption_text"] for batch in local] == [batch["caption_text"] for batch in batches]
 
 
 def test_a_damaged_local_copy_is_downloaded_again(two_versions):

@@ -145,5 +145,6 @@ def _batches(packing: Packing, inventory: Inventory, laid_out: LaidOut) -> Itera
         # Until it is written, a shard is known by its number in the batch.
         samples = [sample for number, shard in enumerate(shards) for sample in place(shard.rows, str(number))]
         names = {name for sample in samples for name in sample.features.values() if not inventory.file_size(name)}
-        laid_out.held(batch).write(filter(None, map(inventory.held, sorted(names))))
+        if names:
+            laid_out.held(batch).write(filter(None, map(inventory.held, sorted(names))))
         yield samples

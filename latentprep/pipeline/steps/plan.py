@@ -37,7 +37,8 @@ def plan(
     if settings.unchanged:
         return settings.unchanged.plan.to_encode
     index = intake.source.index(store)
-    if intake.scanned.to_probe.sizes() or index.pieces:  # here, so that the batches of probe never race to write it
+    # Here, so that the batches of probe never race to write it. A backfill has probed nothing, and leaves it alone.
+    if intake.scanned.to_probe.sizes() or (intake.probes and index.pieces):
         index.write(intake.probes)
     namer, notices, warnings = _Namer(settings, planner, derived), Notices(), PlanWarnings(settings, store)
     samples = Spool(Sample, _fitted(planner, intake, namer, notices, warnings))
