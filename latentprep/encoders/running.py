@@ -14,7 +14,6 @@ class Encoder(Protocol):
         """Yields each input's position and its result, in any order, as soon as it is done.
 
         A result is a tensor on the CPU, a mapping of them by column if there are several outputs, or a Rejected.
-        Floating-point tensors have the dtype that the encoder was loaded in, so a row of that dtype holds them exactly.
         An encoder that compiles parts of itself does so through a Fuser, in the attribute `fuse`. One that can do
         with less memory has a method `back_off`, which takes the next step and gives False when none is left.
         """

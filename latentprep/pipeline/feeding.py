@@ -21,6 +21,8 @@ from latentprep.store.backend import THREADS, Backend
 from latentprep.store.features import Features, StoredRejection
 
 if TYPE_CHECKING:
+    import torch
+
     from latentprep.encoders.running import Encoder
 
 # Decoding 1080p takes a core longer than a large GPU takes to encode it. Each clip waits in memory: 334 MB at 720p.
@@ -99,7 +101,7 @@ class Feeder:
     def _keep(self, item: Work, outcome: Any, watch: Stopwatch) -> bool:
         """Stores the features or their rejection. Gives True if that counts as a sample's input encoded."""
         with watch("upload"):
-            tensors = self._spec.tensors(outcome) if _is_value(outcome) else []
+            tensors = [self._in_precision(each) for each in self._spec.tensors(outcome)] if _is_value(outcome) else []
             if not all(tensor.isfinite().all() for tensor in tensors):
                 tensors, outcome = [], self._not_finite()
             if isinstance(outcome, Rejected):
@@ -110,6 +112,12 @@ class Feeder:
                 self._features.write(feature, tensor)
         self._reporter.advance()
         return bool(tensors) and item.counted
+
+    def _in_precision(self, tensor: "torch.Tensor") -> "torch.Tensor":
+        """A feature has its encoder's precision. Shards' sizes rely on that, and so does dropping features."""
+        from latentprep.schema.tensors import DTYPES
+
+        return tensor.to(DTYPES[self._precision]) if self._precision and tensor.is_floating_point() else tensor
 
     def _not_finite(self) -> Rejected:
         name, precision = self._spec.name, self._precision

@@ -220,3 +220,14 @@ def test_the_gallery_shows_the_same_after_features_are_dropped(project, client, 
     before = text_of(client.get(f"{here}/gallery"))
     cleanup(project.store, Policy(drop_features=True), delete=True)
     assert text_of(client.get(f"{here}/gallery")) == before
+
+
+def test_a_version_of_format_1_has_the_same_page_without_a_stored_summary(project, client, here):
+    project.add_three().run()
+    project.caption("b", "Edited.")
+    project.run()
+    with_summary = text_of(client.get(here))
+    project.store.write("versions/000002.json", project.versions.get().model_copy(update={"summary": None}).dump())
+    assert text_of(client.get(here)) == with_summary
+    cleanup(project.store, Policy(1, 0, 0), delete=True)
+    assert "The version before it has expired" in text_of(client.get(here))

@@ -46,9 +46,9 @@ def assert_nothing_is_lost(project, calls):
 
 
 def test_the_store_shrinks_to_its_shards_and_a_caption_edit_still_runs_no_vae(project, calls):
-    for number in range(8):
-        project.add(f"clip{number}", f"Clip {number}. " * 40, width=384, height=256, frames=9)
-    project.set(video={"sizes": ["384x256"], "frames": [9]}).run()
+    for number in range(4):
+        project.add(f"clip{number}", f"Clip {number}. " * 40, width=384, height=256, frames=33)
+    project.set(video={"sizes": ["384x256"], "frames": [33]}).run()
 
     def stored():
         return sum(entry.size for entry in project.store.list()) / project.versions.get().bytes
@@ -58,7 +58,7 @@ def test_the_store_shrinks_to_its_shards_and_a_caption_edit_still_runs_no_vae(pr
     assert stored() <= 1.1
     project.caption("clip3", "Edited.")
     calls.take()
-    assert (project.run().reused["vae"], calls.take()) == (8, {"qwen": 1})
+    assert (project.run().reused["vae"], calls.take()) == (4, {"qwen": 1})
     project.assert_as_from_scratch()
 
 
