@@ -39,6 +39,8 @@ class Sample:
     # The part of the file that the caption is for, in seconds. An end of 0 is the file's own.
     span_start: float = 0.0
     span_end: float = 0.0
+    # Until the file has been probed: the manifest's own account of that part, if it takes the file's rate to read it.
+    counted_span: str = field(default="", compare=False)
 
     # The source file as a player shows it, kept so that a bucket can be chosen again without the file.
     file_sha256: str = field(default="", compare=False)
