@@ -21,7 +21,7 @@ from latentprep.pipeline.steps.scan import scan
 from latentprep.pipeline.steps.validate_schema import check_whole
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.progress import Progress
-from latentprep.sources.folder import Caption
+from latentprep.sources.captions import Caption
 from latentprep.sources.kinds import Clips, Probe
 from latentprep.store import features
 from latentprep.store.index import Index

@@ -35,6 +35,9 @@ class Video(Section, frozen=True):
     clips: Literal["first", "all"] = "first"
 
 
+TimeUnit = Literal["seconds", "milliseconds", "microseconds", "frames"]
+
+
 class ColumnNames(Section, frozen=True):
     """None stands for any of the usual names."""
 
@@ -42,12 +45,16 @@ class ColumnNames(Section, frozen=True):
     caption: Text | None = None
     start: Text | None = None
     end: Text | None = None
+    duration: Text | None = None
+    window: Text | None = None  # a start and an end in one cell, or a list of such pairs
+    ignore: Annotated[tuple[Text, ...], _ONE_IS_A_LIST] = ()
 
 
 class Manifest(Section, frozen=True):
     columns: ColumnNames = ColumnNames()
     allow: Annotated[tuple[Text, ...], _ONE_IS_A_LIST] = ()  # places outside the source that its paths may lead to
     ignore: bool = False
+    time_unit: TimeUnit | None = None  # of bare numbers, in columns whose names do not say
 
 
 class DatasetFile(Section, frozen=True, serialize_by_alias=True):

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from typing import NamedTuple
 
 from latentprep.pipeline.artifacts import Checked, Receipt, Request, Settings
+from latentprep.pipeline.losses import lost_rows
 from latentprep.recipes import get_recipe
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import Held, RunFailed, SettingsError
@@ -14,7 +14,7 @@ from latentprep.schema.samples import Notice, Sample
 from latentprep.sources.kinds import cannot_encode
 from latentprep.store.backend import THREADS, Backend
 from latentprep.store.parallel import ahead
-from latentprep.store.scratch import Keyed, Spool, Strings
+from latentprep.store.scratch import Keyed, Spool
 from latentprep.store.shards import Shard
 from latentprep.store.versions import Version, Versions
 
@@ -69,24 +69,14 @@ def guard_removals(
     request, parent, limit = settings.request, settings.parent, settings.dataset.max_removed
     if request.force or not before:
         return
-    ids = Strings(each.id for each in chain[Sample | Notice](samples, rejections))
-    gone = Spool(Sample, (sample for sample in before if sample.id not in ids))
-    contents = Strings(map(_content, samples) if gone else ())
-    if not (lost := Spool(Sample, (sample for sample in gone if _content(sample) not in contents))):
+    lost, example = lost_rows(before, samples, rejections)
+    if not lost:
         return
-    example = next(iter(lost)).id
-    found = f"The source has lost {len(lost)} of the {len(before)} rows of version {parent}, such as {example}."
+    found = f"The source has lost {lost} of the {len(before)} rows of version {parent}, such as {example}."
     if request.kind == "backfill":
         raise RunFailed(f"{found} A backfill drops no row. Put the files back, or refresh instead.")
-    if len(lost) / len(before) > limit:
+    if lost / len(before) > limit:
         raise RunFailed(f"{found} That is more than max_removed ({limit:g}) allows. {_OVERRIDE}")
-
-
-def _content(sample: Sample) -> str:
-    """Names what a sample is made of: its file, or its features if it is more than one file and a caption."""
-    if sample.file_sha256 and not sample.details:
-        return sample.file_sha256
-    return " ".join(sorted(sample.features.values()))
 
 
 def guard_rejections(settings: Settings, rows: int, rejections: Sequence[Notice]) -> None:

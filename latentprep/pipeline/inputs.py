@@ -1,6 +1,6 @@
 """The two things that a run starts from: what its source holds now, and the version that was published last."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -12,6 +12,7 @@ from latentprep.schema.progress import Progress
 from latentprep.schema.samples import Notice, Sample
 from latentprep.sources.kinds import Probe, Source
 from latentprep.sources.listing import Notices
+from latentprep.sources.spans import check_against_file, settled
 from latentprep.store.backend import Backend
 from latentprep.store.held import Dropped, Held
 from latentprep.store.scratch import Keyed, Spool
@@ -26,18 +27,28 @@ class Intake:
     def __init__(self, source: Source, scanned: Scanned, probed: Probed) -> None:
         self.source, self.scanned, self._probed = source, scanned, probed
 
-    def listed(self, notices: Notices) -> Iterable[Sample]:
+    def listed(self, notices: Notices) -> Iterator[Sample]:
         """Gives every input under the id that it keeps in the version, and adds to `notices` as it goes."""
         notices.rejections += self.scanned.rejections
-        return self.source.listed(self.scanned.samples, lambda: self.probes, notices)
+        for sample in self.source.listed(self.scanned.samples, lambda: self.probes, notices):
+            # A still has no rate and no windows, and a file that cannot be read is rejected for that.
+            fps = self.probes[sample.file_name].fps if sample.counted_span and sample.file_name in self.probes else 0
+            try:
+                yield settled(sample, fps) if fps else sample
+            except Rejected as rejected:
+                notices.rejections.append(sample.notice(rejected.reason, rejected.detail))
 
     def measured(self, notices: Notices) -> Iterator[Sample]:
         """Gives the same inputs with what probe found out about their files, less those that it found unusable."""
-        for sample in self.listed(notices):
+        for listed in self.listed(notices):
             try:
-                yield self.source.measured(sample, lambda: self.probes)
+                sample = self.source.measured(listed, lambda: self.probes)
+                # An input that has features is from a version, and a backfill drops no row.
+                if not listed.features and (doubt := check_against_file(sample)):
+                    notices.warnings.append(sample.notice("past_the_end", doubt))
+                yield sample
             except Rejected as rejected:
-                notices.rejections.append(sample.notice(rejected.reason, rejected.detail))
+                notices.rejections.append(listed.notice(rejected.reason, rejected.detail))
 
     @cached_property
     def probes(self) -> Keyed[Probe]:

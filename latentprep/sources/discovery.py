@@ -30,7 +30,7 @@ def is_well_known(name: str) -> bool:
 
 
 def read_manifest(files: SourceFiles, name: str, settings: Manifest, keys: ManifestKeys) -> Listing:
-    reader = ManifestReader(files, settings.columns, keys)
+    reader = ManifestReader(files, settings, keys)
     if read := fastvideo.READERS.get(basename(name).lower()):
         read(reader, name)
     else:
@@ -85,6 +85,13 @@ def _candidates(files: SourceFiles) -> list[str]:
 
 def _drop_bystanders(found: dict[str, Listing | SettingsError], has_sidecars: bool, notices: Notices) -> None:
     """Turns files that are no manifest into warnings, unless they seem meant for one. Those stop the run."""
+    is_sure = has_sidecars or any(isinstance(each, Listing) and not each.is_guessed for each in found.values())
+    for name, listing in list(found.items()):
+        if isinstance(listing, Listing) and listing.is_guessed and not is_well_known(name):
+            if is_sure:
+                found[name] = NoManifest("The clips have other captions. To use it, give it as the source.")
+            elif not listing.samples:
+                found[name] = NoManifest("None of its entries is a clip with a caption.")
     captioned = has_sidecars or any(isinstance(each, Listing) for each in found.values())
     for name, error in list(found.items()):
         if isinstance(error, SettingsError):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import repeat, zip_longest
 from posixpath import basename, dirname, join
 
-from latentprep.config.dataset_file import ColumnNames
+from latentprep.config.dataset_file import Manifest
 from latentprep.schema.errors import Rejected, SettingsError
 from latentprep.schema.samples import ManifestKeys
 from latentprep.sources.fields import Fields
@@ -65,7 +65,7 @@ def read_line_by_line(reader: ManifestReader, name: str) -> None:
     with reader.about(found[0]):
         pairs = _pair(paths, _filled_lines(reader, found[0]), basename(name))
     records = (Record(f"Line {n}", ("path", "caption"), (path, caption or None)) for n, path, caption in pairs)
-    reader.add(name, records, [dirname(name)], Fields(ColumnNames(), ManifestKeys()))
+    reader.add(name, records, [dirname(name)], Fields(Manifest(), ManifestKeys()))
 
 
 def _pair(paths: Spool[_Line], captions: Spool[_Line], other: str) -> Iterator[tuple[int, str, str]]:

@@ -1,72 +1,123 @@
 """Which of a manifest's columns holds the path, the caption and the times."""
 
-import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
-from latentprep.config.dataset_file import ColumnNames
-from latentprep.schema.errors import Rejected, SettingsError
+from latentprep.config.dataset_file import Manifest
+from latentprep.schema.errors import SettingsError
 from latentprep.schema.samples import ManifestKeys
+from latentprep.sources.names import plain
+from latentprep.sources.spans import Span
+from latentprep.sources.windows import Column, WindowColumns
 
 USUAL = {
     "path": ("path", "file_name", "filename", "file_path", "file", "video", "video_path", "image", "image_path"),
     "caption": ("caption", "captions", "cap", "text", "prompt"),
-    "start": ("start", "start_time", "start_sec"),
-    "end": ("end", "end_time", "end_sec"),
 }
-_CLOCK = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|\.\d+)")
+# The first of these stands in where a record has none of the usual names.
+_LESS_USUAL = {
+    "path": (
+        *("media_path", "video_file", "image_file", "clip_path", "media", "video_name", "image_name", "clip_name"),
+        *("clip", "clip_id", "video_id", "image_id"),
+    ),
+    "caption": ("sentences", "sentence", "prompts", "description", "tags"),
+}
+_STAND_INS = {role: [plain(name) for name in names] for role, names in _LESS_USUAL.items()}
 
 
 class NoManifest(SettingsError):
-    """A file with none of a manifest's columns."""
+    """A file with none of a manifest's usual columns."""
+
+
+class _Layout(NamedTuple):
+    positions: dict[str, int]  # by role
+    others: list[Column]
 
 
 class Fields:
     """Follows one manifest's records, whose keys may differ from one to the next."""
 
-    def __init__(self, named: ColumnNames, keys: ManifestKeys) -> None:
+    def __init__(self, settings: Manifest, keys: ManifestKeys) -> None:
         self._required = ("path", "caption") if keys.needs_path else ("caption",)
-        self._named = {role: name for role, name in named if name}
-        self._roles = {_plain(name): role for role, names in USUAL.items() if role not in self._named for name in names}
-        self._roles |= {_plain(key): key for key in keys.details}
-        self._roles |= {_plain(name): role for role, name in self._named.items()}
-        self._chosen: dict[str, str] = {}
-        self._positions: dict[tuple[str, ...], dict[str, int]] = {}
+        # A recipe with keys of its own is for stills, and warns of every key that is not read.
+        self._windows = WindowColumns(settings, insists=not keys.details)
+        self._ignored = set(map(plain, settings.columns.ignore))
+        self._named: dict[str, str] = {role: name for role in USUAL if (name := getattr(settings.columns, role))}
+        self._roles = {plain(name): role for role, names in USUAL.items() if role not in self._named for name in names}
+        self._roles |= {plain(key): key for key in keys.details}
+        self._roles = {name: role for name, role in self._roles.items() if name not in self._ignored}
+        self._roles |= {plain(name): role for role, name in self._named.items()}
+        self._stand_ins = {role: _STAND_INS[role] for role in self._required if role not in self._named}
+        self._chosen: dict[str, str] = {}  # by role, the column with a usual or given name
+        self._stood_in: set[str] = set()
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
+        self.is_guessed = False  # whether the file is less surely meant for a manifest
+
+    def is_usual(self, key: str) -> bool:
+        return plain(key) in self._roles
 
     def is_wanted(self, key: str) -> bool:
-        return _plain(key) in self._roles
+        """Whether a column is read, or may be."""
+        is_stand_in = any(plain(key) in names for names in self._stand_ins.values())
+        return self.is_usual(key) or is_stand_in or self._windows.may_read(key)
+
+    def name_of(self, role: str) -> str:
+        """Gives a key under which a value gets this role."""
+        return self._named.get(role, role)
+
+    def role_of(self, key: str) -> str | None:
+        return self._roles.get(plain(key))
+
+    def are_parts(self, key: str, first: dict[Any, Any]) -> bool:
+        """Whether the objects in a column, of which this is the first, are windows of the record's file."""
+        names = [str(name) for name in first]
+        return plain(key) not in self._ignored and self._windows.are_parts(key, names, first.values())
 
     def pick(self, keys: tuple[str, ...], values: Sequence[Any]) -> dict[str, Any]:
-        """Gives a record's values by role: path, caption and so on."""
-        if keys not in self._positions:
-            self._positions[keys] = self._locate(keys)
-        return {role: values[position] for role, position in self._positions[keys].items()}
+        """Gives a record's values by role: path, caption and the recipe's own."""
+        return {role: values[position] for role, position in self._layout(keys).positions.items()}
+
+    def spans(self, keys: tuple[str, ...], values: Sequence[Any]) -> list[Span]:
+        return self._windows.spans(self._layout(keys).others, values)
+
+    def _layout(self, keys: tuple[str, ...]) -> _Layout:
+        if keys not in self._layouts:
+            positions = self._locate(keys)
+            self._layouts[keys] = _Layout(positions, self._windows.columns_among(keys, [*positions.values()]))
+        return self._layouts[keys]
 
     def _locate(self, keys: tuple[str, ...]) -> dict[str, int]:
         positions: dict[str, int] = {}
         for position, key in enumerate(keys):
-            role = self._roles.get(_plain(key))
+            role = self.role_of(key)
             if role is None or (key != self._named.get(role) and self._named.get(role) in keys):
                 continue
             earlier = self._chosen.setdefault(role, key)
-            if role in positions or _plain(earlier) != _plain(key):
+            if role in positions or plain(earlier) != plain(key):
                 choose = f"Choose with `manifest: {{columns: {{{role}: NAME}}}}`"
                 advice = choose if earlier != key and role in USUAL else "Remove one"
                 raise SettingsError(f"both {earlier!r} and {key!r} could be the {role} column. {advice}.")
             positions[role] = position
+        names = [plain(key) if plain(key) not in self._ignored else "" for key in keys]
+        for role, stand_ins in self._stand_ins.items():
+            if role not in self._chosen and (found := next((name for name in stand_ins if name in names), None)):
+                positions[role], self.is_guessed = names.index(found), True
+                self._stood_in.add(role)
         return positions
 
     def require_all(self) -> None:
         """Raises if a required column never came. Call it after the last record."""
-        if not (lacking := [role for role in (*self._required, *self._named) if role not in self._chosen]):
+        seen, named = self._seen(), self._named | self._windows.named
+        lacking = [role for role in self._required if role not in self._chosen and role not in self._stood_in]
+        lacking += [role for role, name in named.items() if plain(name) not in map(plain, seen)]
+        if not lacking:
             return
-        role, seen = lacking[0], self._seen()
-        found = f"It has {', '.join(repr(key[:40]) for key in seen[:12])}"
+        role, found = lacking[0], f"It has {', '.join(repr(key[:40]) for key in seen[:12])}"
         if not seen:
             message = "it has no rows."
-        elif role in self._named:
-            message = f"it has no column {self._named[role]!r}, which manifest.columns.{role} names. {found}."
+        elif role in named:
+            message = f"it has no column {named[role]!r}, which manifest.columns.{role} names. {found}."
         else:
             advice = f"Call one of them {role}, or name it with `manifest: {{columns: {{{role}: NAME}}}}`."
             message = f"it has no {role} column. {found}. {advice}"
@@ -74,33 +125,11 @@ class Fields:
 
     def unread(self) -> Iterator[str]:
         """A message for each column that has no role."""
-        for key in self._seen():
-            if not self.is_wanted(key):
-                close = get_close_matches(_plain(key), self._roles, n=1, cutoff=0.8)
+        unread = (each for layout in self._layouts.values() for each in layout.others if each.name)
+        for key in dict.fromkeys(each.name for each in unread if not (each.meaning and each.meaning.is_sure)):
+            if not self.is_usual(key):
+                close = get_close_matches(plain(key), self._roles, n=1, cutoff=0.8)
                 yield f"{key[:40]!r} is not read." + (f" Did you mean {self._roles[close[0]]}?" if close else "")
 
     def _seen(self) -> list[str]:
-        return list(dict.fromkeys(key for keys in self._positions for key in keys if key))
-
-
-def _plain(key: str) -> str:
-    return re.sub(r"[\s_-]+", "", key.casefold())
-
-
-def span_of(start: Any, end: Any) -> tuple[float, float]:
-    """Parses a start and an end into seconds. An end of 0 stands for the file's own."""
-    first, last = _seconds(start), _seconds(end)
-    if last is not None and last <= (first or 0):
-        raise Rejected("bad_time", f"It ends at {last:g} s, which is not after its start. Correct the times.")
-    return first or 0.0, last or 0.0
-
-
-def _seconds(given: Any) -> float | None:
-    text = f"{given:.6f}" if isinstance(given, float) else "" if given is None else str(given).strip()
-    if text in ("", "nan"):
-        return None
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise Rejected("bad_time", f"The comma in the time {text} may mark decimals or thousands. Use a point.")
-    if len(text) > 24 or not (clock := _CLOCK.fullmatch(text)):
-        raise Rejected("bad_time", f"{text[:24]!r} is not a time. Write seconds, such as 12.5, or 0:01:02.5.")
-    return round(3600 * int(clock[1] or 0) + 60 * int(clock[2] or 0) + float(clock[3].replace(",", ".")), 6)
+        return list(dict.fromkeys(key for keys in self._layouts for key in keys if key))

@@ -6,20 +6,22 @@ from functools import cached_property, lru_cache
 from posixpath import splitext
 from typing import Literal
 
+from latentprep.sources.companions import folder_of_others
 from latentprep.sources.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Names, is_hidden, legible
 from latentprep.store.backend import Entry
 from latentprep.store.scratch import Scratch
 
-Kind = Literal["video", "image", "text", "other", "hidden"]
+Kind = Literal["video", "image", "text", "other", "hidden", "aside"]
 _KINDS: dict[str, Kind] = dict.fromkeys(VIDEO_SUFFIXES, "video")
 _KINDS |= dict.fromkeys(IMAGE_SUFFIXES, "image")
-_KINDS[".txt"] = "text"
+_KINDS |= dict.fromkeys([".txt", ".caption", ".captions", ".cap"], "text")
 
 
 class FileTable:
     """`db` has the table `files`. A name that is not UTF-8 is kept escaped, and is not `legible`.
 
     The files that are `inside` are under the source's root. The others are in a place that manifest.allow names.
+    One that is in another program's folder is of the kind `aside`, and has that folder's pattern for a suffix.
     """
 
     def __init__(self, inside: Iterable[Entry], elsewhere: Iterable[Entry]) -> None:
@@ -34,9 +36,11 @@ class FileTable:
         for key, size, _, stamp in entries:
             name = key if key.isascii() else legible(key)
             stem, suffix = splitext(name)
-            kind = "hidden" if is_hidden(name) else _KINDS.get(suffix.lower(), "other")
+            kind, suffix = "hidden" if is_hidden(name) else _KINDS.get(suffix.lower(), "other"), suffix.lower()
+            if kind != "hidden" and (pattern := folder_of_others(name)):
+                kind, suffix = "aside", pattern
             self._sum += int.from_bytes(hashlib.sha256(f"{name}\0{stamp}".encode()).digest())
-            yield name, stem, suffix.lower(), kind, size, stamp, name == key, inside
+            yield name, stem, suffix, kind, size, stamp, name == key, inside
 
     @property
     def digest(self) -> str:
@@ -52,6 +56,18 @@ class FileTable:
     @cached_property
     def spellings(self) -> Names:
         return Names(self.__contains__, lambda: (name for (name,) in self.db.rows(_LEGIBLE)))
+
+    def with_a_suffix(self, stem: str) -> list[str]:
+        """Names the videos and images that a path without a suffix could stand for."""
+        return [name for found in self._stems.find(stem) for (name,) in self.db.rows(_MEDIA_OF_STEM, found)]
+
+    @cached_property
+    def _stems(self) -> Names:
+        every = "SELECT DISTINCT stem FROM files WHERE legible AND kind IN ('video', 'image')"
+        return Names(
+            lambda stem: bool(self.db.value(_MEDIA_OF_STEM, legible(stem))),
+            lambda: (stem for (stem,) in self.db.rows(every)),
+        )
 
     def __contains__(self, name: str) -> bool:
         return self.entry(name) is not None
@@ -77,13 +93,14 @@ class FileTable:
         query = f"""
             SELECT name FROM files
             WHERE inside AND legible AND kind != 'hidden' AND suffix IN ({", ".join("?" * len(suffixes))})
-                AND NOT {_HAS_MEDIA}
+                AND NOT {_HAS_MEDIA} AND NOT EXISTS (SELECT 1 FROM files AS media WHERE media.name = files.stem)
             ORDER BY +name"""
         return (name for (name,) in self.db.rows(query, *suffixes))
 
     def first_sidecar(self) -> str | None:
-        """Names a text file that is named after a video or an image."""
-        name: str | None = self.db.value(f"SELECT name FROM files WHERE inside AND kind = 'text' AND {_HAS_MEDIA}")
+        """Names a .txt file with the stem of a video or an image. No other caption file rivals a manifest."""
+        query = f"SELECT name FROM files WHERE inside AND kind = 'text' AND suffix = '.txt' AND {_HAS_MEDIA}"
+        name: str | None = self.db.value(query)
         return name
 
     def parquet(self) -> Iterator[tuple[str, str]]:
@@ -94,4 +111,5 @@ class FileTable:
 
 
 _LEGIBLE = "SELECT name FROM files WHERE legible"
+_MEDIA_OF_STEM = "SELECT name FROM files WHERE stem = ? AND kind IN ('video', 'image') AND legible ORDER BY +name"
 _HAS_MEDIA = "EXISTS (SELECT 1 FROM files AS media WHERE media.stem = files.stem AND media.kind IN ('video', 'image'))"

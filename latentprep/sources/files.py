@@ -64,7 +64,7 @@ class SourceFiles:
 
     def find(self, name: str) -> str:
         """Gives the name as the listing spells it, or raises Rejected."""
-        if len(found := self.listed.spellings.find(name)) == 1:
+        if len(found := self.listed.spellings.find(name) or self.listed.with_a_suffix(name)) == 1:
             return found[0]
         if found:
             raise Rejected("missing", f"It could be {found[0]} or {found[1]}. Spell it as the file does.")

@@ -1,132 +1,124 @@
-"""A folder tree in which clip.txt holds the caption of clip.mp4."""
+"""A folder tree in which a file beside each clip, such as clip.txt, holds its caption."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from functools import cache
+from posixpath import basename
 
-from latentprep.schema.errors import Missing
-from latentprep.schema.samples import Sample, sample_id
-from latentprep.sources.file_table import FileTable
-from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing, decode_text
-from latentprep.sources.names import Names, stem_of
-from latentprep.store.backend import THREADS, Backend
-from latentprep.store.index import GrowingIndex, Stamped
-from latentprep.store.parallel import ahead
-from latentprep.store.scratch import Keyed, Scratch, Spool
+from latentprep.config.dataset_file import Manifest
+from latentprep.schema.samples import ManifestKeys, Sample, sample_id
+from latentprep.sources.captions import Sidecar, read_captions
+from latentprep.sources.companions import companion_pattern
+from latentprep.sources.files import SourceFiles
+from latentprep.sources.listing import Listing
+from latentprep.sources.manifest import ManifestReader
+from latentprep.sources.names import Names, stem_of, suffix_of
+from latentprep.store.backend import Backend
+from latentprep.store.scratch import Scratch, Strings
 
-
-@dataclass(frozen=True, slots=True)
-class Caption(Stamped):
-    """What a caption file holds, or why it cannot be used."""
-
-    text: str = ""
-    fault: str = ""
+_MEDIA = "inside AND kind IN ('video', 'image')"
 
 
-@dataclass(frozen=True, slots=True)
-class _Sidecar(Stamped):
-    size: int
-
-
-def read_folder(root: Backend, files: FileTable, store: Backend) -> Listing:
-    listing, db = Listing(), files.db
-    stems = _find_sidecars(db)
-    _find_clips(db, stems, listing)
-    _pair(db, stems, listing)
-    used = "SELECT name, stamp, size FROM sidecars WHERE stem IN (SELECT sidecar FROM clips)"
-    captions = _read_captions(root, (_Sidecar(*row) for row in db.rows(used)), store)
-    paired = "SELECT clips.name, clips.stamp, sidecars.name FROM clips LEFT JOIN sidecars ON sidecars.stem = sidecar"
-    for name, stamp, sidecar in db.rows(f"{paired} ORDER BY clips.rowid"):
-        if sidecar is None:
+def read_folder(files: SourceFiles, settings: Manifest, keys: ManifestKeys, store: Backend) -> Listing:
+    # The dataset file's names for a path and a caption are a manifest's, and not those of each clip's own JSON.
+    own_columns = settings.columns.model_copy(update={"path": None, "caption": None})
+    reader = ManifestReader(files, settings.model_copy(update={"columns": own_columns}), keys)
+    db, listing = files.listed.db, reader.listing
+    _find_clips(db)
+    _pair(db)
+    left_out = _drop_what_is_no_sample(db)
+    _report(db, left_out, listing)
+    used = "SELECT name, stamp, size FROM sidecars WHERE name IN (SELECT sidecar FROM clips)"
+    captions = read_captions(files.root, (Sidecar(*row) for row in db.rows(used)), store)
+    for name, stamp, sidecar in db.rows("SELECT name, stamp, sidecar FROM clips WHERE legible ORDER BY rowid"):
+        caption = captions[sidecar] if sidecar else None
+        if caption is None:
             listing.reject(name, "no_caption", f"It has no caption. Write one in {stem_of(name)}.txt.")
-        elif (caption := captions[sidecar]).fault:
+        elif caption.fault:
             listing.reject(name, "bad_caption", caption.fault)
             listing.lasting &= bool(caption.stamp)
+        elif suffix_of(sidecar) == ".json":
+            reader.add_sidecar(name, sidecar, caption.text)
         else:
             listing.add(Sample(sample_id(name), name, caption.text), {name: stamp})
     return listing
 
 
-def _find_sidecars(db: Scratch) -> Names:
-    """Makes the table of caption files, and gives their stems. Of clip.TXT and clip.txt, the second counts."""
-    db.run("CREATE TABLE sidecars (stem TEXT PRIMARY KEY, name, stamp, size) WITHOUT ROWID")
+def _find_clips(db: Scratch) -> None:
+    """Makes the tables of videos and images, in the order of their names, and of the files that may caption them."""
+    db.run("CREATE TABLE clips (name TEXT, stem TEXT, kind, stamp, legible, sidecar TEXT)")
+    db.run(f"INSERT INTO clips SELECT name, stem, kind, stamp, legible, NULL FROM files WHERE {_MEDIA} ORDER BY name")
+    db.run("CREATE INDEX clips_by_stem ON clips (stem, kind)")
+    # Of the files with one stem, the last counts: clip.txt over clip.TXT, and that over clip.caption and clip.json.
+    db.run("CREATE TABLE sidecars (stem TEXT PRIMARY KEY, name TEXT, suffix, stamp, size) WITHOUT ROWID")
     db.run("""
-        INSERT OR REPLACE INTO sidecars
-        SELECT stem, name, stamp, size FROM files WHERE inside AND legible AND kind = 'text' ORDER BY name""")
-    return Names(
-        lambda stem: bool(db.value("SELECT 1 FROM sidecars WHERE stem = ?", stem)),
-        lambda: (stem for (stem,) in db.rows("SELECT stem FROM sidecars")),
-    )
+        INSERT OR REPLACE INTO sidecars SELECT stem, name, suffix, stamp, size FROM files
+        WHERE inside AND legible AND (kind = 'text' OR kind = 'other' AND suffix = '.json')
+        ORDER BY suffix = '.txt', kind = 'text', name""")
 
 
-def _find_clips(db: Scratch, captioned: Names, listing: Listing) -> None:
-    """Makes the table of clips, in the order of their names. Files that are neither clips nor captions are reported."""
-    # An image named after a video is its thumbnail. Among videos, images count only if some have captions.
-    is_still = "kind = 'image' AND stem NOT IN (SELECT stem FROM files WHERE inside AND kind = 'video')"
-    has_videos = db.value("SELECT 1 FROM files WHERE inside AND kind = 'video'")
-    stills = db.rows(f"SELECT stem FROM files WHERE inside AND {is_still}")
-    takes_stills = not has_videos or any(captioned.find(stem) for (stem,) in stills)
-    is_clip = f"(kind = 'video' OR {is_still})" if takes_stills else "kind = 'video'"
+def _pair(db: Scratch) -> None:
+    """Gives each clip the text file of its stem, or of its whole name, or one that is spelt otherwise."""
+    texts = "FROM sidecars WHERE suffix != '.json'"
+    for own in ("stem", "name"):
+        db.run(f"UPDATE clips SET sidecar = (SELECT name {texts} AND stem = clips.{own}) WHERE sidecar IS NULL")
+    stems = Names(lambda _: False, lambda: (stem for (stem,) in db.rows(f"SELECT stem {texts}")))
+    for number, name, stem in db.rows("SELECT rowid, name, stem FROM clips WHERE sidecar IS NULL AND legible"):
+        found = stems.find(stem) or stems.find(name)
+        # Another spelling will do, unless that is another clip's.
+        if len(found) == 1 and not _is_taken(db, found[0]):
+            db.run(f"UPDATE clips SET sidecar = (SELECT name {texts} AND stem = ?) WHERE rowid = ?", found[0], number)
 
-    db.run("CREATE TABLE clips (name, stem TEXT, stamp, sidecar TEXT)")
-    db.run(f"""
-        INSERT INTO clips
-        SELECT name, stem, stamp, (SELECT stem FROM sidecars WHERE sidecars.stem = files.stem)
-        FROM files WHERE inside AND legible AND {is_clip} ORDER BY name""")
-    for (name,) in db.rows(f"SELECT name FROM files WHERE inside AND NOT legible AND {is_clip} ORDER BY +name"):
+
+def _pair_with_json(db: Scratch) -> None:
+    for own in ("name", "stem"):
+        db.run(f"UPDATE clips SET sidecar = (SELECT name FROM sidecars WHERE stem = clips.{own}) WHERE sidecar IS NULL")
+
+
+def _is_taken(db: Scratch, stem: str) -> bool:
+    return bool(db.value(f"SELECT 1 FROM files WHERE (stem = ?1 OR name = ?1) AND {_MEDIA}", stem))
+
+
+def _drop_what_is_no_sample(db: Scratch) -> Counter[str]:
+    """Counts by pattern the companions that it drops. Thumbnails and stray images are left to be counted by suffix."""
+    # An image named after a video is its thumbnail, unless it has a caption under its whole name.
+    db.run("""
+        DELETE FROM clips WHERE kind = 'image' AND stem IN (SELECT stem FROM clips WHERE kind = 'video')
+            AND NOT EXISTS (SELECT 1 FROM sidecars WHERE stem = clips.name AND suffix != '.json')""")
+    if not db.value("SELECT 1 FROM clips WHERE sidecar IS NOT NULL"):  # beside text files, JSON is mostly notes
+        _pair_with_json(db)
+    # Among videos, images count only if some have captions.
+    if not db.value("SELECT 1 FROM clips WHERE kind = 'image' AND sidecar IS NOT NULL"):
+        db.run("DELETE FROM clips WHERE kind = 'image' AND EXISTS (SELECT 1 FROM clips WHERE kind = 'video')")
+    _pair_with_json(db)
+
+    @cache
+    def captioned_stems() -> Strings:
+        return Strings(basename(stem) for (stem,) in db.rows("SELECT stem FROM clips WHERE sidecar IS NOT NULL"))
+
+    left_out = Counter[str]()
+    for number, name in db.rows("SELECT rowid, name FROM clips WHERE sidecar IS NULL"):
+        if pattern := companion_pattern(name, lambda other: _is_taken(db, other), lambda s: s in captioned_stems()):
+            left_out[pattern] += 1
+            db.run("UPDATE files SET kind = 'companion' WHERE name = ?", name)
+            db.run("DELETE FROM clips WHERE rowid = ?", number)
+    return left_out
+
+
+def _report(db: Scratch, companions: Counter[str], listing: Listing) -> None:
+    for (name,) in db.rows("SELECT name FROM clips WHERE NOT legible"):
         listing.reject(name, "bad_name", "Its name is not UTF-8, so a dataset cannot hold it. Rename it.")
+    is_used = "name IN (SELECT sidecar FROM clips WHERE sidecar IS NOT NULL)"
+    is_orphan = "name IN (SELECT name FROM sidecars WHERE suffix != '.json')"
     ignored = f"""
         SELECT suffix, count(*) FROM files
-        WHERE inside AND kind != 'hidden' AND NOT {is_clip}
-            AND NOT EXISTS (SELECT 1 FROM sidecars WHERE sidecars.stem = files.stem AND sidecars.name = files.name)
+        WHERE inside AND kind IN ('video', 'image', 'text', 'other')
+            AND name NOT IN (SELECT name FROM clips) AND NOT {is_used} AND NOT {is_orphan}
         GROUP BY suffix ORDER BY suffix"""
     for suffix, count in db.rows(ignored):
         listing.warn(f"*{suffix}", "ignored_files", f"Neither samples nor their captions: {count} left out.")
-
-
-def _pair(db: Scratch, stems: Names, listing: Listing) -> None:
-    """Gives a clip without a caption file of its own one that is spelt otherwise, unless that is another clip's."""
-    db.run("CREATE INDEX clips_by_stem ON clips (stem)")
-    for number, stem in db.rows("SELECT rowid, stem FROM clips WHERE sidecar IS NULL"):
-        found = stems.find(stem)
-        if len(found) == 1 and not db.value("SELECT 1 FROM clips WHERE stem = ?", found[0]):
-            db.run("UPDATE clips SET sidecar = ? WHERE rowid = ?", found[0], number)
-    unused = "SELECT name FROM sidecars WHERE stem NOT IN (SELECT sidecar FROM clips WHERE sidecar IS NOT NULL)"
-    for (name,) in db.rows(f"{unused} ORDER BY stem"):
-        listing.warn(name, "caption_without_clip", "No clip has this name, so it was not used.")
-
-
-def _read_captions(root: Backend, sidecars: Iterator[_Sidecar], store: Backend) -> Keyed[Caption]:
-    """Gives the captions by their files' names. Only the files that changed since the last scan are read."""
-    index, unread = GrowingIndex(store, "captions", Caption), Spool(_Sidecar)
-
-    def known() -> Iterator[Caption]:
-        for sidecar in sidecars:
-            if caption := index.get(sidecar.file_name, sidecar.stamp):
-                yield caption
-            else:
-                unread.append(sidecar)
-
-    captions = Keyed(Caption, known())
-    if unread or index.pieces or len(captions) != len(index.known):
-        with index.growing("scan") as remember:
-            for caption in ahead(lambda sidecar: _read_caption(root, sidecar), unread, THREADS, waiting=4 * THREADS):
-                remember(caption)
-                captions.update([caption])
-        index.write(captions)
-    return captions
-
-
-def _read_caption(root: Backend, sidecar: _Sidecar) -> Caption:
-    name, stamp = sidecar.file_name, sidecar.stamp
-    if sidecar.size > MAX_CAPTION_BYTES:
-        return Caption(name, stamp, fault=f"{name} is larger than {MAX_CAPTION_BYTES:,} bytes. Shorten it.")
-    try:
-        text = decode_text(root.read(name))
-    except Missing:
-        return Caption(name, "", fault=f"{name} is a broken link, or was removed during the scan.")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:  # also UTF-16 with no byte-order mark
-        return Caption(name, stamp, fault=f"{name} is not UTF-8 text. Save it as UTF-8.")
-    # The space round a caption comes from the editor, and would change the embedding.
-    return Caption(name, stamp, text.strip())
+    companions.update(dict(db.rows("SELECT suffix, count(*) FROM files WHERE inside AND kind = 'aside' GROUP BY 1")))
+    for pattern, count in sorted(companions.items()):
+        listing.warn(pattern, "ignored_files", f"Kept beside the samples by another program: {count} left out.")
+    for name, stem in db.rows(f"SELECT name, stem FROM sidecars WHERE suffix != '.json' AND NOT {is_used}"):
+        detail = "Its clip has another caption file" if _is_taken(db, stem) else "No clip has this name"
+        listing.warn(name, "caption_without_clip", f"{detail}, so it was not used.")

@@ -1,20 +1,24 @@
 """A manifest's records -> inputs."""
 
-import ast
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from latentprep.config.dataset_file import ColumnNames
+from pydantic_core import from_json
+
+from latentprep.config.dataset_file import Manifest
 from latentprep.schema.errors import Rejected, SettingsError
 from latentprep.schema.samples import NO_FILE, Attachment, ManifestKeys, Sample, sample_id
-from latentprep.sources.fields import Fields, span_of
+from latentprep.sources.cells import filled, is_broken_list, unprinted
+from latentprep.sources.fields import Fields
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing
-from latentprep.sources.records import Record, read_records
+from latentprep.sources.names import stem_of
+from latentprep.sources.records import Record, about_one_file, read_records, with_parts_spread
+from latentprep.sources.spans import Span
 from latentprep.store.scratch import Counts
 
 MAX_ATTACHMENTS = 16
@@ -23,16 +27,17 @@ MAX_ATTACHMENTS = 16
 class ManifestReader:
     """Adds one or more manifests to `listing`."""
 
-    def __init__(self, files: SourceFiles, columns: ColumnNames, keys: ManifestKeys) -> None:
-        self.files, self._columns, self._keys, self.listing = files, columns, keys, Listing()
+    def __init__(self, files: SourceFiles, settings: Manifest, keys: ManifestKeys) -> None:
+        self.files, self._settings, self._keys, self.listing = files, settings, keys, Listing()
         self._inputs = Counts()  # by file
 
     def read(self, manifest: str, folders: Sequence[str]) -> None:
         """A path starts at the first of `folders` that holds it."""
-        fields = Fields(self._columns, self._keys)
+        fields = Fields(self._settings, self._keys)
         with self.about(manifest):
-            self.add(manifest, read_records(self.files, manifest, fields.is_wanted), folders, fields)
+            self.add(manifest, read_records(self.files, manifest, fields), folders, fields)
             fields.require_all()
+        self.listing.is_guessed |= fields.is_guessed
         if self._keys.details:  # they are optional, so a misspelt one would quietly give another sample
             for detail in islice(fields.unread(), 20):
                 self.listing.warn(manifest, "unread_key", detail)
@@ -44,8 +49,25 @@ class ManifestReader:
         except SettingsError as error:
             raise type(error)(f"{self.files.url_of(manifest)}: {error}") from None
 
+    def add_sidecar(self, name: str, sidecar: str, text: str) -> None:
+        """Adds a clip whose caption is in a JSON file of its own."""
+        try:
+            content = from_json(text)
+        except ValueError as error:
+            self.listing.reject(name, "bad_caption", f"{sidecar} is not valid JSON: {error}.")
+            return
+        fields = Fields(self._settings, self._keys)
+        wholes = (record._replace(where="The caption") for record in about_one_file(name, content, fields))
+        records = [part for whole in wholes for part in with_parts_spread(whole, fields)]
+        # A downloader's notes have a description and tags, which nobody wrote as a caption.
+        if not any(fields.role_of(key) == "caption" for record in records for key in record.keys):
+            self.listing.reject(name, "no_caption", f"{sidecar} has no caption. Write one in {stem_of(name)}.txt.")
+            return
+        with self.about(sidecar):
+            self.add(sidecar, records, [""], fields)
+
     def add(self, manifest: str, records: Iterable[Record], folders: Sequence[str], fields: Fields) -> None:
-        for record in records:
+        for record in (part for whole in records for part in with_parts_spread(whole, fields)):
             row = fields.pick(record.keys, record.values)
             try:
                 path, attached = self._paths(record, row)
@@ -55,13 +77,14 @@ class ManifestReader:
                 continue
             located = [self._locate(each, folders) for each in filter(None, [path, *attached])]
             names = [name for name, _ in located]
-            name, caption, line = names[0] if names else manifest, row.get("caption"), f"{record.where} of {manifest}"
-            for text in caption if isinstance(caption, list) and caption else [caption]:
+            name, line = names[0] if names else manifest, f"{record.where} of {manifest}"
+            for span, text in _inputs_of(record, row.get("caption"), fields):
                 index = self._inputs.add(name)
                 try:
                     _require_found(located)
-                    start, end = span_of(row.get("start"), row.get("end"))
-                    sample = Sample(sample_id(name, index, start), name, _checked(text), start, end)
+                    if isinstance(span, Rejected):
+                        raise span
+                    sample = span.onto(Sample(sample_id(name, index), name, _checked(text)))
                     if self._keys.details:
                         sample = self._with_details(sample, row, names, bool(path), line)
                     self.listing.add(sample, {each: self.files.stamp(each) for each in names})
@@ -70,19 +93,20 @@ class ManifestReader:
 
     def _paths(self, record: Record, row: dict[str, Any]) -> tuple[str | None, list[str]]:
         """Gives a record's own path, and those of its attachments."""
-        key, path = self._keys.attachments or "", _filled(row.get("path"))
+        key, path = self._keys.attachments or "", filled(row.get("path"))
+        path = str(path) if type(path) is int else path  # an id, which names a file without its suffix
         if record.fault or (path is None and self._keys.needs_path):
             raise Rejected("bad_line", record.fault or "it has no path")
         if path is not None and not _is_path(path):
             raise Rejected("bad_line", "its file is not named by one path")
-        attached = _as_list(_filled(row.get(key)) or [])
+        attached = _as_list(filled(row.get(key)) or [])
         if not isinstance(attached, list) or len(attached) > MAX_ATTACHMENTS or not all(map(_is_path, attached)):
             raise Rejected("bad_line", f"{key} is not a list of up to {MAX_ATTACHMENTS} paths")
         return path, attached
 
     def _with_details(self, sample: Sample, row: dict[str, Any], names: list[str], has_path: bool, line: str) -> Sample:
         attached = names[has_path:]
-        details = {key: _filled(row.get(key)) for key in self._keys.details} | {"path": names[0] if has_path else None}
+        details = {key: filled(row.get(key)) for key in self._keys.details} | {"path": names[0] if has_path else None}
         if self._keys.attachments:
             details[self._keys.attachments] = attached
         text = json.dumps({key: value for key, value in details.items() if value is not None}, default=str)
@@ -102,17 +126,38 @@ class ManifestReader:
         return name, rejected
 
 
-def _filled(given: Any) -> Any:
-    """Gives None for an empty cell, in any of the ways that one is written. pandas writes NaN."""
-    return None if given == [] or given != given or (isinstance(given, str) and not given.strip()) else given
+def _inputs_of(record: Record, cell: Any, fields: Fields) -> list[tuple[Span | Rejected, Any]]:
+    """Pairs a record's windows with its captions. One window takes them all, and several take one entry each."""
+    captions = _captions_in(cell)
+    try:
+        spans = fields.spans(record.keys, record.values)
+        if len(spans) == 1:
+            spans *= len(captions)
+        elif not isinstance(unprinted(cell), list):
+            captions *= len(spans)
+        elif len(spans) != len(captions):
+            raise Rejected("bad_line", f"It has {len(spans)} windows and {len(captions)} captions. Give one for each.")
+    except Rejected as why:
+        return [(why, caption) for caption in captions]
+    by_window = zip(spans, captions, strict=True)
+    return [(span, text) for span, own in by_window for text in (own if isinstance(own, list) and own else [own])]
+
+
+def _captions_in(cell: Any) -> list[Any]:
+    """A text is a list of captions only if it is, as a whole, the print of a list of texts."""
+    found = unprinted(cell)
+    if isinstance(cell, str) and isinstance(found, list):
+        items = (item for each in found for item in (each if isinstance(each, list) else [each]))
+        found = found if all(isinstance(item, str) or filled(item) is None for item in items) else cell
+    elif isinstance(cell, str):
+        broken = Rejected("bad_caption", "Its caption starts as a list of texts, but is not a whole one. Mend it.")
+        found = broken if is_broken_list(cell) else cell
+    return found if isinstance(found, list) and found else [found]
 
 
 def _as_list(given: Any) -> Any:
-    """A table's cell holds one path, or a list as JSON or pandas writes it."""
-    if isinstance(given, str) and given.startswith("["):
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return ast.literal_eval(given)
-    return [given] if isinstance(given, str) else given
+    """A table's cell holds one path, or a list."""
+    return [given] if isinstance(given := unprinted(given), str) else given
 
 
 def _is_path(given: Any) -> bool:
@@ -127,6 +172,8 @@ def _require_found(located: Sequence[tuple[str, Rejected | None]]) -> None:
 
 
 def _checked(caption: Any) -> str:
+    if isinstance(caption, Rejected):
+        raise caption
     if caption is None or caption == [] or caption != caption:  # pandas writes NaN for an empty cell
         raise Rejected("no_caption", "It has no caption. Add one.")
     if not isinstance(caption, str):

@@ -1,5 +1,6 @@
 """What a file's name says, and finding a file by a name that another system spelt."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -65,3 +66,8 @@ class Names:
 
 def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
+
+
+def plain(column: str) -> str:
+    """Gives a column's name without its letter case, spaces, underscores and hyphens."""
+    return re.sub(r"[\s_-]+", "", column.casefold())

@@ -4,7 +4,7 @@ import csv
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 from pydantic_core import from_json
 
 from latentprep.schema.errors import SettingsError
+from latentprep.sources.cells import unprinted
+from latentprep.sources.fields import Fields
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.names import is_image, is_video, suffix_of
 from latentprep.sources.texts import MAX_RECORD, JsonArray, lines_of, manifest_file, open_text
@@ -34,30 +36,29 @@ class Record(NamedTuple):
     fault: str = ""
 
 
-def read_records(files: SourceFiles, name: str, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
-    """`is_wanted` tells the names of the columns that will be used."""
+def read_records(files: SourceFiles, name: str, fields: Fields) -> Iterator[Record]:
     if suffix_of(name) == ".parquet":
         with manifest_file(files, name) as path:
-            yield from _from_parquet(path, is_wanted)
+            yield from _from_parquet(path, fields)
     else:
         with open_text(files, name) as text:
-            yield from (_from_table if suffix_of(name) in (".csv", ".tsv") else _from_json)(text, is_wanted)
+            yield from (_from_table if suffix_of(name) in (".csv", ".tsv") else _from_json)(text, fields)
 
 
-def _from_parquet(path: Path, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+def _from_parquet(path: Path, fields: Fields) -> Iterator[Record]:
     try:
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             keys = tuple(file.schema_arrow.names)
             if "vae_latent_bytes" in keys:
                 raise SettingsError("it holds latents. To import it, give the folder that holds the parquet files.")
-            batches = file.iter_batches(2000, columns=[*filter(is_wanted, keys)])
+            batches = file.iter_batches(2000, columns=[*filter(fields.is_wanted, keys)])
             for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), start=1):
                 yield Record(f"Row {number}", keys, [row.get(key) for key in keys])
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise SettingsError(f"it cannot be read as parquet: {error}") from None
 
 
-def _from_json(text: TextIO, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+def _from_json(text: TextIO, fields: Fields) -> Iterator[Record]:
     """Tells JSON from JSON Lines by the content, since arrays are often named .jsonl, and lines .json."""
     start = text.read(_JSON_START).lstrip()
     if start.startswith("["):
@@ -65,7 +66,7 @@ def _from_json(text: TextIO, is_wanted: Callable[[str], bool]) -> Iterator[Recor
     # Within one JSON value, two objects never follow each other without a comma.
     if not any(map(all, pairwise(_is_object(line) for line in start.split("\n") if line.strip()))):
         try:
-            return _from_whole(text, is_wanted)
+            return _from_whole(text, fields)
         except ValueError as error:
             if re.match(r"\{\s*\n", start):
                 raise SettingsError(f"it is not valid JSON: {error}.") from None
@@ -78,16 +79,47 @@ def _is_object(line: str) -> bool:
     return not _from_line("", line).fault
 
 
-def _from_whole(text: TextIO, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
+def _from_whole(text: TextIO, fields: Fields) -> Iterator[Record]:
     """Reads a file that is one JSON value, and no array. It is the only form that must fit in memory."""
     if os.fstat(text.fileno()).st_size > MAX_WHOLE_BYTES:
         raise ValueError(f"a file of over {MAX_WHOLE_BYTES:,} bytes must be an array, or have an object on each line")
     text.seek(0)
     whole = from_json(text.read())
-    if isinstance(whole, dict) and not any(map(is_wanted, whole)):  # a wrapper, such as {"data": [...]}
+    if isinstance(whole, dict) and whole and not any(map(fields.is_usual, whole)):
         lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
-        whole = lists[0] if len(lists) == 1 else whole
+        if len(lists) == 1 and not any(is_video(key) or is_image(key) for key in whole):
+            whole = lists[0]  # in a wrapper, such as {"data": [...]}
+        elif all(isinstance(value, str | list | dict | None) for value in whole.values()):
+            fields.is_guessed = True
+            return (record for name, value in whole.items() for record in about_one_file(name, value, fields))
     return (_from_object(f"Item {n}", item) for n, item in enumerate(whole if isinstance(whole, list) else [whole], 1))
+
+
+def about_one_file(name: str, value: Any, fields: Fields) -> Iterator[Record]:
+    """Reads what JSON says of a file that is named elsewhere: a caption, a list of them, an object, or objects."""
+    has_objects = isinstance(value, list) and value and all(isinstance(each, dict) for each in value)
+    for each in value if has_objects else [value]:
+        given = each if isinstance(each, dict) else {fields.name_of("caption"): each}
+        others = {key: cell for key, cell in given.items() if fields.role_of(key) != "path"}
+        yield _from_object(f"Entry {name[:200]!r}", {fields.name_of("path"): name} | others)
+
+
+def with_parts_spread(record: Record, fields: Fields) -> Iterator[Record]:
+    """Gives a record for each object in a cell such as "segments": [{"start": 1, "end": 2, "caption": "..."}]."""
+    for key, value in zip(record.keys, record.values, strict=False):
+        if not isinstance(value, dict | list) and not (isinstance(value, str) and value.startswith(("[{", "{"))):
+            continue
+        parts = unprinted(value)
+        parts = parts if isinstance(parts, list) else [parts]
+        if parts and all(isinstance(part, dict) for part in parts) and fields.are_parts(key, parts[0]):
+            for part in parts:
+                # What a part says stands in place of what the whole says.
+                roles = {fields.role_of(str(name)) for name in part} - {None}
+                whole = zip(record.keys, record.values, strict=False)
+                kept = {name: cell for name, cell in whole if name != key and fields.role_of(name) not in roles}
+                yield _from_object(record.where, kept | {str(name): cell for name, cell in part.items()})
+            return
+    yield record
 
 
 def _from_item(where: str, item: str) -> Record:
@@ -110,19 +142,19 @@ def _from_object(where: str, item: Any) -> Record:
     return Record(where, fault='it is not an object such as {"path": "clip.mp4", "caption": "..."}')
 
 
-def _from_table(text: TextIO, is_wanted: Callable[[str], bool]) -> Iterator[Record]:
-    above, delimiter, keys = _header(list(islice(lines_of(text), _HEADER_WITHIN)), is_wanted)
+def _from_table(text: TextIO, fields: Fields) -> Iterator[Record]:
+    above, delimiter, keys = _header(list(islice(lines_of(text), _HEADER_WITHIN)), fields)
     rows = _rows(text, above + 1, delimiter, _quoting(text, above + 1, delimiter))
     width = max(index for index, key in enumerate(keys) if key) + 1
     for where, cells in rows:
-        if any(cells[width:]) and (len(cells) > len(keys) or is_wanted(keys[width - 1])):
+        if any(cells[width:]) and (len(cells) > len(keys) or fields.is_wanted(keys[width - 1])):
             fault = f"it has more cells than the header, perhaps for want of quotes round a {delimiter!r}"
             yield Record(where, keys, [None] * len(keys), fault)
         elif any(cells) and cells[:width] != list(keys[:width]):  # files that were joined repeat their header
             yield Record(where, keys, [cell or None for cell in cells] + [None] * (len(keys) - len(cells)))
 
 
-def _header(lines: list[str], is_wanted: Callable[[str], bool]) -> tuple[int, str, tuple[str, ...]]:
+def _header(lines: list[str], fields: Fields) -> tuple[int, str, tuple[str, ...]]:
     """Finds the first line with two known names. Failing that it gives the best, so that a message can quote it."""
     tries = [
         (above, delimiter, tuple(map(str.strip, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))))
@@ -131,7 +163,7 @@ def _header(lines: list[str], is_wanted: Callable[[str], bool]) -> tuple[int, st
     ]
     if not (tries := [found for found in tries if any(found[2])]):
         raise SettingsError("it is empty.")
-    return min(tries, key=lambda found: (-min(2, sum(map(is_wanted, found[2]))), len(found[2]) < 2))
+    return min(tries, key=lambda found: (-min(2, sum(map(fields.is_wanted, found[2]))), len(found[2]) < 2))
 
 
 def _quoting(text: TextIO, start: int, delimiter: str) -> int:

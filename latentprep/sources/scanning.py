@@ -50,7 +50,7 @@ class Scanner:
             self._require_a_folder()
         notices = Notices()
         found = None if self._settings.ignore else find_manifest(self.files, self._settings, self._keys, notices)
-        listing = found or read_folder(self.files.root, self.files.listed, self._store)
+        listing = found or read_folder(self.files, self._settings, self._keys, self._store)
         listing.warnings += notices.warnings
         return listing
 

@@ -1,11 +1,12 @@
 """What differs between two versions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from latentprep.schema.hashing import digest
 from latentprep.schema.samples import Sample
-from latentprep.store.scratch import Keyed, Strings
+from latentprep.store.scratch import Scratch, Spool, packed, unpacked
 from latentprep.store.shards import Shard
 from latentprep.store.versions import Version, Versions
 
@@ -50,19 +51,40 @@ def diff(versions: Versions, old: Version, new: Version) -> Diff:
 
 
 def changes(versions: Versions, old: Version, new: Version) -> Iterator[Change]:
-    """A row that is live in the same shard in both versions is the same, so only the others are read."""
-    before, stayed = Keyed(Sample, _samples_not_in(versions, old, new)), Strings()
-    for sample in _samples_not_in(versions, new, old):
-        if (earlier := before.get(sample.id)) is None:
-            yield Change(sample.id, "added", [])
-            continue
-        stayed.add(sample.id)
-        parts = [name for name in _COMPARED if getattr(earlier, name) != getattr(sample, name)]
-        slots = earlier.features | sample.features
-        parts += [slot for slot in slots if earlier.features.get(slot) != sample.features.get(slot)]
-        if parts:
-            yield Change(sample.id, "changed", parts)
-    yield from (Change(sample.id, "removed", []) for sample in before if sample.id not in stayed)
+    """A row that is live in the same shard in both versions is the same, so only the others are read.
+
+    Deleting a line of a manifest renumbers the file's later captions. So rows are matched by their content first,
+    then by their id, and then by their window.
+    """
+    db = Scratch("CREATE TABLE unmatched (content TEXT, id TEXT, window TEXT, sample)")
+    rows = ((*_marks_of(sample), packed(sample)) for sample in _samples_not_in(versions, old, new))
+    db.run_for_each("INSERT INTO unmatched VALUES (?, ?, ?, ?)", rows)
+    left: Iterable[Sample] = _samples_not_in(versions, new, old)
+    for position, mark in enumerate(("content", "id", "window")):
+        db.run(f"CREATE INDEX by_{mark} ON unmatched ({mark})")
+        samples, left = left, (unmatched := Spool(Sample))
+        for sample in samples:
+            found = db.run(f"SELECT rowid, sample FROM unmatched WHERE {mark} = ?", _marks_of(sample)[position])
+            if (match := found.fetchone()) is None:
+                unmatched.append(sample)
+                continue
+            db.run("DELETE FROM unmatched WHERE rowid = ?", match[0])
+            if parts := _differences(unpacked(Sample, match[1]), sample):
+                yield Change(sample.id, "changed", parts)
+    yield from (Change(sample.id, "added", []) for sample in left)
+    yield from (Change(name, "removed", []) for (name,) in db.rows("SELECT id FROM unmatched"))
+
+
+def _marks_of(sample: Sample) -> tuple[str, str, str]:
+    """Gives a digest of what the sample's line says, its id, and that without the caption's number."""
+    window = sample.id if sample.imported else sample.id.rpartition("#")[0]
+    return digest(window, sample.caption, sample.details), sample.id, window
+
+
+def _differences(earlier: Sample, sample: Sample) -> list[str]:
+    parts = [name for name in _COMPARED if getattr(earlier, name) != getattr(sample, name)]
+    slots = earlier.features | sample.features
+    return parts + [slot for slot in slots if earlier.features.get(slot) != sample.features.get(slot)]
 
 
 def _samples_not_in(versions: Versions, version: Version, other: Version) -> Iterator[Sample]:

@@ -12,7 +12,7 @@ from latentprep.pipeline import unchanged
 from latentprep.pipeline.artifacts import Request
 from latentprep.pipeline.steps import assemble, validate_schema
 from latentprep.schema.errors import Missing, PassingFault
-from latentprep.sources import folder, kinds
+from latentprep.sources import captions, kinds
 from latentprep.store import index
 from latentprep.store.local import LocalBackend
 from latentprep.upkeep.diff import new_shards
@@ -87,7 +87,7 @@ def test_a_file_that_could_not_be_read_for_a_moment_is_read_by_the_next_run(proj
 
 
 @pytest.mark.parametrize(
-    ("owner", "reader", "suffix"), [(kinds.Clips, "probe", ".mp4"), (folder, "_read_caption", ".txt")]
+    ("owner", "reader", "suffix"), [(kinds.Clips, "probe", ".mp4"), (captions, "_read_caption", ".txt")]
 )
 def test_files_that_were_read_before_a_fault_are_not_read_again(project, monkeypatch, owner, reader, suffix):
     for number in range(20):

@@ -1,12 +1,10 @@
 import json
 import unicodedata
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from latentprep.schema.errors import SettingsError
-from tests.support.sources import captions, reasons
+from tests.support.sources import captions, lines, parquet, reasons
 
 CLIPS = {"videos/a.mp4": "", "videos/é b.MOV": ""}
 A, B = 'A "STOP" sign, red; wet', "Café 开"
@@ -15,16 +13,6 @@ ROWS = [{"file_name": "videos/a.mp4", "text": A}, {"file_name": "videos/é b.MOV
 CSV = 'path,caption\nvideos/a.mp4,"A ""STOP"" sign, red; wet"\nvideos/é b.MOV,Café 开\n'
 V2C = json.dumps([{"path": "a.mp4", "cap": [A], "fps": 24.0}, {"path": "é b.MOV", "cap": B}], indent=2)
 BY_LINE = {"videos.txt": "videos/a.mp4\nvideos/é b.MOV\n", "prompt.txt": f"{A}\n{B}"}
-
-
-def parquet(rows):
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(rows), sink)
-    return bytes(sink.getvalue())
-
-
-def lines(*rows):
-    return "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
 
 
 LAYOUTS = {
