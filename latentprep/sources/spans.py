@@ -71,7 +71,7 @@ def check_against_file(sample: Sample) -> str | None:
     start, end, length = sample.span_start, sample.span_end, sample.file_duration
     if not length:
         return None
-    ignore = f"To use whole files, set {HOW_TO_IGNORE.format('COLUMNS')}."
+    ignore = f"To use whole files, set {HOW_TO_IGNORE.format('start, end')}, with your columns' names."
     if end > length + _OVERSHOOT and abs(end - start - length) <= min(start, end - start) / 2:
         found = f"It runs from {start:g} to {end:g} s, but the file is {length:.2f} s long"
         raise Rejected(
