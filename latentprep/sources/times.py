@@ -49,6 +49,8 @@ def time_of(given: Any, unit: TimeUnit) -> Time | None:
         return None
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}( ?[a-z]+)?", text):
         raise Rejected("bad_time", f"The comma in the time {text} may mark decimals or thousands. Use a point.")
+    if unit != "seconds" and isinstance(given, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise Rejected("bad_time", f"The point in {text} {unit} may mark decimals or thousands. Write a whole number.")
     if len(text) <= 32 and (time := _parsed(text, unit)) is not None:
         return time
     raise Rejected("bad_time", f"{str(given).strip()[:24]!r} is not a time. Write seconds, such as 12.5, or 0:01:02.5.")

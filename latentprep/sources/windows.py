@@ -89,7 +89,9 @@ class WindowColumns:
             if not _is_length(column) and (value := filled(values[column.position])) is not None:
                 note(column, value)
         # Without a start a length is the file's own, and beside an end it says nothing new.
-        for column in columns if found["start"] and not found["end"] else ():
+        empty = (each.meaning for each in columns if filled(values[each.position]) is None)
+        has_start = found["start"] or any(meaning and meaning.role == "start" for meaning in empty)  # which is 0
+        for column in columns if has_start and not found["end"] else ():
             if _is_length(column) and (value := filled(values[column.position])) is not None:
                 note(column, value)
         counts = {len(times) for by_column in found.values() for times in by_column}
@@ -99,8 +101,8 @@ class WindowColumns:
         for number in range(max(counts, default=1)):
             starts, ends, lengths = ([each for times in found[r] if (each := times[number])] for r in _ROLES[:3])
             # Of several lengths, such as seconds and frames, one may be the whole file's. The plainest is taken.
-            for length in sorted(lengths, key=lambda stated: stated.time.is_counted)[:1] if starts else ():
-                ends.append(Stated(length.column, starts[0].time.plus(length.time)))
+            for length in sorted(lengths, key=lambda stated: stated.time.is_counted)[:1]:
+                ends.append(Stated(length.column, length.time.plus(starts[0].time if starts else Time())))
             spans.append(Span(starts, ends))
         return spans
 
@@ -117,7 +119,8 @@ class WindowColumns:
             if values and is_meant and not is_picture:
                 yield meaning.role, [time_of(each, unit) for each in values]
         elif (pairs := _pairs(value)) is None:
-            if meaning.is_sure and value != []:
+            is_nested = isinstance(value, list) and any(_pair(each) for each in value)  # so only some are wrong
+            if value != [] and (meaning.is_sure or (is_nested and meaning.role and meaning.says_time)):
                 raise Rejected("bad_time", f"{str(value)[:40]!r} is not a start and an end. Write [1.5, 4].")
             if _is_like_a_window(value, meaning):
                 self._not_understood(column, value)

@@ -96,9 +96,16 @@ def test_what_looks_like_a_window_stops_the_run_until_it_is_named_or_ignored(one
 
 @pytest.mark.parametrize(
     "columns",
-    [{"start": 1, "start_ms": 5000}, {"starts": [1, 2], "ends": [3]}, {"start_frame": 1.5}, {"times": [4, 2]}],
+    [
+        {"start": 1, "start_ms": 5000},
+        {"starts": [1, 2], "ends": [3]},
+        {"start_frame": 1.5},
+        {"start_ms": "1.500"},
+        {"timestamps": [[None, 1], [2, 3]]},
+        {"times": [4, 2]},
+    ],
 )
-def test_times_that_contradict_each_other_are_rejected(one, columns):
+def test_times_that_are_wrong_or_could_be_read_in_two_ways_are_rejected(one, columns):
     assert one(columns) == ["bad_time"]
 
 
@@ -122,6 +129,10 @@ def test_a_window_may_have_several_captions_but_lists_of_other_lengths_are_not_g
     windows = {"timestamps": [[0, 1], [2, 3]]}
     assert one(windows | {"caption": [["p", "q"], "r"]}) == [(0, 1, "p"), (0, 1, "q"), (2, 3, "r")]
     assert one(windows | {"caption": ["p", "q", "r"]}) == ["bad_line"] * 3
+
+
+def test_an_empty_start_is_the_files_own_and_keeps_its_length(one):
+    assert one({"start": None, "duration": 2}) == [(0, 2, "x")]
 
 
 def test_parquets_own_types_of_time_are_read(read):
