@@ -7,10 +7,18 @@ from itertools import chain
 from latentprep.schema.samples import Notice, Sample
 from latentprep.store.scratch import Keyed, Scratch, Spool, Strings
 
-_INPUTS_NOW = """
-    SELECT coalesce(max(inputs), 0) FROM (
-        SELECT count(DISTINCT input) AS inputs FROM now
-        WHERE file_name IN (SELECT ?1 UNION SELECT file_name FROM now WHERE sha256 = ?2) GROUP BY file_name)"""
+# For each file that had rows and has fewer inputs now: how many fewer, and its inputs and rows then.
+_SHRUNK = """
+    SELECT file_name, sha256, then_.inputs - coalesce(now_.inputs, 0) AS fewer, then_.inputs, rows
+    FROM (SELECT file_name, sha256, count(DISTINCT input) AS inputs, count(*) AS rows FROM before GROUP BY 1) AS then_
+    LEFT JOIN (SELECT file_name, count(DISTINCT input) AS inputs FROM now GROUP BY 1) AS now_ USING (file_name)
+    WHERE fewer > 0"""
+# For each content: the inputs of its files under new names, and the most that any of its files has.
+_COPIES = """
+    CREATE TABLE copies AS SELECT sha256, sum(inputs * is_new) AS moved, max(inputs) AS most
+    FROM (SELECT max(sha256) AS sha256, count(DISTINCT input) AS inputs, max(is_new) AS is_new
+        FROM now GROUP BY file_name)
+    GROUP BY sha256"""
 
 
 def lost_rows(before: Keyed[Sample], samples: Spool[Sample], rejections: Sequence[Notice]) -> tuple[int, str]:
@@ -41,7 +49,7 @@ def _lost_of_files(
     Ids would not do: a window's time may be corrected, and deleting a line renumbers the later captions.
     """
     db = Scratch(
-        "CREATE TABLE now (file_name TEXT, input, sha256 TEXT, start)",
+        "CREATE TABLE now (file_name TEXT, input, sha256 TEXT, start, is_new)",
         "CREATE TABLE before (file_name TEXT, input, sha256 TEXT, start, id)",
     )
 
@@ -49,17 +57,19 @@ def _lost_of_files(
         content = (each.file_sha256, each.span_start) if isinstance(each, Sample) else (None, None)
         return each.file_name, each.id.rpartition("#")[2], *content
 
-    names = Strings(sample.file_name for sample in gone)
+    names, earlier = Strings(sample.file_name for sample in gone), Strings(sample.file_name for sample in before)
     affected = (sample for sample in before if _is_of_a_file(sample) and sample.file_name in names)
     db.run_for_each("INSERT INTO before VALUES (?, ?, ?, ?, ?)", ((*row(sample), sample.id) for sample in affected))
-    db.run_for_each("INSERT INTO now VALUES (?, ?, ?, ?)", map(row, chain[Sample | Notice](samples, rejections)))
-    for column in ("file_name", "sha256"):
-        db.run(f"CREATE INDEX by_{column} ON now ({column})")
+    inputs_now = ((*row(each), each.file_name not in earlier) for each in chain[Sample | Notice](samples, rejections))
+    db.run_for_each("INSERT INTO now VALUES (?, ?, ?, ?, ?)", inputs_now)
+    for statement in ("CREATE INDEX by_name ON now (file_name)", _COPIES, "CREATE INDEX by_hash ON copies (sha256)"):
+        db.run(statement)
     lost, example = 0, ""
-    files = "SELECT file_name, sha256, count(DISTINCT input), count(*) FROM before GROUP BY file_name"
-    for name, sha256, inputs, rows in db.rows(files):
-        if (fewer := inputs - db.value(_INPUTS_NOW, name, sha256)) > 0:
-            lost += math.ceil(rows * fewer / inputs)
+    for name, sha256, fewer, inputs, rows in db.rows(_SHRUNK):
+        moved, most = db.run("SELECT moved, most FROM copies WHERE sha256 = ?", sha256).fetchone() or (0, 0)
+        is_a_removed_copy = fewer == inputs <= most
+        if fewer > moved and not is_a_removed_copy:
+            lost += math.ceil(rows * (fewer - moved) / inputs)
             example = example or db.value(
                 """SELECT id FROM before WHERE file_name = ?1
                 ORDER BY start IN (SELECT start FROM now WHERE file_name = ?1 AND start IS NOT NULL), rowid""",

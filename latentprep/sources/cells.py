@@ -8,11 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 _STARTS_AS_LIST = re.compile(r"\s*(?:(?:np\.|numpy\.)?(?:array|list|tensor)\(\s*)?[\[({]")
-_STARTS_AS_TEXTS = re.compile(r"""\s*\[\s*(['"]).*?(?:\1\s*(?:,|\.\.\.)|\1\s+\1|\1\s*\]\s*$|[^\]]*$)""", re.DOTALL)
+_STARTS_AS_TEXTS = re.compile(r"""\s*(?:array\()?\[\s*[ub]?['"]""")
+_ENDS_AS_TEXTS = re.compile(r"""['"]\s?\](?:,\s*(?:shape|dtype)=[^\]]{0,80})?\)?$""")
 _TOKEN = re.compile(
     r"""\s*(?:
         (?P<dtype>,\s*dtype=(?:'[^']*'|[\w.]+))
-        | (?P<value>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.]))
+        | (?P<value>u?'(?:[^'\\]|\\.)*'|u?"(?:[^"\\]|\\.)*"|[-+]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d+)?(?![\w.]))
         | (?P<nothing>None|null|nan|NaN)
         | (?P<opens>[\[({]|(?:(?:np|numpy)\.\w+|array|list|tensor)\()
         | (?P<closes>[\])}])
@@ -43,8 +44,8 @@ def unprinted(given: Any) -> Any:
 
 def is_broken_list(text: str) -> bool:
     """Whether a text that could not be read as a list of texts was meant for one, as when numpy has shortened it."""
-    closes_early = "]" in text and not text.rstrip().endswith("]")  # such as: ["OPEN", "SHUT"] on two signs
-    return bool(_STARTS_AS_TEXTS.match(text)) and not closes_early
+    is_open = "]" not in text  # unlike: ["OPEN", "SHUT"] on two signs
+    return bool(_STARTS_AS_TEXTS.match(text)) and (is_open or bool(_ENDS_AS_TEXTS.search(text.rstrip()[-100:])))
 
 
 def _as_python(text: str) -> str:

@@ -27,13 +27,11 @@ def folder_of_others(name: str) -> str | None:
 def companion_pattern(name: str, is_sample: Callable[[str], bool], has_namesake: Callable[[str], bool]) -> str | None:
     """Says which kind of companion a picture or video without a caption is, if it is one.
 
-    `is_sample` is asked about a name or a stem with its folders, and `has_namesake` about a stem without them.
+    `is_sample` is asked about a stem with its folders, and `has_namesake` about a stem without them.
     """
     stem, suffix = splitext(name)
     if (found := _AFTER_A_STEM.fullmatch(stem)) and is_sample(found[1]):  # a-masklabel.png
         return f"*{re.sub(r'[-_]?[0-9]+$', '', found[2]).lower()}{suffix.lower()}"
-    if (inner := splitext(stem)[1]) and is_sample(stem):  # a.mp4.jpg
-        return f"*{inner.lower()}{suffix.lower()}"
     if (found := _FOLDERS.search(name)) and has_namesake(basename(stem)):  # masks/a.png
         return f"{found[1]}/*"
     return basename(name) if _FOLDER_PICTURES.fullmatch(basename(name)) else None

@@ -1,5 +1,6 @@
 """Where a folder's captions are: in one manifest, or beside the clips."""
 
+import re
 from itertools import chain
 from posixpath import basename, dirname
 
@@ -53,7 +54,9 @@ def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, no
             found[name] = read_manifest(files, name, settings, keys)
         except SettingsError as error:
             found[name] = error
-    _drop_bystanders(found, sidecar is not None, notices)
+    has_caption_files = bool(found) and files.listed.has_caption_files()
+    _drop_guesses(found, has_caption_files)
+    _drop_bystanders(found, has_caption_files, notices)
     _drop_repeats(found)
     if not found:
         return None
@@ -83,15 +86,21 @@ def _candidates(files: SourceFiles) -> list[str]:
     return ([name for name in known if "/" not in name] or known) + (others if len(others) <= _MAX_TRIED else [])
 
 
+def _drop_guesses(found: dict[str, Listing | SettingsError], has_caption_files: bool) -> None:
+    """Sets aside the files that are only perhaps manifests, if anything else is meant to hold the captions."""
+    guesses = {name: each for name, each in found.items() if isinstance(each, Listing) and each.is_guessed}
+    has_rival = any(not isinstance(each, NoManifest) for name, each in found.items() if name not in guesses)
+    for name, listing in guesses.items():
+        if has_caption_files or has_rival:
+            found[name] = NoManifest("The clips have other captions. To use it, give it as the source.")
+        elif not listing.samples and not is_well_known(name):
+            found[name] = NoManifest("None of its entries is a clip with a caption.")
+        elif listing.has_bare_texts and not re.search("cap|prompt|text|desc|label|anno|meta", name, re.IGNORECASE):
+            found[name] = NoManifest("Its name does not say that it has captions. To use it, give it as the source.")
+
+
 def _drop_bystanders(found: dict[str, Listing | SettingsError], has_sidecars: bool, notices: Notices) -> None:
     """Turns files that are no manifest into warnings, unless they seem meant for one. Those stop the run."""
-    is_sure = has_sidecars or any(isinstance(each, Listing) and not each.is_guessed for each in found.values())
-    for name, listing in list(found.items()):
-        if isinstance(listing, Listing) and listing.is_guessed and not is_well_known(name):
-            if is_sure:
-                found[name] = NoManifest("The clips have other captions. To use it, give it as the source.")
-            elif not listing.samples:
-                found[name] = NoManifest("None of its entries is a clip with a caption.")
     captioned = has_sidecars or any(isinstance(each, Listing) for each in found.values())
     for name, error in list(found.items()):
         if isinstance(error, SettingsError):

@@ -10,7 +10,7 @@ from latentprep.schema.errors import Rejected, SettingsError
 from latentprep.schema.samples import ManifestKeys
 from latentprep.sources.fields import Fields
 from latentprep.sources.manifest import ManifestReader
-from latentprep.sources.records import Record
+from latentprep.sources.objects import Record
 from latentprep.sources.texts import lines_of, open_text
 from latentprep.store.scratch import Spool
 

@@ -41,7 +41,7 @@ class Fields:
     def __init__(self, settings: Manifest, keys: ManifestKeys) -> None:
         self._required = ("path", "caption") if keys.needs_path else ("caption",)
         # A recipe with keys of its own is for stills, and warns of every key that is not read.
-        self._windows = WindowColumns(settings, insists=not keys.details)
+        self.windows = WindowColumns(settings, insists=not keys.details)
         self._ignored = set(map(plain, settings.columns.ignore))
         self._named: dict[str, str] = {role: name for role in USUAL if (name := getattr(settings.columns, role))}
         self._roles = {plain(name): role for role, names in USUAL.items() if role not in self._named for name in names}
@@ -50,9 +50,10 @@ class Fields:
         self._roles |= {plain(name): role for role, name in self._named.items()}
         self._stand_ins = {role: _STAND_INS[role] for role in self._required if role not in self._named}
         self._chosen: dict[str, str] = {}  # by role, the column with a usual or given name
-        self._stood_in: set[str] = set()
+        self.stood_in: dict[str, str] = {}  # by role, the less usual name
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self.is_guessed = False  # whether the file is less surely meant for a manifest
+        self.has_bare_texts = False
 
     def is_usual(self, key: str) -> bool:
         return plain(key) in self._roles
@@ -60,7 +61,7 @@ class Fields:
     def is_wanted(self, key: str) -> bool:
         """Whether a column is read, or may be."""
         is_stand_in = any(plain(key) in names for names in self._stand_ins.values())
-        return self.is_usual(key) or is_stand_in or self._windows.may_read(key)
+        return self.is_usual(key) or is_stand_in or self.windows.may_read(key)
 
     def name_of(self, role: str) -> str:
         """Gives a key under which a value gets this role."""
@@ -69,22 +70,20 @@ class Fields:
     def role_of(self, key: str) -> str | None:
         return self._roles.get(plain(key))
 
-    def are_parts(self, key: str, first: dict[Any, Any]) -> bool:
-        """Whether the objects in a column, of which this is the first, are windows of the record's file."""
-        names = [str(name) for name in first]
-        return plain(key) not in self._ignored and self._windows.are_parts(key, names, first.values())
+    def is_caption(self, key: str) -> bool:
+        return self.role_of(key) == "caption" or plain(key) in ("sentence", "sentences")
 
     def pick(self, keys: tuple[str, ...], values: Sequence[Any]) -> dict[str, Any]:
         """Gives a record's values by role: path, caption and the recipe's own."""
         return {role: values[position] for role, position in self._layout(keys).positions.items()}
 
     def spans(self, keys: tuple[str, ...], values: Sequence[Any]) -> list[Span]:
-        return self._windows.spans(self._layout(keys).others, values)
+        return self.windows.spans(self._layout(keys).others, values)
 
     def _layout(self, keys: tuple[str, ...]) -> _Layout:
         if keys not in self._layouts:
             positions = self._locate(keys)
-            self._layouts[keys] = _Layout(positions, self._windows.columns_among(keys, [*positions.values()]))
+            self._layouts[keys] = _Layout(positions, self.windows.columns_among(keys, [*positions.values()]))
         return self._layouts[keys]
 
     def _locate(self, keys: tuple[str, ...]) -> dict[str, int]:
@@ -103,13 +102,13 @@ class Fields:
         for role, stand_ins in self._stand_ins.items():
             if role not in self._chosen and (found := next((name for name in stand_ins if name in names), None)):
                 positions[role], self.is_guessed = names.index(found), True
-                self._stood_in.add(role)
+                self.stood_in[role] = keys[positions[role]]
         return positions
 
     def require_all(self) -> None:
         """Raises if a required column never came. Call it after the last record."""
-        seen, named = self._seen(), self._named | self._windows.named
-        lacking = [role for role in self._required if role not in self._chosen and role not in self._stood_in]
+        seen, named = self._seen(), self._named | self.windows.required
+        lacking = [role for role in self._required if role not in self._chosen and role not in self.stood_in]
         lacking += [role for role, name in named.items() if plain(name) not in map(plain, seen)]
         if not lacking:
             return

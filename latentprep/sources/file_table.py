@@ -93,7 +93,7 @@ class FileTable:
         query = f"""
             SELECT name FROM files
             WHERE inside AND legible AND kind != 'hidden' AND suffix IN ({", ".join("?" * len(suffixes))})
-                AND NOT {_HAS_MEDIA} AND NOT EXISTS (SELECT 1 FROM files AS media WHERE media.name = files.stem)
+                AND NOT {_HAS_MEDIA} AND NOT {_HAS_NAMESAKE}
             ORDER BY +name"""
         return (name for (name,) in self.db.rows(query, *suffixes))
 
@@ -103,6 +103,10 @@ class FileTable:
         name: str | None = self.db.value(query)
         return name
 
+    def has_caption_files(self) -> bool:
+        named_after_media = f"({_HAS_MEDIA} OR {_HAS_NAMESAKE})"
+        return bool(self.db.value(f"SELECT 1 FROM files WHERE inside AND kind = 'text' AND {named_after_media}"))
+
     def parquet(self) -> Iterator[tuple[str, str]]:
         """Gives the names and stamps of the parquet files inside, in order."""
         return self._listed.rows(
@@ -111,5 +115,6 @@ class FileTable:
 
 
 _LEGIBLE = "SELECT name FROM files WHERE legible"
+_HAS_NAMESAKE = "EXISTS (SELECT 1 FROM files AS media WHERE media.name = files.stem AND kind IN ('video', 'image'))"
 _MEDIA_OF_STEM = "SELECT name FROM files WHERE stem = ? AND kind IN ('video', 'image') AND legible ORDER BY +name"
 _HAS_MEDIA = "EXISTS (SELECT 1 FROM files AS media WHERE media.stem = files.stem AND media.kind IN ('video', 'image'))"

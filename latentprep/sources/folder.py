@@ -81,9 +81,11 @@ def _is_taken(db: Scratch, stem: str) -> bool:
 def _drop_what_is_no_sample(db: Scratch) -> Counter[str]:
     """Counts by pattern the companions that it drops. Thumbnails and stray images are left to be counted by suffix."""
     # An image named after a video is its thumbnail, unless it has a caption under its whole name.
-    db.run("""
-        DELETE FROM clips WHERE kind = 'image' AND stem IN (SELECT stem FROM clips WHERE kind = 'video')
-            AND NOT EXISTS (SELECT 1 FROM sidecars WHERE stem = clips.name AND suffix != '.json')""")
+    videos = "SELECT stem FROM clips WHERE kind = 'video' UNION SELECT name FROM clips WHERE kind = 'video'"
+    is_namesake = f"kind = 'image' AND stem IN ({videos})"
+    own = "SELECT name FROM sidecars WHERE stem = clips.name AND suffix != '.json'"
+    db.run(f"UPDATE clips SET sidecar = ({own}) WHERE {is_namesake}")
+    db.run(f"DELETE FROM clips WHERE sidecar IS NULL AND {is_namesake}")
     if not db.value("SELECT 1 FROM clips WHERE sidecar IS NOT NULL"):  # beside text files, JSON is mostly notes
         _pair_with_json(db)
     # Among videos, images count only if some have captions.

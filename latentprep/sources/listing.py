@@ -32,6 +32,7 @@ class Listing(Notices):
     files: Spool[Stamped] = field(default_factory=lambda: Spool(Stamped))  # that the samples name, with repeats
     lasting: bool = True  # False if it may come out otherwise while no file's stamp changes
     is_guessed: bool = False  # from a file that has no manifest's usual layout and columns
+    has_bare_texts: bool = False  # from JSON in which no key says that they are captions
 
     def add(self, sample: Sample, stamps: Mapping[str, str]) -> None:
         self.samples.append(sample)

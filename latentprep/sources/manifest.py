@@ -1,6 +1,7 @@
 """A manifest's records -> inputs."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,7 +18,8 @@ from latentprep.sources.fields import Fields
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing
 from latentprep.sources.names import stem_of
-from latentprep.sources.records import Record, about_one_file, read_records, with_parts_spread
+from latentprep.sources.objects import Record, about_one_file, with_parts_spread
+from latentprep.sources.records import read_records
 from latentprep.sources.spans import Span
 from latentprep.store.scratch import Counts
 
@@ -38,6 +40,10 @@ class ManifestReader:
             self.add(manifest, read_records(self.files, manifest, fields), folders, fields)
             fields.require_all()
         self.listing.is_guessed |= fields.is_guessed
+        self.listing.has_bare_texts |= fields.has_bare_texts
+        if (column := fields.stood_in.get("caption")) and not fields.is_caption(column):
+            advice = f"If that is meant, set `manifest: {{columns: {{caption: {column}}}}}`."
+            self.listing.warn(manifest, "guessed_column", f"Its column {column!r} is taken for the caption. {advice}")
         if self._keys.details:  # they are optional, so a misspelt one would quietly give another sample
             for detail in islice(fields.unread(), 20):
                 self.listing.warn(manifest, "unread_key", detail)
@@ -57,14 +63,14 @@ class ManifestReader:
             self.listing.reject(name, "bad_caption", f"{sidecar} is not valid JSON: {error}.")
             return
         fields = Fields(self._settings, self._keys)
-        wholes = (record._replace(where="The caption") for record in about_one_file(name, content, fields))
-        records = [part for whole in wholes for part in with_parts_spread(whole, fields)]
-        # A downloader's notes have a description and tags, which nobody wrote as a caption.
-        if not any(fields.role_of(key) == "caption" for record in records for key in record.keys):
+        records = [record._replace(where="The caption") for record in about_one_file(name, content, fields)]
+        if not any(_has_caption(record, fields) for record in records):
             self.listing.reject(name, "no_caption", f"{sidecar} has no caption. Write one in {stem_of(name)}.txt.")
             return
-        with self.about(sidecar):
+        try:
             self.add(sidecar, records, [""], fields)
+        except SettingsError as error:  # one clip's file stops no other's
+            self.listing.reject(name, "bad_caption", f"In {sidecar}, {error}", self._inputs.add(name))
 
     def add(self, manifest: str, records: Iterable[Record], folders: Sequence[str], fields: Fields) -> None:
         for record in (part for whole in records for part in with_parts_spread(whole, fields)):
@@ -126,6 +132,19 @@ class ManifestReader:
         return name, rejected
 
 
+def _has_caption(record: Record, fields: Fields) -> bool:
+    """A downloader's description is none, and nor is Whisper's transcript or the graph that ComfyUI calls a prompt."""
+    if {"segments", "language"} <= set(record.keys):
+        return False
+    cells = dict(zip(record.keys, record.values, strict=True))
+    parts = (part for cell in cells.values() if isinstance(cell, list) for part in cell if isinstance(part, dict))
+    return any(
+        fields.role_of(key) == "caption" and not isinstance(unprinted(cell), dict)
+        for each in (cells, *parts)
+        for key, cell in each.items()
+    )
+
+
 def _inputs_of(record: Record, cell: Any, fields: Fields) -> list[tuple[Span | Rejected, Any]]:
     """Pairs a record's windows with its captions. One window takes them all, and several take one entry each."""
     captions = _captions_in(cell)
@@ -178,6 +197,8 @@ def _checked(caption: Any) -> str:
         raise Rejected("no_caption", "It has no caption. Add one.")
     if not isinstance(caption, str):
         raise Rejected("bad_caption", "Its caption is not text. Write a string, or a list of strings.")
+    if re.search("[\ud800-\udfff]", caption):
+        raise Rejected("bad_caption", "Its caption has half of a character, such as an emoji that was cut. Remove it.")
     if len(caption.encode()) > MAX_CAPTION_BYTES:
         raise Rejected("bad_caption", f"Its caption is over {MAX_CAPTION_BYTES:,} bytes. Shorten it.")
     return caption

@@ -4,20 +4,20 @@ import csv
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic_core import from_json
 
 from latentprep.schema.errors import SettingsError
-from latentprep.sources.cells import unprinted
 from latentprep.sources.fields import Fields
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.names import is_image, is_video, suffix_of
+from latentprep.sources.objects import Record, from_object, keyed_by_file
 from latentprep.sources.texts import MAX_RECORD, JsonArray, lines_of, manifest_file, open_text
 
 MAX_WHOLE_BYTES = 2_000_000_000
@@ -27,13 +27,6 @@ _JSON_START = 4_000_000  # characters: more than two lines with the longest capt
 _DELIMITERS = ",;\t|"
 
 csv.field_size_limit(MAX_RECORD)  # a long caption is one rejection, not an unreadable file
-
-
-class Record(NamedTuple):
-    where: str  # such as "Line 3"
-    keys: tuple[str, ...] = ()
-    values: Sequence[Any] = ()
-    fault: str = ""
 
 
 def read_records(files: SourceFiles, name: str, fields: Fields) -> Iterator[Record]:
@@ -86,60 +79,33 @@ def _from_whole(text: TextIO, fields: Fields) -> Iterator[Record]:
     text.seek(0)
     whole = from_json(text.read())
     if isinstance(whole, dict) and whole and not any(map(fields.is_usual, whole)):
+        whole = _without_wrapper(whole)
         lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
         if len(lists) == 1 and not any(is_video(key) or is_image(key) for key in whole):
             whole = lists[0]  # in a wrapper, such as {"data": [...]}
         elif all(isinstance(value, str | list | dict | None) for value in whole.values()):
-            fields.is_guessed = True
-            return (record for name, value in whole.items() for record in about_one_file(name, value, fields))
-    return (_from_object(f"Item {n}", item) for n, item in enumerate(whole if isinstance(whole, list) else [whole], 1))
+            return keyed_by_file(whole, fields)
+    return (from_object(f"Item {n}", item) for n, item in enumerate(whole if isinstance(whole, list) else [whole], 1))
 
 
-def about_one_file(name: str, value: Any, fields: Fields) -> Iterator[Record]:
-    """Reads what JSON says of a file that is named elsewhere: a caption, a list of them, an object, or objects."""
-    has_objects = isinstance(value, list) and value and all(isinstance(each, dict) for each in value)
-    for each in value if has_objects else [value]:
-        given = each if isinstance(each, dict) else {fields.name_of("caption"): each}
-        others = {key: cell for key, cell in given.items() if fields.role_of(key) != "path"}
-        yield _from_object(f"Entry {name[:200]!r}", {fields.name_of("path"): name} | others)
-
-
-def with_parts_spread(record: Record, fields: Fields) -> Iterator[Record]:
-    """Gives a record for each object in a cell such as "segments": [{"start": 1, "end": 2, "caption": "..."}]."""
-    for key, value in zip(record.keys, record.values, strict=False):
-        if not isinstance(value, dict | list) and not (isinstance(value, str) and value.startswith(("[{", "{"))):
-            continue
-        parts = unprinted(value)
-        parts = parts if isinstance(parts, list) else [parts]
-        if parts and all(isinstance(part, dict) for part in parts) and fields.are_parts(key, parts[0]):
-            for part in parts:
-                # What a part says stands in place of what the whole says.
-                roles = {fields.role_of(str(name)) for name in part} - {None}
-                whole = zip(record.keys, record.values, strict=False)
-                kept = {name: cell for name, cell in whole if name != key and fields.role_of(name) not in roles}
-                yield _from_object(record.where, kept | {str(name): cell for name, cell in part.items()})
-            return
-    yield record
+def _without_wrapper(whole: dict[str, Any]) -> dict[str, Any]:
+    """Finds the files in an object such as {"version": 1, "database": {"a": {...}, "b": {...}}}."""
+    inner = [value for value in whole.values() if isinstance(value, dict) and value]
+    return inner[0] if len(inner) == 1 and all(isinstance(each, dict) for each in inner[0].values()) else whole
 
 
 def _from_item(where: str, item: str) -> Record:
     try:
-        return _from_object(where, from_json(item))
+        return from_object(where, from_json(item))
     except ValueError as error:
         raise SettingsError(f"it is not valid JSON: {where.lower()} has {error} of its own text.") from None
 
 
 def _from_line(where: str, line: str) -> Record:
     try:
-        return _from_object(where, from_json(line))
+        return from_object(where, from_json(line))
     except ValueError as error:
         return Record(where, fault=f"it is not valid JSON ({str(error).replace('line 1 ', '')})")
-
-
-def _from_object(where: str, item: Any) -> Record:
-    if isinstance(item, dict):
-        return Record(where, tuple(item), list(item.values()))
-    return Record(where, fault='it is not an object such as {"path": "clip.mp4", "caption": "..."}')
 
 
 def _from_table(text: TextIO, fields: Fields) -> Iterator[Record]:
@@ -163,7 +129,13 @@ def _header(lines: list[str], fields: Fields) -> tuple[int, str, tuple[str, ...]
     ]
     if not (tries := [found for found in tries if any(found[2])]):
         raise SettingsError("it is empty.")
-    return min(tries, key=lambda found: (-min(2, sum(map(fields.is_wanted, found[2]))), len(found[2]) < 2))
+
+    def rank(found: tuple[int, str, tuple[str, ...]]) -> tuple[bool, int, bool]:
+        keys = found[2]
+        known = min(2, sum(map(fields.is_wanted, keys)))
+        return sum(map(fields.is_usual, keys)) < 2, -known, len(keys) < 2
+
+    return min(tries, key=rank)
 
 
 def _quoting(text: TextIO, start: int, delimiter: str) -> int:

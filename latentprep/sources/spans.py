@@ -73,9 +73,10 @@ def check_against_file(sample: Sample) -> str | None:
         return None
     ignore = f"To use whole files, set {HOW_TO_IGNORE.format('start, end')}, with your columns' names."
     if end > length + _OVERSHOOT and abs(end - start - length) <= min(start, end - start) / 2:
+        whole = "If a `duration` is the whole file's, ignore only that."
         found = f"It runs from {start:g} to {end:g} s, but the file is {length:.2f} s long"
         raise Rejected(
-            "bad_time", f"{found}, so it seems to be cut already, and the times are the original's. {ignore}"
+            "bad_time", f"{found}, so it seems to be cut already, and the times are the original's. {ignore} {whole}"
         )
     units = "If the times are not seconds, set manifest.time_unit."
     if start >= length:

@@ -12,7 +12,7 @@ _SECONDS_IN = {"seconds": 1.0, "milliseconds": 1e-3, "microseconds": 1e-6}
 _DECIMAL = r"(?:\d+(?:[.,]\d*)?|\.\d+)"
 _NUMBER = re.compile(rf"{_DECIMAL}(?:e[-+]?\d{{1,2}})?")
 _CLOCK = re.compile(rf"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):({_DECIMAL})")  # pandas and Python print the days
-_TIMECODE = re.compile(r"(\d+):(\d\d):(\d\d)([:;])(\d{1,3})")  # a semicolon marks drop-frame
+_TIMECODE = re.compile(r"(\d+):(\d\d):(\d\d)([:;])(\d\d)")  # a semicolon marks drop-frame
 _WITH_UNITS = re.compile(
     rf"(?:pt)?(?:({_DECIMAL}) ?h ?)?(?:({_DECIMAL}) ?m(?:in)?(?!s) ?)?(?:({_DECIMAL}) ?s(?:ecs?|econds?)? ?)?"
     rf"(?:({_DECIMAL}) ?ms)?"

@@ -1,6 +1,7 @@
 """What a column's name says about a window: which end of it the column gives, and in which unit."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -64,6 +65,17 @@ def meaning_of(name: str) -> Meaning | None:
     if has_side or (words <= _HINTS | known and words & _HINTS):
         return Meaning(None, unit, is_for_one_time=True)
     return Meaning(None, unit) if says_time or words & _PARTS or unit == "frames" else None
+
+
+def abbreviated_sides(names: Iterable[str]) -> set[str]:
+    """Picks pairs of names that differ only as s and e, or 1 and 2, do: sframe and eframe, time1 and time2."""
+    found: set[str] = set()
+    by_plain = {re.sub(r"[\s_-]", "", name.lower()): name for name in names}
+    for rest in ("", "time", "frame", "sec", "ms", "t", "f"):
+        for first, last in [("s" + rest, "e" + rest), (rest + "s", rest + "e"), (rest + "1", rest + "2")]:
+            if first in by_plain and last in by_plain and (rest or first == "s"):
+                found |= {by_plain[first], by_plain[last]}
+    return found
 
 
 def _words(name: str) -> set[str]:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from latentprep.config.dataset_file import Manifest
@@ -12,12 +12,14 @@ from latentprep.sources.cells import filled, unprinted
 from latentprep.sources.names import is_image, plain
 from latentprep.sources.spans import HOW_TO_IGNORE, Span, Stated
 from latentprep.sources.times import Time, is_time, time_of
-from latentprep.sources.window_names import Meaning, Role, meaning_of
+from latentprep.sources.window_names import Meaning, Role, abbreviated_sides, meaning_of
 
 _ROLES: tuple[Role, ...] = ("start", "end", "duration", "window")
-_BETWEEN = re.compile(r"\s*(?:-->|->|(?<![eE])-|[\u2013\u2014~]|\sto\s)\s*|,\s+|\s+(?=\d+[:.])")
+_BETWEEN = re.compile(r"\s*(?:-->|->|(?<![eE])-|[\u2013\u2014~]|\sto\s)\s*|,\s+|;\s+|(?<=\.\d),|\s+(?=\d+[:.])")
 _TWO_CLOCKS = re.compile(r"""[\[(\s'"]*\d+:\d\d[\d:.,]*['"]?\s*(?:,|-+>?|\u2013|to|\s)\s*['"]?\d+:\d\d""")
 _LIKE_A_NUMBER = re.compile(r"(?!\d{4}-\d\d-)[-+ ]*\d[\d:;.,\s-]*$")
+_ONLY_NUMBERS = re.compile(r"[\W_]*+\d++(?:(?:[\W_]++|to|s|ms)++\d++)++(?:[\W_]|s|ms)*+")
+_DATE = re.compile(r"\b\d{4}[-/.]\d\d?[-/.]\d\d?\b|\b\d\d?[-/.]\d\d?[-/.]\d{4}\b")
 _IS_A_DATE = 1e8  # as seconds since 1970
 
 
@@ -33,24 +35,40 @@ class WindowColumns:
     def __init__(self, settings: Manifest, insists: bool) -> None:
         self._unit, self._ignored = settings.time_unit, set(map(plain, settings.columns.ignore))
         self.named = {role: name for role in _ROLES if (name := getattr(settings.columns, role))}
-        self._insists = insists and not self.named
+        self._spreads = False  # whether the column that is named as the window has turned out to hold objects
+        is_complete = "window" in self.named or ("start" in self.named and len(self.named) > 1)
+        self._insists = insists and not is_complete
 
     def may_read(self, key: str) -> bool:
         return self._meaning_of(key) is not None
 
-    def are_parts(self, key: str, names: Sequence[str], values: Iterable[Any]) -> bool:
-        """Objects under any other name, such as a transcript's words, may have times too, and are passed over."""
-        outer = meaning_of(key)
-        if not (outer and outer.role == "window") and plain(key) not in ("caption", "captions", "sentences"):
-            return False
-        inner = zip(map(self._meaning_of, names), map(unprinted, values), strict=True)
-        return any(meaning and (is_time(value) or _pairs(value)) for meaning, value in inner)
+    def are_parts(self, key: str, first: dict[str, Any]) -> bool:
+        """Whether the objects in a column, of which this is the first, are windows of the record's file.
+
+        Objects under any other name, such as a transcript's words, may have times too, and are passed over.
+        """
+        outer = self._meaning_of(key) if key in self.named.values() else meaning_of(key)
+        is_for_parts = (outer and outer.role == "window") or plain(key) in ("caption", "captions", "sentences")
+        are_parts = bool(is_for_parts) and plain(key) not in self._ignored and self._has_times(first)
+        self._spreads |= are_parts and key == self.named.get("window")
+        return are_parts
+
+    @property
+    def required(self) -> dict[Role, str]:
+        """The named columns that records must have."""
+        return {} if self._spreads else self.named
+
+    def _has_times(self, cells: dict[str, Any]) -> bool:
+        timed = (unprinted(value) for name, value in cells.items() if meaning_of(name))
+        return any(is_time(value) or _pairs(value) for value in timed)
 
     def columns_among(self, keys: Sequence[str], taken: Sequence[int]) -> list[Column]:
         wanted = (each for each in enumerate(keys) if each[0] not in taken and plain(each[1]) not in self._ignored)
         columns = [Column(position, key, self._meaning_of(key)) for position, key in wanted]
         timed = [each.meaning for each in columns if each.meaning and each.meaning.role in _ROLES[:3]]
         doubted = Meaning(None, is_for_one_time=True)
+        in_pairs = abbreviated_sides([each.name for each in columns if not (each.meaning and each.meaning.is_sure)])
+        columns = [each._replace(meaning=doubted) if each.name in in_pairs else each for each in columns]
         return [each._replace(meaning=doubted) if self._is_doubtful(each, timed) else each for each in columns]
 
     def _is_doubtful(self, column: Column, timed: list[Meaning]) -> bool:
@@ -72,6 +90,8 @@ class WindowColumns:
         for role, name in self.named.items():
             if plain(name) == plain(key):
                 return Meaning(role, meaning and meaning.unit, is_sure=True, says_time=True)
+        if self.named.get("window") and self._spreads:
+            return meaning
         # Naming a column sets aside the others that would say the same.
         rivals = {"window"} if self.named else set()
         rivals |= set(_ROLES) if "window" in self.named else {"end"} if "duration" in self.named else set()
@@ -102,11 +122,15 @@ class WindowColumns:
             starts, ends, lengths = ([each for times in found[r] if (each := times[number])] for r in _ROLES[:3])
             # Of several lengths, such as seconds and frames, one may be the whole file's. The plainest is taken.
             for length in sorted(lengths, key=lambda stated: stated.time.is_counted)[:1]:
+                if length.time == Time():  # as programs write it when they do not know
+                    continue
                 ends.append(Stated(length.column, length.time.plus(starts[0].time if starts else Time())))
             spans.append(Span(starts, ends))
         return spans
 
     def _read(self, column: Column, value: Any) -> Iterator[tuple[str, list[Time | None]]]:
+        if isinstance(value, dict) and _hides_a_window(value, column.meaning):
+            self._not_understood(column, value)
         if (meaning := column.meaning) is None:
             if isinstance(value, str | list) and _TWO_CLOCKS.match(str(value[:40])):
                 self._not_understood(column, value)
@@ -115,10 +139,11 @@ class WindowColumns:
         if meaning.role in ("start", "end", "duration"):
             values = value if isinstance(value, list) else [value]
             is_picture = isinstance(value, str) and is_image(value)  # such as a start_frame to condition on
-            is_meant = meaning.is_sure or any(_LIKE_A_NUMBER.match(str(each)) or is_time(each) for each in values)
+            is_sure = meaning.is_sure and not (unit == "frames" and re.fullmatch(r"\D+ \D+", str(value)))  # described
+            is_meant = is_sure or any(_LIKE_A_NUMBER.match(str(each)) or is_time(each) for each in values)
             if values and is_meant and not is_picture:
                 yield meaning.role, [time_of(each, unit) for each in values]
-        elif (pairs := _pairs(value)) is None:
+        elif (pairs := _pairs(_split_frames(value) if unit == "frames" else value)) is None:
             is_nested = isinstance(value, list) and any(_pair(each) for each in value)  # so only some are wrong
             if value != [] and (meaning.is_sure or (is_nested and meaning.role and meaning.says_time)):
                 raise Rejected("bad_time", f"{str(value)[:40]!r} is not a start and an end. Write [1.5, 4].")
@@ -132,14 +157,14 @@ class WindowColumns:
 
     def _knows_unit(self, meaning: Meaning, pairs: list[list[Any]]) -> bool:
         """Under a name such as `cut`, whole numbers are as often frames as seconds."""
-        is_whole = all(str(each).strip().isdecimal() for pair in pairs for each in pair)
+        is_whole = all(re.fullmatch(r"\d+(\.0*)?", str(each).strip()) for pair in pairs for each in pair)
         return bool(meaning.unit or self._unit or meaning.says_time) or not is_whole
 
     def _not_understood(self, column: Column, value: Any) -> None:
         if not self._insists:
             return
-        name, role = json.dumps(column.name, ensure_ascii=False), "window" if _pairs(value) else "start"
-        others = "" if role == "window" else " (or as `end`, or `duration`)"
+        name, role = json.dumps(column.name, ensure_ascii=False), "start" if is_time(value) else "window"
+        others = "" if role == "window" else ", and likewise its `end` or `duration`"
         raise SettingsError(
             f"the column {column.name!r}, with {str(value)[:40]}, looks like a part of the video, and it is not clear "
             f"which. Name it{others}: `manifest: {{columns: {{{role}: {name}}}, time_unit: seconds}}`, where the unit "
@@ -149,6 +174,22 @@ class WindowColumns:
 
 def _is_length(column: Column) -> bool:
     return column.meaning is not None and column.meaning.role == "duration"
+
+
+def _hides_a_window(cells: dict[Any, Any], outer: Meaning | None) -> bool:
+    """Whether an object has a start and an end, or is under a window's name and has objects that have."""
+    meanings = [(meaning_of(str(name)), cell) for name, cell in cells.items()]
+    roles = {meaning.role for meaning, cell in meanings if meaning and (is_time(cell) or _pairs(cell))}
+    if {"start", "end"} <= roles or any(m and m.role == "window" and _pairs(cell) for m, cell in meanings):
+        return True
+    inner = (cell for cell in cells.values() if isinstance(cell, dict))
+    return outer is not None and outer.role == "window" and any(_hides_a_window(cell, None) for cell in inner)
+
+
+def _split_frames(value: Any) -> Any:
+    """Among frames' numbers, 100:220 is a slice and no clock."""
+    found = re.fullmatch(r"(\d+)\s*(?::|\.\.)\s*(\d+)", value.strip()) if isinstance(value, str) else None
+    return list(found.groups()) if found else value
 
 
 def _pairs(value: Any) -> list[list[Any]] | None:
@@ -170,6 +211,8 @@ def _is_like_a_window(value: Any, meaning: Meaning) -> bool:
         return any((isinstance(each, list) and any(map(is_time, each))) or is_time(each) for each in value) and (
             meaning.role == "window" or meaning.is_for_one_time
         )
+    if meaning.role == "window" and isinstance(value, str) and not is_time(value):
+        return bool(_ONLY_NUMBERS.fullmatch(value)) and not _DATE.search(value)
     if not meaning.is_for_one_time or not is_time(value):
         return False
     return not str(value).replace(".", "", 1).isdecimal() or float(value) < _IS_A_DATE

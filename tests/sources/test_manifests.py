@@ -52,6 +52,7 @@ def test_every_layout_reads_the_same_however_an_editor_saved_it(read, layout, en
         'sep=;\n File Name ;CAPTION\nvideos/a.mp4;"A ""STOP"" sign, red; wet"\nvideos/é b.MOV;Café 开',
         "My clips,,\nExported on Monday,,\n,,\n" + CSV.replace("\n", ",\n") + ",,\n",
         "Text\n\n" + CSV,
+        "Clips,Duration,10\n" + CSV,
         CSV.replace("videos/", ".\\videos\\"),
         CSV.replace("é b.MOV", unicodedata.normalize("NFD", "é b.mov")),
         CSV.replace(',"A', ', "A').replace(",Café 开", " , Café 开 "),
@@ -109,7 +110,7 @@ def test_settings_name_the_columns_or_put_a_manifest_aside(read):
         "a.mp4@2000#0": "long"
     }
     with pytest.raises(SettingsError, match="no column 'out'"):
-        read({}, columns={"path": "clip", "end": "out"})
+        read({}, columns={"path": "clip", "start": "in", "end": "out"})
     assert captions(read({"m.csv": "path,cap\na.mp4,x", "a.txt": "beside"}, ignore=True)) == {"a.mp4@0#0": "beside"}
 
 

@@ -54,9 +54,8 @@ def test_a_path_without_a_suffix_must_match_one_file(read):
 
 @pytest.mark.parametrize("own", [{"a.txt": "A."}, {"m.csv": "path,caption\na.mp4,A."}, {"a.caption": "A."}])
 def test_a_file_that_is_only_perhaps_a_manifest_never_displaces_the_captions_or_stops_the_run(read, own):
-    others = {"config.json": '{"model": "wan", "output": "out"}'}
-    if "a.caption" not in own:
-        others |= {"scraped.csv": "video_id,description\na,Buy now.", "captions.json": '{"a.mp4": "Older."}'}
+    others = {"config.json": '{"model": "wan", "output": "out"}', "captions.json": '{"a.mp4": "Older."}'}
+    others["metadata.csv"] = "video_id,description\na,Buy now."
     listing = read({"a.mp4": ""} | own | others)
     assert captions(listing) == {"a.mp4@0#0": "A."}
     assert {name for name, reason in reasons(listing.warnings) if reason == "unused_table"} == others.keys()
@@ -68,7 +67,7 @@ def test_a_downloaders_notes_are_no_caption(read):
 
 
 def test_an_image_with_a_caption_under_its_whole_name_is_no_thumbnail(read):
-    listing = read({"a.mp4": "", "a.mp4.txt": "Moves.", "a.jpg": "", "a.jpg.txt": "Still."})
+    listing = read({"a.mp4": "", "a.txt": "Moves.", "a.jpg": "", "a.jpg.txt": "Still.", "a.mp4.png": ""})
     assert captions(listing) == {"a.jpg@0#0": "Still.", "a.mp4@0#0": "Moves."}
 
 
@@ -78,7 +77,7 @@ def test_an_image_with_a_caption_under_its_whole_name_is_no_thumbnail(read):
         (["v/b-masklabel.png", "v/a-masklabel.png"], "*-masklabel.png", 2),
         (["v/b_mask.PNG"], "*_mask.png", 1),
         (["v/a_reference.mp4"], "*_reference.mp4", 1),
-        (["v/a.mp4.jpg"], "*.mp4.jpg", 1),
+        (["v/a.mp4.jpg"], "*.jpg", 1),
         (["masks/b.png"], "masks/*", 1),
         (["v/Folder.jpg"], "Folder.jpg", 1),
         (["v/@eaDir/a.mp4/SYNOPHOTO_FILM_M.mp4", "v/@eaDir/b.png/SYNOPHOTO_THUMB_M.jpg"], "@eaDir/*", 2),
@@ -107,3 +106,21 @@ def test_a_sample_that_is_only_named_like_a_companion_is_kept_or_missed_aloud(re
     listing = read(files)
     assert list(captions(listing).values()) == ["1", "2"]
     assert reasons(listing.rejections) == [("gas_mask.png", "no_caption"), ("masks/x.png", "no_caption")]
+
+
+def test_json_from_file_to_text_is_not_taken_for_captions_unless_its_name_says_so(read):
+    listing = read({"a.mp4": "", "md5.json": '{"a.mp4": "d41d8cd9"}'})
+    assert reasons(listing.rejections) == [("a.mp4", "no_caption")]
+    assert captions(read({}, "md5.json")) == {"a.mp4@0#0": "d41d8cd9"}
+
+
+@pytest.mark.parametrize(
+    "notes", [{"prompt": '{"3": {"inputs": {}}}'}, {"text": "Hello.", "language": "en", "segments": [{"seek": 0}]}]
+)
+def test_a_generators_graph_and_a_transcript_are_no_captions(read, notes):
+    assert reasons(read({"a.mp4": "", "a.json": json.dumps(notes)}).rejections) == [("a.mp4", "no_caption")]
+
+
+def test_records_under_one_key_of_an_object_are_found(read):
+    entries = {"a": {"subset": "train", "annotations": [{"segment": [1.5, 3], "sentence": "Stir."}]}}
+    assert captions(read({"a.mp4": "", "all.json": json.dumps({"database": entries})})) == {"a.mp4@1500#0": "Stir."}

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -77,7 +78,12 @@ def test_columns_about_something_else_are_no_window(one, columns):
     ("columns", "name", "settings", "span"),
     [
         ({"cut": [30, 90]}, "cut", {"columns": {"window": "cut"}, "time_unit": "seconds"}, (30, 90)),
-        ({"orig_start": 2, "orig_end": 3}, "orig_start", {"columns": {"start": "orig_start"}}, (2, 0)),
+        (
+            {"orig_start": 2, "orig_end": 3},
+            "orig_start",
+            {"columns": {"start": "orig_start", "end": "orig_end"}},
+            (2, 3),
+        ),
         ({"start_pts": 9000}, "start_pts", {"columns": {"start": "start_pts"}, "time_unit": "milliseconds"}, (9, 0)),
         ({"offset": 2, "duration": 3}, "offset", {"columns": {"start": "offset"}}, (2, 5)),
         ({"timestamp": "0:12"}, "timestamp", {"columns": {"start": "timestamp"}}, (12, 0)),
@@ -116,8 +122,14 @@ def test_times_that_are_wrong_or_could_be_read_in_two_ways_are_rejected(one, col
         ({"timestamps": str(np.array([[0.0, 1], [2, 3]])), "caption": str(np.array(["p", "q"]))}, "pq"),
         ({"start": "[0, 2]", "duration": [1, 1], "caption": "('p', 'q')"}, "pq"),
         ({"times": ["0-1", "2-3"]}, "xx"),
-        ({"segments": [{"start": 0, "end": 1, "text": "p"}, {"start": 2, "end": 3, "text": "q"}]}, "pq"),
-        ({"clips": str([{"time": [0, 1]}, {"time": [2, 3], "caption": "q"}])}, "xq"),
+        (
+            {
+                "caption": None,
+                "segments": [{"start": 0, "end": 1, "caption": "p"}, {"start": 2, "end": 3, "caption": "q"}],
+            },
+            "pq",
+        ),
+        ({"clips": str([{"time": [0, 1]}, {"time": [2, 3]}]), "caption": ["p", "q"]}, "pq"),
     ],
     ids=str,
 )
@@ -176,7 +188,9 @@ def test_a_caption_that_only_begins_with_a_bracket_stays_as_it_is(one, text):
     assert one({"caption": text}) == [(0, 0, text)]
 
 
-@pytest.mark.parametrize("text", ["['a' 'b' ... 'z']", "['A wall.', 'It is cut o", "['It's red.']"])
+@pytest.mark.parametrize(
+    "text", ["['a' 'b' ... 'z']", "['A wall.', 'It is cut o", "['It's red.']", r'["\ud83d cut"]', "[b'a']"]
+)
 def test_a_broken_list_of_captions_is_not_encoded(one, text):
     assert one({"caption": text}) == ["bad_caption"]
 
@@ -191,7 +205,7 @@ def test_frames_and_timecodes_count_at_the_files_own_rate(project):
     report = write_manifest(
         project,
         {"start_frame": 25, "end_frame": 75},
-        {"frame_idx": [50, 100]},
+        {"frame_idx": "50:100"},
         {"first_frame_index": 100, "num_frames": 50},
         {"tc_in": "00:00:03:10", "tc_out": "00:00:03:49"},
         {"start_frame": 51, "start_time": 1},
@@ -250,3 +264,51 @@ def test_deleting_a_line_changes_no_other_row_in_the_diff(project, twenty, same_
     found = diff(project.versions, project.versions.get(old), project.versions.get(new))
     assert (found.added, len(found.removed), list(found.changed.values())) == ([], 1, [["caption", "qwen"]])
     assert same_window or found.removed == ["a.mp4@750#3"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"cut": [30.0, 90.0]},
+        {"time_range": "10 20"},
+        {"timestamps": "1-2, 3-4"},
+        {"timestamps": "[[1. 2.]\n ...\n [3. 4.]]"},
+        {"s": 1, "e": 4},
+        {"sframe": 10, "eframe": 40},
+        {"time1": 1, "time2": 4},
+        {"meta": {"start": 1, "end": 4}},
+        {"clips": {"a.1": {"span": ["0:01", "0:04"]}}},
+    ],
+    ids=str,
+)
+def test_no_other_way_to_write_a_window_is_dropped_in_silence(one, columns):
+    with pytest.raises(SettingsError, match="looks like a part of the video"):
+        one(columns)
+
+
+def test_naming_one_side_does_not_silence_the_other(one):
+    with pytest.raises(SettingsError, match="the column 't2'"):
+        one({"t1": 1, "t2": 4}, columns={"start": "t1"})
+
+
+def test_windows_with_captions_beside_the_records_own_must_be_chosen(one):
+    speech = {"segments": [{"start": 1, "end": 2, "caption": "Hello there."}]}
+    with pytest.raises(SettingsError, match="windows of their own in 'segments'"):
+        one(speech)
+    assert one(speech, columns={"window": "segments"}) == [(1, 2, "Hello there.")]
+    assert one(speech, columns={"ignore": "segments"}) == [(0, 0, "x")]
+
+
+@pytest.mark.parametrize("text", ["['" + "a" * 900_000 + "] x", "[" + "1" * 900_000 + "x", "[" * 900_000], ids=len)
+def test_a_huge_caption_that_begins_like_a_list_is_text(one, text):
+    assert one({"caption": text}) == [(0, 0, text)]
+
+
+def test_a_copy_hides_no_loss_and_windows_may_move_to_copies(project, twenty):
+    for name in "bcd":
+        shutil.copy(project.source / "a.mp4", project.source / f"{name}.mp4")
+    others = [row | {"path": "b.mp4"} for row in twenty]
+    write_manifest(project, *twenty, *others).run()
+    assert "lost 19 of the 40 rows" in write_manifest(project.set(max_removed=0.1), twenty[0], *others).attempt().error
+    moved = [row | {"path": f"{'cd'[number % 2]}.mp4"} for number, row in enumerate(twenty)]
+    assert write_manifest(project, *moved, *others).run().changed
