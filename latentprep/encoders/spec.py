@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from latentprep.encoders.files import Config, Files
 from latentprep.media import DECODER_REVISION
+from latentprep.media.treatments import of_sound
 from latentprep.media.windows import Excerpt, SoundWindow
 from latentprep.schema.columns import Dtype, Latents, Shape
 from latentprep.schema.hashing import digest
@@ -184,7 +185,13 @@ def feature_of(fingerprint: str, given: Excerpt | str) -> str:
         return f"{fingerprint}/{digest('text', given)}"
     if isinstance(given.window, SoundWindow):
         start, *rest = given.window
-        return f"{fingerprint}/{digest('sound', DECODER_REVISION, given.file_sha256, start or 0, rest)}"
-    start, frames, fps, width, height, fit = given.window
-    timing = (start or 0, frames, fps if frames > 1 else None)
-    return f"{fingerprint}/{digest('clip', DECODER_REVISION, given.file_sha256, timing, width, height, fit)}"
+        parts: list[object] = ["sound", DECODER_REVISION, given.file_sha256, start or 0, rest]
+        treatments = of_sound(given.treatments)
+    else:
+        start, frames, fps, width, height, fit = given.window
+        timing = (start or 0, frames, fps if frames > 1 else None)
+        parts = ["clip", DECODER_REVISION, given.file_sha256, timing, width, height, fit]
+        treatments = given.treatments
+    if treatments:  # a plain file keeps the key that it has always had
+        parts.append(treatments)
+    return f"{fingerprint}/{digest(*parts)}"

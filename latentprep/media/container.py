@@ -1,5 +1,6 @@
 """Opening a video file, and the way its frames are meant to be shown."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,12 +14,15 @@ from av.stream import Disposition
 from av.video.reformatter import Colorspace
 from av.video.stream import VideoStream
 
+from latentprep.media.filters import cropped, pixel_aspect
+from latentprep.media.header import Crop, Header
 from latentprep.schema.errors import Rejected
 
 MAX_PIXELS = 8192 * 4320
 
 # Containers only. A playlist that poses as a clip would otherwise make FFmpeg open the files that it names.
 _FORMATS = "mov,matroska,avi,gif,mpegts,mpeg,flv,ogg,asf,mxf"
+_SAME_SHAPE = 0.01  # 854x480 is 16:9 only nearly
 # Made for standard definition. Their encoders use BT.601 at any size.
 _OLD_CODECS = ("mpeg1video", "mpeg4", "msmpeg4", "mjpeg", "flv", "vp8", "theora")
 
@@ -63,16 +67,15 @@ def _best_stream(container: InputContainer) -> VideoStream:
     stream = max(decodable, key=lambda stream: (stream.frames != 1, stream.width * stream.height))
     if stream.width * stream.height > MAX_PIXELS:
         raise Rejected("too_large", f"{stream.width}x{stream.height} is more than 8192x4320. Scale it down.")
-    if stream.codec_context.codec_tag in ("dvh1", "dvhe"):  # not YCbCr: it would come out green and purple
-        raise Rejected("hdr", "It is Dolby Vision with no HDR10 or HLG base. Export it as one of those, or as SDR.")
+    Header.of(stream).require_usual_colours()
     # A later frame may be larger than the header says. The allowance is for the decoder's own padding.
     stream.codec_context.options = {"max_pixels": str(MAX_PIXELS * 9 // 8)}
     return stream
 
 
-def has_only_decoding_times(container: InputContainer) -> bool:
+def has_only_decoding_times(stream: VideoStream) -> bool:
     """AVI stores no presentation times, and FFmpeg's guesses are out of order where there are B-frames."""
-    return container.format.name == "avi"
+    return stream.container.format.name == "avi"
 
 
 def seconds(stream: VideoStream, ticks: int) -> float:
@@ -86,7 +89,7 @@ def time_on_screen(stream: VideoStream, duration: int | None) -> float:
 
 @dataclass(frozen=True)
 class Display:
-    """How a stored frame becomes the picture that a player shows: transpose first, then flip."""
+    """How a stored frame becomes the picture that a player shows: crop first, then transpose, then flip."""
 
     width: float
     height: float
@@ -94,20 +97,46 @@ class Display:
     flip_rows: bool
     flip_columns: bool
     untagged_matrix: Colorspace
+    crop: Crop
+    stored_size: tuple[int, int]
+    # Screen recorders write 32-bit AVI whose fourth byte is always 0. It does not mean that nothing is to be seen.
+    may_have_unused_alpha: bool
 
     @classmethod
     def of(cls, stream: VideoStream, frame: av.VideoFrame) -> Self:
+        """Reads it from the header and the first frame. Raises Rejected if their colours cannot be shown."""
+        header = Header.of(stream)
+        header.require_usual_colours(frame)
         a, b, c, d = 1, 0, 0, 1
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
             # The stored pixel (x, y) is shown at (a x + c y, b x + d y).
             a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-        width = frame.width * float(stream.sample_aspect_ratio or 1)
-        untagged = _usual_matrix(stream, frame)
-        if abs(b) > abs(a):
-            return cls(
-                frame.height, width, transpose=True, flip_rows=b < 0, flip_columns=c < 0, untagged_matrix=untagged
-            )
-        return cls(width, frame.height, transpose=False, flip_rows=d < 0, flip_columns=a < 0, untagged_matrix=untagged)
+        transpose = abs(b) > abs(a)
+        width, height = _shown_size(frame, header.crop, float(stream.sample_aspect_ratio or 1), transpose)
+        return cls(
+            width=width,
+            height=height,
+            transpose=transpose,
+            flip_rows=(b if transpose else d) < 0,
+            flip_columns=(c if transpose else a) < 0,
+            untagged_matrix=_usual_matrix(stream, frame),
+            crop=header.crop,
+            stored_size=(frame.width, frame.height),
+            may_have_unused_alpha=stream.container.format.name == "avi",
+        )
+
+    def size_of(self, frame: av.VideoFrame) -> tuple[float, float]:
+        """Gives the shape in which a later frame is shown. Another resolution of the same shape is no change."""
+        if (frame.width, frame.height) != self.stored_size:
+            width, height = _shown_size(frame, self.crop, pixel_aspect(frame), self.transpose)
+            if not math.isclose(width / height, self.width / self.height, rel_tol=_SAME_SHAPE):
+                return width, height
+        return self.width, self.height
+
+
+def _shown_size(frame: av.VideoFrame, crop: Crop, aspect: float, transpose: bool) -> tuple[float, float]:
+    kept = cropped(frame, crop)
+    return (kept.height, kept.width * aspect) if transpose else (kept.width * aspect, kept.height)
 
 
 def _usual_matrix(stream: VideoStream, frame: av.VideoFrame) -> Colorspace:

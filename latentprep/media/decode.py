@@ -1,17 +1,21 @@
 """A sample's frames, exactly as the VAE is given them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from latentprep.media.animation import Animation
 from latentprep.media.container import ffmpeg_errors
+from latentprep.media.image_files import kind_of
 from latentprep.media.picture import Fitter
 from latentprep.media.player import Player
-from latentprep.media.stills import is_still, read_still
+from latentprep.media.stills import fitted, read_still
 from latentprep.media.windows import Window, sample_time, too_short
 from latentprep.schema.errors import Rejected, SettingsError
 
@@ -37,29 +41,37 @@ class Reader:
 
     def __init__(self, path: Path) -> None:
         self._path, self._opened = path, ExitStack()
-        self._player: Player | None = None
+        self._player: Player | Animation | None = None
 
     def close(self) -> None:
         self._player = None
         self._opened.close()
 
     def read(self, window: Window) -> Iterator[NDArray[np.uint8]]:
-        if self._player is None and is_still(self._path):
+        kind = None if self._player else kind_of(self._path)
+        if kind == "still":
             if window.num_frames > 1:
                 raise Rejected("too_short", f"It is a still image, not {window.num_frames} frames.")
             yield read_still(self._path, window.width, window.height, window.fit)
             return
         try:
             with ffmpeg_errors():
-                self._player = self._player or self._opened.enter_context(Player(self._path))
+                if self._player is None:
+                    player = Animation(self._path) if kind == "animation" else Player(self._path)
+                    self._player = self._opened.enter_context(closing(player))
                 yield from _play(self._player, window)
         except Rejected:
             self.close()  # the next window starts afresh, and may lie past the damage
             raise
 
 
-def _play(player: Player, window: Window) -> Iterator[NDArray[np.uint8]]:
-    fit, last = Fitter(player.display, window.width, window.height), None
+def _play(player: Player | Animation, window: Window) -> Iterator[NDArray[np.uint8]]:
+    fit: Callable[[Any], NDArray[np.uint8]] = (
+        Fitter(player.display, window.width, window.height)
+        if isinstance(player, Player)
+        else partial(fitted, width=window.width, height=window.height)
+    )
+    last = None
     for index in range(window.num_frames):
         frame = player.frame_at(window.start + sample_time(index, window.fps))
         if frame is None:

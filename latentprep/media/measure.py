@@ -1,20 +1,23 @@
-"""A file's size as it is shown, and its real length."""
+"""A file's size as it is shown, its real length, and the treatments that its frames need."""
 
-from operator import itemgetter
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from latentprep.media.container import (
-    Display,
-    ffmpeg_errors,
-    has_only_decoding_times,
-    no_frames,
-    open_video,
-    seconds,
-    time_on_screen,
-)
-from latentprep.media.stills import is_still, still_size
+import av
+
+from latentprep.media.animation import Animation
+from latentprep.media.container import ffmpeg_errors, open_video
+from latentprep.media.image_files import kind_of
+from latentprep.media.player import Player
+from latentprep.media.stills import load_still
+from latentprep.media.survey import Survey
+from latentprep.media.timeline import Timeline
+from latentprep.media.treatments import joined
 from latentprep.schema.errors import Rejected
+
+# In these, each packet after the first picture gives one, or Timeline can tell without decoding that it does not.
+_PREDICTABLE = ("h264", "hevc", "vp9", "av1")
 
 
 class Measures(NamedTuple):
@@ -22,28 +25,45 @@ class Measures(NamedTuple):
     height: int
     duration: float  # 0 for a still image
     fps: float
+    treatments: str = ""
 
 
 def measure(path: Path) -> Measures:
     """Headers lie about length, so this counts the packets that a decoder would show."""
-    if is_still(path):
-        return Measures(*still_size(path), 0.0, 0.0)
-    with ffmpeg_errors(), open_video(path) as (container, stream):
+    kind = kind_of(path)
+    if kind == "still":
+        image, treatments = load_still(path)  # it is decoded, since a damaged image has a sound header
+        return Measures(*image.size, 0.0, 0.0, joined(treatments))
+    if kind == "animation":
+        with closing(Animation(path)) as animation:
+            size = animation.size
+            animation.frame_at(float("inf"))
+            return Measures(*size, animation.end, animation.rate)
+    with ffmpeg_errors():
+        return _measure_video(path)
+
+
+def _measure_video(path: Path) -> Measures:
+    with open_video(path) as (container, stream):
         size = path.stat().st_size
         if declared_size(path) > size or any(entry.pos + entry.size > size for entry in stream.index_entries):
             raise Rejected("unreadable", "The file is cut off: it is shorter than its header says. Copy it again.")
-        display, spans = None, []
+        timeline, survey = Timeline(stream), Survey(stream)
         for packet in container.demux(stream):
-            if display is None and (frames := packet.decode()):
-                display = Display.of(stream, frames[0])
-            time = packet.dts if packet.pts is None or has_only_decoding_times(container) else packet.pts
-            if packet.size and time is not None and not packet.is_discard:
-                spans.append((time, packet.duration))
-        if display is None or not spans:
-            raise no_frames()
-        (first, _), (last, last_duration) = min(spans, key=itemgetter(0)), max(spans, key=itemgetter(0))
-        duration = seconds(stream, last - first) + time_on_screen(stream, last_duration)
-        return Measures(round(display.width), round(display.height), duration, len(spans) / duration)
+            timeline.add(packet)
+            survey.add(packet)
+        display, first_pts = survey.finish()
+        duration, count = timeline.length_from(first_pts)
+        is_predictable = stream.codec_context.codec.canonical_name in _PREDICTABLE and timeline.starts_with_key_frame
+        treatments = survey.treatments
+        if timeline.repairs and timeline.repairs.moves_frames:
+            treatments.add("time")
+    fps = count / duration
+    if not is_predictable and not timeline.ends_with_key_frame:
+        # Damage there costs only the windows that it touches.
+        with suppress(Rejected, av.InvalidDataError), closing(Player(path)) as player:
+            duration = min(duration, player.end_near(duration))
+    return Measures(round(display.width), round(display.height), duration, fps, joined(treatments))
 
 
 _EBML, _SEGMENT = bytes.fromhex("1a45dfa3"), bytes.fromhex("18538067")

@@ -4,46 +4,80 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, ColorTrc, Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
+from latentprep.media.colour import UNTAGGED, Colours
 from latentprep.media.container import Display
-from latentprep.media.tone_mapping import Transfer, to_sdr
+from latentprep.media.filters import cropped
 from latentprep.media.windows import cover, margin
 
 # FFmpeg's bicubic filter widens as it shrinks, so it does not alias. The flags give the same bytes on every processor.
 _SCALING = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT | Interpolation.BITEXACT
-_UNTAGGED = 2  # FFmpeg's AVCOL_SPC_UNSPECIFIED
-_HDR: dict[int, Transfer] = {ColorTrc.SMPTE2084: "pq", ColorTrc.ARIB_STD_B67: "hlg"}
 
 
 class Fitter:
-    """Scales to cover width x height, and crops the centre."""
+    """Scales each frame, by its own shape, to cover width x height, and crops the centre."""
 
     def __init__(self, display: Display, width: int, height: int) -> None:
-        self._display, self._scaler, self._packer = display, VideoReformatter(), VideoReformatter()
-        across, down = cover(display.width, display.height, width, height)
-        self._stored_size = (down, across) if display.transpose else (across, down)
-        top, left = margin(down, height), margin(across, width)
-        self._crop = np.s_[top : top + height, left : left + width]
+        self._display, self._width, self._height = display, width, height
+        self._scaler, self._packer = VideoReformatter(), VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
-        display, transfer = self._display, _HDR.get(frame.color_trc)
-        assumed = Colorspace.BT2020 if transfer else display.untagged_matrix
+        display, colours = self._display, Colours.of(frame)
+        across, down = cover(*display.size_of(frame), self._width, self._height)
+        frame = cropped(frame, display.crop)
+        frame = over_white(frame, display) or frame
+        deep = colours.need_converting
         # Scaling to planes and then packing them is twice as fast as one step. The decoder has the other threads.
-        planes = self._scaler.reformat(
-            frame,
-            *self._stored_size,
-            format="gbrp16le" if transfer else "gbrp",
-            src_colorspace=assumed if frame.colorspace == _UNTAGGED else None,
-            src_color_range=frame.color_range,
-            dst_color_range=ColorRange.JPEG,
-            interpolation=_SCALING,
-            threads=1,
-        )
-        packed = self._packer.reformat(planes, format="rgb48le" if transfer else "rgb24", threads=1)
+        size = (down, across) if display.transpose else (across, down)
+        planes = to_rgb(frame, "gbrp16le" if deep else "gbrp", display.untagged_matrix, self._scaler, size)
+        packed = self._packer.reformat(planes, format="rgb48le" if deep else "rgb24", threads=1)
         picture: NDArray[Any] = packed.to_ndarray()
         if display.transpose:
             picture = picture.swapaxes(0, 1)
-        picture = picture[:: -1 if display.flip_rows else 1, :: -1 if display.flip_columns else 1][self._crop]
-        return to_sdr(picture, transfer) if transfer else picture
+        top, left = margin(down, self._height), margin(across, self._width)
+        picture = picture[:: -1 if display.flip_rows else 1, :: -1 if display.flip_columns else 1]
+        picture = picture[top : top + self._height, left : left + self._width]
+        return colours.to_bt709(picture) if deep else picture
+
+
+def to_rgb(
+    frame: av.VideoFrame,
+    pixel_format: str,
+    untagged_matrix: Colorspace,
+    scaler: VideoReformatter | None = None,
+    size: tuple[int, int] | tuple[None, None] = (None, None),
+) -> av.VideoFrame:
+    """Converts a frame to a full-range RGB format, by its own matrix and range."""
+    assumed = Colorspace.BT2020 if Colours.of(frame).hdr else untagged_matrix
+    return (scaler or VideoReformatter()).reformat(
+        frame,
+        width=size[0],
+        height=size[1],
+        format=pixel_format,
+        src_colorspace=assumed if frame.colorspace == UNTAGGED else None,
+        src_color_range=frame.color_range,
+        dst_color_range=ColorRange.JPEG,
+        interpolation=_SCALING,
+        threads=1,
+    )
+
+
+def has_alpha(frame: av.VideoFrame) -> bool:
+    return frame.format.has_palette or any(component.is_alpha for component in frame.format.components)
+
+
+def over_white(frame: av.VideoFrame, display: Display) -> av.VideoFrame | None:
+    """Lays a frame over white, before any scaling can blend hidden colours in. Gives None if that changes nothing."""
+    if not has_alpha(frame):
+        return None
+    deep = frame.format.components[0].bits > 8
+    pixels: NDArray[Any] = to_rgb(frame, "rgba64le" if deep else "rgba", display.untagged_matrix).to_ndarray()
+    white, colour, alpha = np.iinfo(pixels.dtype).max, pixels[..., :3], pixels[..., 3]
+    # Widening 10 or 12 bits to 16 leaves opaque a little short of the top.
+    see_through = alpha < white - (white >> 9)
+    if not (colour[see_through] != white).any() or (display.may_have_unused_alpha and not alpha.any()):
+        return None
+    shown = white - (white - colour) * (alpha[..., None] / np.float32(white))
+    return av.VideoFrame.from_ndarray((shown + 0.5).astype(pixels.dtype), "rgb48le" if deep else "rgb24")

@@ -1,39 +1,63 @@
-"""Still images, which are told from video by their content."""
+"""A still image, or one frame of an animation, as a viewer shows it."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
+import av
 import numpy as np
+from av.video.reformatter import Colorspace
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms
 
+from latentprep.media.colour import Colours
+from latentprep.media.image_files import loaded, open_image, pillow_errors, turn_upright
+from latentprep.media.image_tags import MAX_PIXELS, tagged_frame
+from latentprep.media.picture import to_rgb
+from latentprep.media.treatments import Treatment
 from latentprep.media.windows import Fit, cover, margin
 from latentprep.schema.errors import Rejected
 
-MAX_PIXELS = 80_000_000
-
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF")
+_ROWS_AT_ONCE = 128  # converting takes some 50 bytes a pixel
 
 
-def is_still(path: Path) -> bool:
-    try:
-        with _open(path) as image:
-            return not (image.format == "GIF" and getattr(image, "is_animated", False))
-    except UnidentifiedImageError:
-        return False
-
-
-def still_size(path: Path) -> tuple[int, int]:
-    """Decodes it, since a damaged image has a sound header."""
-    return _load(path).size
+def load_still(path: Path) -> tuple[Image.Image, list[Treatment]]:
+    """Gives the upright image, with its colour tags applied, and the treatments that this took."""
+    with open_image(path) as image, pillow_errors():
+        if image.mode == "F":
+            raise Rejected("unreadable", "Its pixels are floating point, with no known range. Export it as PNG.")
+        frame = tagged_frame(path, image)
+        image = loaded(path, image)
+        treatments: list[Treatment] = []
+        if frame:
+            image = converted(image, Colours.of(frame), frame)
+            treatments.append("hdr" if Colours.of(frame).hdr else "primaries")
+        turn_upright(image)
+        return image, treatments
 
 
 def read_still(path: Path, width: int, height: int, fit: Fit = "") -> NDArray[np.uint8]:
-    """Gives [H, W, 3]: upright, in sRGB and over white. It is scaled to cover and centre-cropped, unless stretched."""
-    image = _as_shown(_load(path))
+    image, _ = load_still(path)
+    return fitted(image, width, height, fit)
+
+
+def converted(image: Image.Image, colours: Colours, frame: av.VideoFrame | None = None) -> Image.Image:
+    """Converts HDR or wide colours. The signal is FFmpeg's if that has the whole picture, since it has more bits."""
+    if frame and (frame.width, frame.height) == image.size:
+        signal = to_rgb(frame, "rgb48le", Colorspace.ITU601).to_ndarray().astype(np.uint16, copy=False)
+    else:
+        signal = np.asarray(image.convert("RGB")).astype(np.uint16) * 257
+    bands = np.array_split(signal, range(_ROWS_AT_ONCE, len(signal), _ROWS_AT_ONCE))
+    result = Image.fromarray(np.concatenate([colours.to_bt709(band, srgb=True) for band in bands]))
+    if image.has_transparency_data and image.mode != "I;16":
+        result.putalpha(image.convert("RGBA").getchannel("A"))
+    result.info = {key: value for key, value in image.info.items() if key not in ("icc_profile", "transparency")}
+    return result
+
+
+def fitted(image: Image.Image, width: int, height: int, fit: Fit = "") -> NDArray[np.uint8]:
+    """Gives [H, W, 3], in sRGB and over white. It is scaled to cover and centre-cropped, unless stretched."""
+    image = _as_shown(image)
     if fit == "stretch":
         return np.array(image.resize((width, height), Image.Resampling.BILINEAR))
     across, down = cover(image.width, image.height, width, height)
@@ -47,18 +71,8 @@ def read_still(path: Path, width: int, height: int, fit: Fit = "") -> NDArray[np
     return np.array(image.resize((width, height), Image.Resampling.BICUBIC, tuple(box)))
 
 
-def _load(path: Path) -> Image.Image:
-    with _open(path) as image:
-        # A phone's JPEG counts as animated too, for its preview and its gain map.
-        if image.format in ("PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
-            raise Rejected("unreadable", f"It is an animated {image.format}. Convert it to MP4 or GIF.")
-        if image.mode == "F":
-            raise Rejected("unreadable", "Its pixels are floating point, with no known range. Export it as PNG.")
-        ImageOps.exif_transpose(image, in_place=True)
-        return image
-
-
 def _as_shown(image: Image.Image) -> Image.Image:
+    """Converts to sRGB, and lays the result over white."""
     profile = image.info.get("icc_profile")
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data and image.mode != "I;16" else None
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
@@ -66,26 +80,8 @@ def _as_shown(image: Image.Image) -> Image.Image:
     if image.mode not in ("CMYK", "L"):
         image = image.convert("RGB")
     if profile:
-        with suppress(ImageCms.PyCMSError):  # viewers ignore a broken profile
+        with suppress(ImageCms.PyCMSError, OSError, TypeError):  # viewers ignore a broken profile
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, BytesIO(profile), srgb, outputMode="RGB") or image
     image = image.convert("RGB")
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[Image.Image]:
-    too_large = Rejected("too_large", f"It has more than {MAX_PIXELS:,} pixels. Scale it down.")
-    with path.open("rb") as file:
-        try:
-            with warnings.catch_warnings(action="ignore"):  # of its own, higher, limit
-                image = Image.open(file, formats=_FORMATS)
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            yield image
-        except Image.DecompressionBombError:
-            raise too_large from None
-        except (OSError, ValueError, SyntaxError) as error:
-            if isinstance(error, UnidentifiedImageError) or getattr(error, "errno", None):
-                raise  # no image, or the disk's fault
-            raise Rejected("unreadable", f"The image is damaged ({error}). Copy or export it again.") from error

@@ -17,12 +17,14 @@ _LUMINANCE = np.array([0.2627, 0.6780, 0.0593], np.float32)
 _TO_BT709 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32)
 
 
-def to_sdr(signal: NDArray[np.uint16], transfer: Transfer) -> NDArray[np.uint8]:
-    """Full-range 16-bit RGB -> BT.709, for a display of gamma 2.4."""
+def to_sdr(
+    signal: NDArray[np.uint16], transfer: Transfer, to_bt709: NDArray[np.float32] = _TO_BT709
+) -> NDArray[np.uint8]:
+    """Full-range 16-bit RGB -> BT.709, for a display of gamma 2.4. `to_bt709` converts linear light."""
     light = _to_light(transfer)[signal]
     if transfer == "hlg":  # from the scene's light to the display's
         light *= (light @ _LUMINANCE)[..., None] ** 0.2
-    light = np.maximum(light @ _TO_BT709.T, 0)
+    light = np.maximum(light @ to_bt709.T, 0)
     # All three channels follow the brightest, which keeps the hue.
     brightest = np.maximum(np.maximum(light[..., 0], light[..., 1]), np.maximum(light[..., 2], _KNEE))
     squeezed = 1 - (1 - _KNEE) ** 2 / (brightest + 1 - 2 * _KNEE)

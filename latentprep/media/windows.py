@@ -38,6 +38,7 @@ class Excerpt(NamedTuple):
     file_name: str
     file_sha256: str
     window: Window | SoundWindow
+    treatments: str = ""  # see treatments.py
 
 
 def sample_time(index: int, fps: float) -> float:

@@ -14,6 +14,7 @@ from latentprep.pipeline.artifacts import BatchResult, Settings, Work
 from latentprep.pipeline.step import Reporter
 from latentprep.schema.errors import Rejected
 from latentprep.schema.progress import Stopwatch
+from latentprep.schema.samples import PROBE_REVISION
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.planned_file import FileChanged, PlannedFile
 from latentprep.store import thumbnails
@@ -105,7 +106,12 @@ class Feeder:
             if not all(tensor.isfinite().all() for tensor in tensors):
                 tensors, outcome = [], self._not_finite()
             if isinstance(outcome, Rejected):
-                rejection = StoredRejection(reason=outcome.reason, detail=outcome.detail, decode_timeout=self._timeout)
+                rejection = StoredRejection(
+                    reason=outcome.reason,
+                    detail=outcome.detail,
+                    decode_timeout=self._timeout,
+                    probe_revision=PROBE_REVISION,
+                )
                 for feature in self._spec.features(item.feature):  # since some of them may be stored already
                     self._features.reject(feature, rejection)
             for feature, tensor in zip(self._spec.features(item.feature), tensors, strict=False):

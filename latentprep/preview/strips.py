@@ -62,7 +62,7 @@ class Previewer:
 
     def _frames(self, excerpt: Excerpt) -> Any:
         """Gives the frames, or a sentence on why there are none."""
-        name, sha256, window = excerpt
+        name, sha256, window, _ = excerpt
         with closing(PlannedFile(self.files, name, sha256, self.dataset.decode_timeout, Stopwatch())) as file:
             outcome = file.read(window)
         return str(outcome) if isinstance(outcome, Exception) else outcome

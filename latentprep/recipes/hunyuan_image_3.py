@@ -104,11 +104,12 @@ class ImagePlanner:
             sizes.append(self._bucket_for(image["width"], image["height"]))
             rows, columns = self._vit_grid(image["width"], image["height"])
             whole = Window(0, 1, 0, columns * CELL, rows * CELL, "stretch")  # the ViT sees no crop
-            inputs[f"vae.{number}"] = Excerpt(image["name"], image["sha256"], Window(0, 1, 0, *sizes[-1], "lanczos"))
-            inputs[f"vit.{number}"] = Excerpt(image["name"], image["sha256"], whole)
+            cropped, treatments = Window(0, 1, 0, *sizes[-1], "lanczos"), image.get("treatments") or ""
+            inputs[f"vae.{number}"] = Excerpt(image["name"], image["sha256"], cropped, treatments)
+            inputs[f"vit.{number}"] = Excerpt(image["name"], image["sha256"], whole, treatments)
         if line.path:
             window = Window(0, 1, 0, sample.width, sample.height, "lanczos")
-            inputs["vae"] = Excerpt(sample.file_name, sample.file_sha256, window)
+            inputs["vae"] = Excerpt(sample.file_name, sample.file_sha256, window, sample.file_treatments)
         turn = Turn(
             template=self._template,
             base_size=self._config["base_size"],

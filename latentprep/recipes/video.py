@@ -139,11 +139,11 @@ class ClipPlanner:
             if isinstance(reads, FramesInput):
                 frames = 1 if reads.first_only else sample.num_frames
                 window = Window(sample.start, frames, sample.fps, sample.width, sample.height)
-                inputs[spec.name] = Excerpt(sample.file_name, sample.file_sha256, window)
+                inputs[spec.name] = Excerpt(sample.file_name, sample.file_sha256, window, sample.file_treatments)
             elif isinstance(reads, SoundInput):
                 length = round(sample.num_frames / sample.fps * reads.rate)
                 sound = SoundWindow(sample.start, length, reads.rate, reads.channels)
-                inputs[spec.name] = Excerpt(sample.file_name, sample.file_sha256, sound)
+                inputs[spec.name] = Excerpt(sample.file_name, sample.file_sha256, sound, sample.file_treatments)
             elif reads.caption_step is None or spec.name in derived:
                 inputs[spec.name] = derived.get(spec.name, sample.caption)
         return inputs

@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
 
 NO_FILE = "text"  # the media type of a sample that is named after its manifest
 IMPORTED = "imported"  # the fingerprint of tensors that were taken from other people's parquet
+# Raise it whenever a file may be measured, treated or rejected otherwise. Every file is then looked at again, once.
+# It is in no feature's name, so only the files whose treatments have changed are encoded again.
+PROBE_REVISION = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Attachment(TypedDict):
     sha256: str
     width: int
     height: int
+    treatments: NotRequired[str | None]  # as Sample.file_treatments
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +53,8 @@ class Sample:
     file_height: int = field(default=0, compare=False)
     file_duration: float = field(default=0.0, compare=False)
     file_fps: float = field(default=0.0, compare=False)
+    file_treatments: str = field(default="", compare=False)  # see media/treatments.py
+    probe_revision: int = field(default=0, compare=False)  # of the release that measured the file
 
     # For a recipe with manifest keys of its own: their values as JSON, the files among them, and where they stood.
     details: str = ""

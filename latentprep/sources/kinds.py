@@ -10,10 +10,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from latentprep.media import DECODER_REVISION
 from latentprep.schema.errors import DataError, Missing, Rejected, RunFailed, StartAgain
 from latentprep.schema.hashing import file_sha256
-from latentprep.schema.samples import NO_FILE, Attachment, Sample
+from latentprep.schema.samples import NO_FILE, PROBE_REVISION, Attachment, Sample
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import ImportedRows, Notices
 from latentprep.store.backend import Backend
@@ -33,6 +32,7 @@ class Probe(Stamped):
     height: int = 0
     duration: float = 0.0
     fps: float = 0.0
+    treatments: str = ""
     # Set if the clip is rejected.
     reason: str = ""
     detail: str = ""
@@ -49,7 +49,7 @@ class Clips:
 
     files_per_batch = 2000
     # Where findings are remembered. A new decoder gets a new index, since it may accept files that the old one did not.
-    index_name = f"probes-{DECODER_REVISION}"
+    index_name = f"probes-{PROBE_REVISION}"
 
     def __init__(self, files: SourceFiles, decode_timeout: float) -> None:
         self.files, self._timeout = files, decode_timeout
@@ -64,13 +64,15 @@ class Clips:
     def probe(self, file: Stamped) -> Probe:
         from latentprep.media.isolation import isolated
 
-        name, timeout = file.file_name, self._timeout
+        name, timeout, sha256 = file.file_name, self._timeout, ""
         try:
             with self.files.local_file(name) as path, isolated(path, name, timeout) as media:
                 sha256 = file_sha256(path)  # first, so that a failing disk is not taken for a failing decoder
                 return Probe(name, file.stamp, sha256, *media.measure())
         except Rejected as rejected:
-            return Probe(name, file.stamp, reason=rejected.reason, detail=rejected.detail, decode_timeout=timeout)
+            return Probe(
+                name, file.stamp, sha256, reason=rejected.reason, detail=rejected.detail, decode_timeout=timeout
+            )
         except Missing:
             return Probe(name, "", reason="missing", detail="It is a broken link, or was removed after the scan.")
 
@@ -92,9 +94,13 @@ class Clips:
 
 
 class PublishedSamples(Clips):
-    """A version that is being backfilled. Its samples were measured before, so there is nothing to probe."""
+    """A version that is being backfilled. Only the files that an earlier release measured are probed."""
 
     def measured(self, sample: Sample, probes: Probes) -> Sample:
+        """A sample whose files have gone or changed stays as it is, since nothing can be encoded from them."""
+        stale = measured_by_earlier_release(sample)
+        if stale and all((found := probes().get(name)) and found.sha256 == sha256 for name, sha256 in stale):
+            return _measured(sample, probes())
         return sample
 
     def why_not_encodable(self, encoder: str, sample: Sample, file_name: str) -> str | None:
@@ -167,6 +173,13 @@ def cannot_encode(samples: Iterable[Sample], why: str) -> RunFailed:
     return RunFailed(f"{len(named) + others} rows must be encoded again, but {why}. The rows: {names}")
 
 
+def measured_by_earlier_release(sample: Sample) -> list[tuple[str, str]]:
+    """Gives the name and hash of each file of a published sample, if today's decoder may read them otherwise."""
+    if not sample.file_sha256 or sample.imported or sample.probe_revision >= PROBE_REVISION:
+        return []
+    return [(sample.file_name, sample.file_sha256), *((each["name"], each["sha256"]) for each in sample.attachments)]
+
+
 def _measured(sample: Sample, probes: Keyed[Probe]) -> Sample:
     own, attached = probes[sample.file_name], [probes[each["name"]] for each in sample.attachments]
     if own.reason:
@@ -182,5 +195,10 @@ def _measured(sample: Sample, probes: Keyed[Probe]) -> Sample:
         file_height=own.height,
         file_duration=own.duration,
         file_fps=own.fps,
-        attachments=[Attachment(name=p.file_name, sha256=p.sha256, width=p.width, height=p.height) for p in attached],
+        file_treatments=own.treatments,
+        probe_revision=PROBE_REVISION,
+        attachments=[
+            Attachment(name=p.file_name, sha256=p.sha256, width=p.width, height=p.height, treatments=p.treatments)
+            for p in attached
+        ],
     )

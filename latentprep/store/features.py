@@ -5,6 +5,7 @@ import json
 from typing import TYPE_CHECKING
 
 from latentprep.schema.errors import Missing, StartAgain
+from latentprep.schema.samples import PROBE_REVISION
 from latentprep.store.backend import Backend
 from latentprep.store.records import Record
 
@@ -23,8 +24,12 @@ class StoredRejection(Record, frozen=True):
     reason: str
     detail: str
     decode_timeout: float = 0
+    probe_revision: int = 0
 
     def holds_with(self, decode_timeout: float) -> bool:
+        """Whether another attempt would fail too. A newer decoder, or a longer deadline, may succeed."""
+        if self.probe_revision < PROBE_REVISION and self.reason != "not_finite":  # that one is the encoder's
+            return False
         return self.reason != "timeout" or decode_timeout <= self.decode_timeout
 
 

@@ -27,7 +27,15 @@ _TYPES: dict[Any, pa.DataType] = {
     float: pa.float64(),
     dict[str, str]: pa.map_(pa.string(), pa.string()),
     list[Attachment]: pa.list_(
-        pa.struct({"name": pa.string(), "sha256": pa.string(), "width": pa.int64(), "height": pa.int64()})
+        pa.struct(
+            {
+                "name": pa.string(),
+                "sha256": pa.string(),
+                "width": pa.int64(),
+                "height": pa.int64(),
+                "treatments": pa.string(),
+            }
+        )
     ),
 }
 # This many are in memory at a time, which also stays below Arrow's 2 GiB for one array.

@@ -34,7 +34,7 @@ def read(reader, window):
 @pytest.fixture
 def decoded(monkeypatch):
     seen, real = [], Player._decode
-    monkeypatch.setattr(Player, "_decode", lambda self: (seen.append(1) or frame for frame in real(self)))
+    monkeypatch.setattr(Player, "_decode", lambda *given: (seen.append(1) or frame for frame in real(*given)))
     return seen
 
 

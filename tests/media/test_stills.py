@@ -31,7 +31,7 @@ def test_exif_orientation_is_applied_before_the_size_is_taken(tmp_path, orientat
     exif[0x112] = orientation
     Image.fromarray(pixels).save(path, exif=exif, lossless=True)
     height, width, _ = shown(pixels).shape
-    assert measure(path) == (width, height, 0, 0)
+    assert measure(path) == (width, height, 0, 0, "")
     assert np.array_equal(read(path, width, height), shown(pixels))
 
 
@@ -64,18 +64,16 @@ def test_a_still_covers_its_size_and_is_cropped_in_the_centre(tmp_path):
     assert np.array_equal(read(tmp_path / "a.png"), pixels[:, 24:72])
 
 
-def test_a_still_that_is_cut_off_animated_or_huge_is_rejected(tmp_path):
-    first, second = map(Image.fromarray, noise(0, 2))
+def test_a_still_that_is_cut_off_or_huge_is_rejected(tmp_path):
+    first = Image.fromarray(noise(0)[0])
     first.save(tmp_path / "cut.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-200])
-    first.save(tmp_path / "moving.webp", save_all=True, append_images=[second])
     first.convert("F").save(tmp_path / "float.tif")
     for side in (9000, 60_000):
         first.save(path := tmp_path / f"{side}.bmp")
         path.write_bytes(path.read_bytes()[:18] + struct.pack("<ii", side, side) + path.read_bytes()[26:])
     for name, why in {
         "cut.jpg": "damaged",
-        "moving.webp": "animated",
         "float.tif": "floating point",
         "9000.bmp": "pixels",
         "60000.bmp": "pixels",

@@ -20,7 +20,8 @@ from latentprep.schema.columns import Columns, Latents, VideoUsed
 from latentprep.schema.errors import RunFailed, SettingsError
 from latentprep.schema.progress import Progress
 from latentprep.schema.samples import IMPORTED, Sample, input_of, sample_id
-from latentprep.sources.kinds import Probe, Source
+from latentprep.sources.files import SourceFiles
+from latentprep.sources.kinds import Probe, Source, measured_by_earlier_release
 from latentprep.sources.listing import Listing
 from latentprep.sources.scanning import Scanner
 from latentprep.store.backend import Backend
@@ -73,7 +74,10 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
     if last and parent and has_same_source and last.still_holds(frozen(), parent, store, progress):
         listing, settings = None, frozen().model_copy(update={"unchanged": last.findings})
     else:
-        listing = _listing_of(parent, versions) if parent and from_parent else _listing(source, parquet, dataset)
+        if parent and from_parent:
+            listing = _listing_of(parent, versions, source.files)
+        else:
+            listing = _listing(source, parquet, dataset)
         settings = frozen() if listing.lasting else frozen().model_copy(update={"source_digest": ""})
 
     guard_unattended(settings, parent)
@@ -123,7 +127,7 @@ def _may_import(source: Scanner, dataset: Dataset, request: Request, parent: Ver
     return not source.has_clips() or (parent is None and request.kind == "backfill")
 
 
-def _listing_of(version: Version, versions: Versions) -> Listing:
+def _listing_of(version: Version, versions: Versions, files: SourceFiles) -> Listing:
     """Turns a version's samples back into inputs, for a backfill."""
     samples, rejections = versions.samples(version), versions.rejections(version)
     steps = get_recipe(version.columns.recipe).caption_steps
@@ -135,7 +139,10 @@ def _listing_of(version: Version, versions: Versions) -> Listing:
     seen = Strings()
     firsts = (sample for sample in samples if seen.add(sample_id(*input_of(sample))))
     inputs = Spool(Sample, (replace(first, id=sample_id(*input_of(first), first.span_start)) for first in firsts))
-    return Listing([each for each in rejections if sample_id(*input_of(each)) not in seen], warnings, inputs)
+    # Without a new probe, today's frames of a file would be stored under the key of its earlier ones.
+    stale = (name for sample in inputs for name, _ in measured_by_earlier_release(sample) if name in files.listed)
+    to_probe = Spool(Stamped, (Stamped(name, files.stamp(name)) for name in stale))
+    return Listing([each for each in rejections if sample_id(*input_of(each)) not in seen], warnings, inputs, to_probe)
 
 
 def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, video: VideoUsed | None) -> Provenance:
