@@ -7,13 +7,15 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from latentprep.media.colour import mend_matrix
-from latentprep.media.container import no_frames
+from latentprep.media.container import has_only_decoding_times, no_frames
 
 Packet = av.Packet
 Decode = Callable[["Packet[VideoStream]"], list[av.VideoFrame]]
 
 # WebM keeps alpha in a second bitstream, which FFmpeg's own decoders pass over.
 _WITH_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+# In these, a packet that gives no picture is a lost frame. In older codecs it may say that the last frame stays.
+_ONE_PICTURE_A_PACKET = ("h264", "hevc")
 
 
 def alpha_decoder(stream: VideoStream) -> Decode | None:
@@ -50,3 +52,31 @@ def first_frame(packets: Iterable["Packet[VideoStream]"]) -> av.VideoFrame:
     if (frame := next(frames_of(packets), None)) is None:
         raise no_frames()
     return frame
+
+
+class Losses:
+    """Finds the packets that a decoder has dropped with no error, for which an earlier frame would stay on screen."""
+
+    def __init__(self, stream: VideoStream) -> None:
+        decoder = stream.codec_context
+        self._applies = decoder.codec.canonical_name in _ONE_PICTURE_A_PACKET and not has_only_decoding_times(stream)
+        self._awaited: set[int] = set()
+        self._latest: int | None = None
+        # Some muxers stamp reordered frames in stored order. Then only a key frame shows that earlier ones are done.
+        self._has_true_times = not decoder.has_b_frames
+
+    def expect(self, packet: "Packet[VideoStream]") -> "Packet[VideoStream]":
+        if self._applies and (pts := packet.pts) is not None and not packet.is_discard:
+            self._awaited.add(pts)
+            self._has_true_times |= self._latest is not None and pts < self._latest
+            self._latest = pts
+        return packet
+
+    def before(self, frame: av.VideoFrame) -> list[int]:
+        """Ticks a frame off, and gives once, in order, the earlier times that had no frame."""
+        if (pts := frame.pts) is None:
+            return []
+        self._awaited.discard(pts)
+        lost = sorted(each for each in self._awaited if each < pts) if self._has_true_times or frame.key_frame else []
+        self._awaited.difference_update(lost)
+        return lost

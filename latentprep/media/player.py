@@ -1,6 +1,5 @@
 """Which frame of a video is on screen at a given time."""
 
-import heapq
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -14,15 +13,13 @@ from av.video.stream import VideoStream
 
 from latentprep.media.container import Display, has_only_decoding_times, no_frames, open_video, seconds, time_on_screen
 from latentprep.media.filters import deinterlaced
-from latentprep.media.frames import Packet, alpha_decoder, first_frame, frames_of
+from latentprep.media.frames import Losses, Packet, alpha_decoder, first_frame, frames_of
 from latentprep.media.timeline import STEP_BACK, STEP_FORWARD, Repairs, index_shows_no_jump, repairs_of
 from latentprep.schema.errors import Rejected
 
 _WORTH_SEEKING = 10  # seconds ahead
 # Each works on a frame. With more than there are cores, some have work while a picture is being scaled.
 _THREADS = min(4 + (os.cpu_count() or 1), 12)
-# In these, a packet that gives no picture is a lost frame. In older codecs it may say that the last frame stays.
-_ONE_PICTURE_A_PACKET = ("h264", "hevc")
 
 
 class _Frame(NamedTuple):
@@ -129,7 +126,7 @@ class Player:
 
     def _seek(self, time: float) -> None:
         """Goes to a key frame before `time`. Some containers overshoot, so each landing is checked."""
-        if not self._is_checked and not index_shows_no_jump(self._stream):
+        if not self._is_checked and not index_shows_no_jump(self._container, self._stream):
             self._check()
         margin = 1
         with suppress(av.FFmpegError):  # it has no index, or is damaged there
@@ -156,15 +153,17 @@ class Player:
         return picture.dts if has_only_decoding_times(self._stream) else picture.best_effort_timestamp
 
     def _decode(self, skipped: int = 0) -> Iterator[_Frame]:
-        tick, awaited = seconds(self._stream, 1), list[int]()
+        tick, losses = seconds(self._stream, 1), Losses(self._stream)
+        packets = self._container.demux(self._stream)
+        if self._repairs:
+            packets = _repaired(packets, self._repairs, skipped)
         due, damaged, last = 0, False, None
         try:
-            for picture in frames_of(self._packets(skipped, awaited), alpha_decoder(self._stream)):
+            for picture in frames_of(map(losses.expect, packets), alpha_decoder(self._stream)):
                 ticks = due if (stamp := self._stamp(picture)) is None else stamp
                 if last is not None and not -STEP_BACK <= (ticks - last) * tick <= STEP_FORWARD:
                     self._check()
-                passed = [heapq.heappop(awaited) for _ in range(sum(each < ticks for each in awaited))]
-                lost = [each for each in passed if last is not None and each > last]
+                lost = [each for each in losses.before(picture) if last is not None and each > last]
                 due, damaged = ticks + picture.duration, picture.is_corrupt or (damaged and not picture.key_frame)
                 last = ticks
                 # One may be a frame's second field.
@@ -172,16 +171,6 @@ class Player:
         except av.InvalidDataError:
             self._check()
             raise
-
-    def _packets(self, skipped: int, awaited: list[int]) -> Iterator["Packet[VideoStream]"]:
-        """Gives the packets to decode, and keeps in `awaited` a heap of the times at which they should give frames."""
-        codec = self._stream.codec_context.codec.canonical_name
-        keeps_count = codec in _ONE_PICTURE_A_PACKET and not has_only_decoding_times(self._stream)
-        packets = self._container.demux(self._stream)
-        for packet in _repaired(packets, self._repairs, skipped) if self._repairs else packets:
-            if keeps_count and packet.pts is not None and not packet.is_discard:
-                heapq.heappush(awaited, packet.pts)
-            yield packet
 
 
 def _repaired(

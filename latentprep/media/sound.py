@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from latentprep.media.container import ffmpeg_errors, open_video, seconds
 from latentprep.media.frames import first_frame
 from latentprep.media.image_files import kind_of
-from latentprep.media.timeline import repairs_of
+from latentprep.media.timeline import index_shows_no_jump, repairs_of
 from latentprep.media.windows import SoundWindow
 
 _WORTH_SEEKING = 10  # seconds. It is also how far before the window a seek aims, since some containers overshoot
@@ -26,11 +26,11 @@ def read_sound(path: Path, window: SoundWindow) -> NDArray[np.float32]:
         return sound
     with ffmpeg_errors(), open_video(path) as (container, video):
         start = (first_frame(container.demux(video)).time or 0) + window.start
+        repairs = None if index_shows_no_jump(container, video) else repairs_of(path)
     with ffmpeg_errors(), open_video(path) as (container, video):
         if not container.streams.audio:
             return sound
         # Where the pictures' timestamps jump, the sound's do too. Each piece takes the shift that best continues it.
-        repairs = repairs_of(path)
         shifts = [round(seconds(video, shift) * window.rate) for shift in repairs.distinct_shifts] if repairs else [0]
         if window.start > _WORTH_SEEKING and not repairs:
             with suppress(av.FFmpegError):  # it has no index

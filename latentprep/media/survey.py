@@ -35,6 +35,7 @@ class Survey:
         self._first_pts: int | None = None
         self._seeks_alpha = self._after_key = False
         self._looked_at, self._seen = 0.0, set[bytes]()
+        self._passed_over: Packet[VideoStream] | None = None  # the latest key frame, if it has not been looked at
         self._filter = None
         if names := _PARAMETER_SETS.get(stream.codec_context.codec.canonical_name):
             with suppress(av.FFmpegError):
@@ -48,12 +49,9 @@ class Survey:
                 self._begin(frames[0])
                 self._look_at(frames)
         elif self._seeks_alpha and not self._with_alpha:
-            self._look_at(self._decoded([packet]))
+            self._look_at(list(frames_of([packet])))
         elif is_new:
-            self._stream.codec_context.flush_buffers()
-            end: Packet[Any] = Packet()
-            end.stream = self._stream
-            self._look_at(self._decoded([packet, end]))
+            self._look_at_key(packet)
         if self._with_alpha and self._display and "alpha" not in self.treatments:
             self._look_at(list(frames_of([packet], self._with_alpha)))
 
@@ -61,6 +59,8 @@ class Survey:
         """Gives the way the first frame is shown, and its timestamp."""
         if self._display is None:
             raise no_frames()
+        if self._passed_over is not None and not self._seeks_alpha:
+            self._look_at_key(self._passed_over)
         return self._display, self._first_pts
 
     def _begin(self, frame: av.VideoFrame) -> None:
@@ -68,9 +68,12 @@ class Survey:
         # FFmpeg's GIF decoder gives white for transparent pixels by itself.
         self._seeks_alpha = has_alpha(frame) and self._stream.codec_context.name != "gif"
 
-    def _decoded(self, packets: list["Packet[VideoStream]"]) -> list[av.VideoFrame]:
-        """Damage is left for the windows that it touches to find."""
-        return [frame for packet in packets for frame in frames_of([packet])]
+    def _look_at_key(self, key: "Packet[VideoStream]") -> None:
+        """Decodes it alone. Damage is left for the windows that it touches to find."""
+        self._stream.codec_context.flush_buffers()
+        end: Packet[Any] = Packet()
+        end.stream = self._stream
+        self._look_at([*frames_of([key]), *frames_of([end])])
 
     def _may_be_new(self, key: "Packet[VideoStream]") -> bool:
         if parameters := self._parameter_sets(key):
@@ -79,8 +82,9 @@ class Survey:
             return is_new
         time = seconds(self._stream, key.pts or key.dts or 0)
         if self._after_key and 0 <= time - self._looked_at < _BETWEEN_LOOKS:
+            self._passed_over = key
             return False
-        self._looked_at = time
+        self._looked_at, self._passed_over = time, None
         return True
 
     def _parameter_sets(self, key: "Packet[VideoStream]") -> bytes:

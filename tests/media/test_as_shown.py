@@ -11,7 +11,7 @@ import latentprep
 from latentprep.media.measure import measure
 from latentprep.schema.errors import Rejected
 from tests.support.clips import noise, write_clip
-from tests.support.odd_clips import H264, encode, flat, joined, remux, with_clean_aperture, with_dolby_vision
+from tests.support.odd_clips import H264, delayed, encode, flat, joined, remux, with_clean_aperture, with_dolby_vision
 
 RED = (200, 40, 40)
 
@@ -109,6 +109,17 @@ def test_each_frame_is_fitted_by_its_own_shape(tmp_path, codec, options):
     path = joined(tmp_path / "a.ts", wide, tall)
     assert sizes_of_squares(read(path, 9, 64, 64)) == {(16, 16)}
     assert measure(path).treatments == "shape+time"
+
+
+def test_a_change_of_shape_is_found_among_frames_that_are_all_key_frames(tmp_path):
+    wide, tall = (
+        encode(tmp_path / f"{size}.avi", square(*size), "mjpeg", "yuvj420p") for size in [(128, 64), (64, 96)]
+    )
+    with av.open(tall) as later:
+        following = delayed([packet for packet in later.demux() if packet.size], 0.2)
+        path = remux(wide, tmp_path / "a.avi", lambda packets: packets + following)
+    assert sizes_of_squares(read(path, 10, 64, 64)) == {(16, 16)}
+    assert measure(path).treatments == "shape"
 
 
 @pytest.mark.parametrize(

@@ -117,18 +117,45 @@ def test_a_window_after_a_jump_is_the_same_whether_it_was_sought_or_played_to(tm
             assert np.array_equal(found, whole[first : first + 5])
 
 
-def test_frames_that_are_lost_in_the_middle_are_not_replaced_by_a_frozen_one(tmp_path):
-    def emptied(packets):
-        for index in range(14, 24):
-            filler = av.Packet(b"\0\0\0\4\x0c\xff\xff\x80")
-            filler.time_base, filler.pts, filler.dts = Fraction(1, 25), index, index
-            packets[index] = filler
+@pytest.mark.parametrize(("suffix", "jump"), [("mp4", 600), ("mkv", 600), ("mkv", -12)])
+def test_a_seek_finds_a_jump_that_it_would_leap_over(tmp_path, suffix, jump):
+    def jumping(packets):
+        delayed(packets[300:], jump)
+        for index, packet in enumerate(packets if jump < 0 else []):
+            packet.dts = index - 600
         return packets
 
-    whole = encode(tmp_path / "whole.mp4", ramp(48), options=H264 | {"bf": "0"})
-    with pytest.raises(Rejected) as caught:
-        read(remux(whole, tmp_path / "a.mp4", emptied), 30)
-    assert caught.value.reason == "unreadable"
+    frames = np.concatenate([ramp(60)] * 5 + [ramp(60)[::-1]] * 5)
+    whole = encode(tmp_path / "whole.mkv", frames, options=H264 | {"bf": "0"})
+    assert read(remux(whole, tmp_path / f"a.{suffix}", jumping), 3, start=14.4) == [59, 58, 57]
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+def test_a_plain_file_with_an_index_is_not_read_whole_for_a_seek(tmp_path, suffix, monkeypatch):
+    path = encode(tmp_path / f"a.{suffix}", np.concatenate([ramp(50)] * 8))
+    monkeypatch.setattr("latentprep.media.player.repairs_of", lambda _: pytest.fail("It read every packet."))
+    assert read(path, 3, start=14) == [0, 1, 2]
+
+
+def test_reordered_frames_that_are_stamped_in_stored_order_are_not_taken_for_lost(tmp_path):
+    def as_a_raw_stream_is_muxed(packets):
+        for index, packet in enumerate(packets):
+            packet.pts = packet.dts = index * packet.duration
+        return packets
+
+    whole = encode(tmp_path / "whole.mp4", ramp(48), options=H264 | {"bf": "5", "b_strategy": "0"})
+    path = remux(whole, tmp_path / "a.mp4", as_a_raw_stream_is_muxed)
+    numbers = read(path, 40)
+    assert (numbers, measure(path).treatments) == (sorted(numbers), "")
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_frames_that_are_lost_in_the_middle_are_not_replaced_by_a_frozen_one(tmp_path, codec):
+    whole = encode(tmp_path / "whole.ts", ramp(48), codec, options=CODECS[codec])
+    path = joined(tmp_path / "a.ts", whole, remux(whole, tmp_path / "cut.ts", lambda packets: packets[5:]))
+    with pytest.raises(Rejected, match="damaged"):
+        read(path, 5, start=2)
+    assert (read(path, 3), np.diff(read(path, 3, start=3)).tolist()) == ([0, 1, 2], [1, 1])
 
 
 @pytest.mark.parametrize("second_start", [0, 100])
