@@ -117,17 +117,17 @@ def test_a_window_after_a_jump_is_the_same_whether_it_was_sought_or_played_to(tm
             assert np.array_equal(found, whole[first : first + 5])
 
 
-@pytest.mark.parametrize(("suffix", "jump"), [("mp4", 600), ("mkv", 600), ("mkv", -12)])
+@pytest.mark.parametrize(("suffix", "jump"), [("mp4", 600), ("mkv", 600), ("mkv", -12.48)])
 def test_a_seek_finds_a_jump_that_it_would_leap_over(tmp_path, suffix, jump):
     def jumping(packets):
-        delayed(packets[300:], jump)
+        delayed(packets[312:], jump)
         for index, packet in enumerate(packets if jump < 0 else []):
             packet.dts = index - 600
         return packets
 
-    frames = np.concatenate([ramp(60)] * 5 + [ramp(60)[::-1]] * 5)
+    frames = np.concatenate([ramp(52)] * 6 + [ramp(60)[::-1]] * 8)
     whole = encode(tmp_path / "whole.mkv", frames, options=H264 | {"bf": "0"})
-    assert read(remux(whole, tmp_path / f"a.{suffix}", jumping), 3, start=14.4) == [59, 58, 57]
+    assert read(remux(whole, tmp_path / f"a.{suffix}", jumping), 3, start=14.88) == [59, 58, 57]
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
