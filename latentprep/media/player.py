@@ -126,7 +126,7 @@ class Player:
 
     def _seek(self, time: float) -> None:
         """Goes to a key frame before `time`. Some containers overshoot, so each landing is checked."""
-        if not self._is_checked and not index_shows_no_jump(self._container, self._stream):
+        if not self._is_checked and not index_shows_no_jump(self._stream):
             self._check()
         margin = 1
         with suppress(av.FFmpegError):  # it has no index, or is damaged there

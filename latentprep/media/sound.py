@@ -26,7 +26,7 @@ def read_sound(path: Path, window: SoundWindow) -> NDArray[np.float32]:
         return sound
     with ffmpeg_errors(), open_video(path) as (container, video):
         start = (first_frame(container.demux(video)).time or 0) + window.start
-        repairs = None if index_shows_no_jump(container, video) else repairs_of(path)
+        repairs = None if index_shows_no_jump(video) else repairs_of(path)
     with ffmpeg_errors(), open_video(path) as (container, video):
         if not container.streams.audio:
             return sound

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import av
 import numpy as np
-from av.container import InputContainer
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
@@ -125,9 +124,12 @@ def _repairs_of(path: Path, _version: tuple[int, ...]) -> Repairs | None:
         return timeline.repairs
 
 
-def index_shows_no_jump(container: InputContainer, stream: VideoStream) -> bool:
-    """Whether the file's index rules jumps out, which spares reading its packets. The container may be moved."""
-    name, entries = container.format.name, stream.index_entries
+def index_shows_no_jump(stream: VideoStream) -> bool:
+    """Whether the file's index rules jumps out, which spares reading its packets.
+
+    Matroska's cannot: it has only key frames, and leaves out those that step back.
+    """
+    name, entries = stream.container.format.name, stream.index_entries
     if has_only_decoding_times(stream):
         return True
     if "mov" in name and 1 < stream.frames <= len(entries):  # it lists every frame
@@ -135,13 +137,6 @@ def index_shows_no_jump(container: InputContainer, stream: VideoStream) -> bool:
         if abs(seconds(stream, last - first - (len(entries) - 1) * (second - first))) < STEP_FORWARD:
             return True
         return seconds(stream, np.diff([entry.timestamp for entry in entries]).max()) <= _STEADY_HOLD
-    if "matroska" in name and len(entries) and container.duration:  # it lists the key frames, by their times
-        start = entries[0].pos
-        with suppress(av.FFmpegError):
-            container.seek(entries[0].timestamp, stream=stream)  # FFmpeg reads the index only for a seek
-            times = [*(seconds(stream, entry.timestamp) for entry in entries), container.duration / av.time_base]
-            places = [entry.pos for entry in entries]
-            return places[0] == start and places == sorted(places) and bool(np.diff(times).max() <= _STEADY_HOLD)
     return False
 
 

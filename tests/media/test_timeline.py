@@ -130,7 +130,7 @@ def test_a_seek_finds_a_jump_that_it_would_leap_over(tmp_path, suffix, jump):
     assert read(remux(whole, tmp_path / f"a.{suffix}", jumping), 3, start=14.88) == [59, 58, 57]
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+@pytest.mark.parametrize("suffix", ["mp4", "avi"])
 def test_a_plain_file_with_an_index_is_not_read_whole_for_a_seek(tmp_path, suffix, monkeypatch):
     path = encode(tmp_path / f"a.{suffix}", np.concatenate([ramp(50)] * 8))
     monkeypatch.setattr("latentprep.media.player.repairs_of", lambda _: pytest.fail("It read every packet."))
