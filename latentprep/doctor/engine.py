@@ -17,6 +17,7 @@ from latentprep.recipes import RECIPES
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.hashing import digest
+from latentprep.schema.samples import PROBE_REVISION
 from latentprep.store.features import FEATURE_FORMAT
 from latentprep.store.records import FORMAT
 
@@ -42,7 +43,9 @@ class Answer(BaseModel, frozen=True):
 def release() -> str:
     """The version, and a digest of the revisions that a worker must share with the run that it works for."""
     revisions = {name: [spec.revision for spec in recipe.encoders] for name, recipe in RECIPES.items()}
-    return f"{version('latentprep')} ({digest(FORMAT, FEATURE_FORMAT, DECODER_REVISION, revisions)[:8]})"
+    return (
+        f"{version('latentprep')} ({digest(FORMAT, FEATURE_FORMAT, DECODER_REVISION, PROBE_REVISION, revisions)[:8]})"
+    )
 
 
 class Engine:

@@ -10,17 +10,20 @@ from latentprep.config.dataset_file import Manifest
 from latentprep.schema.errors import Rejected, SettingsError
 from latentprep.sources.cells import filled, unprinted
 from latentprep.sources.names import is_image, plain
+from latentprep.sources.pairs import (
+    has_two_clocks,
+    hides_a_window,
+    is_like_a_window,
+    is_meant_for_a_time,
+    pair_in,
+    pairs_in,
+    split_frames,
+)
 from latentprep.sources.spans import HOW_TO_IGNORE, Span, Stated
 from latentprep.sources.times import Time, is_time, time_of
 from latentprep.sources.window_names import Meaning, Role, abbreviated_sides, meaning_of
 
 _ROLES: tuple[Role, ...] = ("start", "end", "duration", "window")
-_BETWEEN = re.compile(r"\s*(?:-->|->|(?<![eE])-|[\u2013\u2014~]|\sto\s)\s*|,\s+|;\s+|(?<=\.\d),|\s+(?=\d+[:.])")
-_TWO_CLOCKS = re.compile(r"""[\[(\s'"]*\d+:\d\d[\d:.,]*['"]?\s*(?:,|-+>?|\u2013|to|\s)\s*['"]?\d+:\d\d""")
-_LIKE_A_NUMBER = re.compile(r"(?!\d{4}-\d\d-)[-+ ]*\d[\d:;.,\s-]*$")
-_ONLY_NUMBERS = re.compile(r"[\W_]*+\d++(?:(?:[\W_]++|to|s|ms)++\d++)++(?:[\W_]|s|ms)*+")
-_DATE = re.compile(r"\b\d{4}[-/.]\d\d?[-/.]\d\d?\b|\b\d\d?[-/.]\d\d?[-/.]\d{4}\b")
-_IS_A_DATE = 1e8  # as seconds since 1970
 
 
 class Column(NamedTuple):
@@ -60,7 +63,7 @@ class WindowColumns:
 
     def _has_times(self, cells: dict[str, Any]) -> bool:
         timed = (unprinted(value) for name, value in cells.items() if meaning_of(name))
-        return any(is_time(value) or _pairs(value) for value in timed)
+        return any(is_time(value) or pairs_in(value) for value in timed)
 
     def columns_among(self, keys: Sequence[str], taken: Sequence[int]) -> list[Column]:
         wanted = (each for each in enumerate(keys) if each[0] not in taken and plain(each[1]) not in self._ignored)
@@ -129,10 +132,10 @@ class WindowColumns:
         return spans
 
     def _read(self, column: Column, value: Any) -> Iterator[tuple[str, list[Time | None]]]:
-        if isinstance(value, dict) and _hides_a_window(value, column.meaning):
+        if isinstance(value, dict) and hides_a_window(value, column.meaning):
             self._not_understood(column, value)
         if (meaning := column.meaning) is None:
-            if isinstance(value, str | list) and _TWO_CLOCKS.match(str(value[:40])):
+            if has_two_clocks(value):
                 self._not_understood(column, value)
             return
         value, unit = unprinted(value), meaning.unit or self._unit or "seconds"
@@ -140,14 +143,14 @@ class WindowColumns:
             values = value if isinstance(value, list) else [value]
             is_picture = isinstance(value, str) and is_image(value)  # such as a start_frame to condition on
             is_sure = meaning.is_sure and not (unit == "frames" and re.fullmatch(r"\D+ \D+", str(value)))  # described
-            is_meant = is_sure or any(_LIKE_A_NUMBER.match(str(each)) or is_time(each) for each in values)
+            is_meant = is_sure or any(map(is_meant_for_a_time, values))
             if values and is_meant and not is_picture:
                 yield meaning.role, [time_of(each, unit) for each in values]
-        elif (pairs := _pairs(_split_frames(value) if unit == "frames" else value)) is None:
-            is_nested = isinstance(value, list) and any(_pair(each) for each in value)  # so only some are wrong
+        elif (pairs := pairs_in(split_frames(value) if unit == "frames" else value)) is None:
+            is_nested = isinstance(value, list) and any(pair_in(each) for each in value)  # so only some are wrong
             if value != [] and (meaning.is_sure or (is_nested and meaning.role and meaning.says_time)):
                 raise Rejected("bad_time", f"{str(value)[:40]!r} is not a start and an end. Write [1.5, 4].")
-            if _is_like_a_window(value, meaning):
+            if is_like_a_window(value, meaning):
                 self._not_understood(column, value)
         elif meaning.role is None or not self._knows_unit(meaning, pairs):
             self._not_understood(column, value)
@@ -174,45 +177,3 @@ class WindowColumns:
 
 def _is_length(column: Column) -> bool:
     return column.meaning is not None and column.meaning.role == "duration"
-
-
-def _hides_a_window(cells: dict[Any, Any], outer: Meaning | None) -> bool:
-    """Whether an object has a start and an end, or is under a window's name and has objects that have."""
-    meanings = [(meaning_of(str(name)), cell) for name, cell in cells.items()]
-    roles = {meaning.role for meaning, cell in meanings if meaning and (is_time(cell) or _pairs(cell))}
-    if {"start", "end"} <= roles or any(m and m.role == "window" and _pairs(cell) for m, cell in meanings):
-        return True
-    inner = (cell for cell in cells.values() if isinstance(cell, dict))
-    return outer is not None and outer.role == "window" and any(_hides_a_window(cell, None) for cell in inner)
-
-
-def _split_frames(value: Any) -> Any:
-    """Among frames' numbers, 100:220 is a slice and no clock."""
-    found = re.fullmatch(r"(\d+)\s*(?::|\.\.)\s*(\d+)", value.strip()) if isinstance(value, str) else None
-    return list(found.groups()) if found else value
-
-
-def _pairs(value: Any) -> list[list[Any]] | None:
-    """Reads one pair of times, or a list of pairs."""
-    if pair := _pair(value):
-        return [pair]
-    pairs = [_pair(each) for each in value] if isinstance(value, list) else []
-    return [pair for pair in pairs if pair] if pairs and all(pairs) else None
-
-
-def _pair(value: Any) -> list[Any] | None:
-    if isinstance(value, str) and len(value) < 80:
-        value = _BETWEEN.split(value.strip().strip("[]()"))
-    return value if isinstance(value, list) and len(value) == 2 and all(map(is_time, value)) else None
-
-
-def _is_like_a_window(value: Any, meaning: Meaning) -> bool:
-    if isinstance(value, list):
-        return any((isinstance(each, list) and any(map(is_time, each))) or is_time(each) for each in value) and (
-            meaning.role == "window" or meaning.is_for_one_time
-        )
-    if meaning.role == "window" and isinstance(value, str) and not is_time(value):
-        return bool(_ONLY_NUMBERS.fullmatch(value)) and not _DATE.search(value)
-    if not meaning.is_for_one_time or not is_time(value):
-        return False
-    return not str(value).replace(".", "", 1).isdecimal() or float(value) < _IS_A_DATE
