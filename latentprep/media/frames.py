@@ -1,5 +1,6 @@
 """A video stream's packets -> its frames."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 import av
@@ -16,6 +17,7 @@ Decode = Callable[["Packet[VideoStream]"], list[av.VideoFrame]]
 _WITH_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 # In these, a packet that gives no picture is a lost frame. In older codecs it may say that the last frame stays.
 _ONE_PICTURE_A_PACKET = ("h264", "hevc")
+MOST_REORDERED = 16  # frames
 
 
 def alpha_decoder(stream: VideoStream) -> Decode | None:
@@ -62,6 +64,7 @@ class Losses:
         self._applies = decoder.codec.canonical_name in _ONE_PICTURE_A_PACKET and not has_only_decoding_times(stream)
         self._awaited: set[int] = set()
         self._latest: int | None = None
+        self._most_late = MOST_REORDERED + decoder.thread_count  # frames: as many as the decoder may hold
         # Some muxers stamp reordered frames in stored order. Then only a key frame shows that earlier ones are done.
         self._has_true_times = not decoder.has_b_frames
 
@@ -72,7 +75,27 @@ class Losses:
             self._latest = pts
         return packet
 
-    def before(self, frame: av.VideoFrame) -> list[int]:
+    def marked(self, frames: Iterable[av.VideoFrame]) -> Iterator[tuple[av.VideoFrame, list[int]]]:
+        """Gives each frame with the earlier times that had none.
+
+        Where clips were joined without encoding, their timestamps overlap, and a frame that seems lost is only late.
+        So frames are held back until it has come, or no longer can.
+        """
+        held = deque[tuple[av.VideoFrame, list[int]]]()
+        try:
+            for frame in frames:
+                for _, lost in held:
+                    if frame.pts in lost:
+                        lost.remove(frame.pts)
+                held.append((frame, self._before(frame)))
+                while held and (len(held[0][1]) < 2 or len(held) > self._most_late):
+                    yield held.popleft()
+        except av.FFmpegError:
+            yield from held
+            raise
+        yield from held
+
+    def _before(self, frame: av.VideoFrame) -> list[int]:
         """Ticks a frame off, and gives once, in order, the earlier times that had no frame."""
         if (pts := frame.pts) is None:
             return []

@@ -102,6 +102,11 @@ def loaded(path: Path, image: Image.Image) -> Image.Image:
         if image.format not in ("JPEG", "MPO") or error.errno or (whole := _without_end_marker(path)) is None:
             raise
         return whole
+    except RuntimeError:
+        if image.format != "AVIF":
+            raise
+        with path.open("rb") as file:  # libavif refuses a wrong matrix tag
+            return image_by_ffmpeg(file, "AVIF")
     return image
 
 

@@ -25,6 +25,7 @@ _THREADS = min(4 + (os.cpu_count() or 1), 12)
 class _Frame(NamedTuple):
     picture: av.VideoFrame
     ticks: int
+    highest: int  # of the ticks so far. Where they are in stored order, the last frame's are not the highest
     damaged: bool  # it, or one that it may refer to
     lost_from: int | None  # the time of the first of the frames just before it that could not be decoded
 
@@ -77,7 +78,8 @@ class Player:
     @property
     def end(self) -> float:
         """When the video ends. It is known only once frame_at has given None."""
-        return self._time_of(self._shown) + time_on_screen(self._stream, self._shown.picture.duration)
+        last = seconds(self._stream, self._shown.highest - self._origin)
+        return last + time_on_screen(self._stream, self._shown.picture.duration)
 
     def end_near(self, expected: float) -> float:
         """Decodes only the last frames, to find when the video really ends."""
@@ -157,17 +159,17 @@ class Player:
         packets = self._container.demux(self._stream)
         if self._repairs:
             packets = _repaired(packets, self._repairs, skipped)
-        due, damaged, last = 0, False, None
+        due, damaged, last, highest = 0, False, None, 0
         try:
-            for picture in frames_of(map(losses.expect, packets), alpha_decoder(self._stream)):
+            for picture, missed in losses.marked(frames_of(map(losses.expect, packets), alpha_decoder(self._stream))):
                 ticks = due if (stamp := self._stamp(picture)) is None else stamp
                 if last is not None and not -STEP_BACK <= (ticks - last) * tick <= STEP_FORWARD:
                     self._check()
-                lost = [each for each in losses.before(picture) if last is not None and each > last]
+                lost = [each for each in missed if last is not None and each > last]
                 due, damaged = ticks + picture.duration, picture.is_corrupt or (damaged and not picture.key_frame)
-                last = ticks
+                last, highest = ticks, ticks if last is None else max(highest, ticks)
                 # One may be a frame's second field.
-                yield _Frame(picture, ticks, damaged, lost[0] if len(lost) > 1 else None)
+                yield _Frame(picture, ticks, highest, damaged, lost[0] if len(lost) > 1 else None)
         except av.InvalidDataError:
             self._check()
             raise

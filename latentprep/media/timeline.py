@@ -18,7 +18,7 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from latentprep.media.container import has_only_decoding_times, no_frames, open_video, seconds, time_on_screen
-from latentprep.media.frames import Packet
+from latentprep.media.frames import MOST_REORDERED, Packet
 
 # In seconds. No step between these two is a jump, in any file.
 STEP_BACK, STEP_FORWARD = 0.1, 1.0
@@ -27,7 +27,6 @@ STEP_BACK, STEP_FORWARD = 0.1, 1.0
 _STREAMED = ("mpegts", "mpeg", "flv", "ogg")
 _STREAMED_HOLD, _HOLD = 10.0, 30 * 3600.0  # seconds: the ffmpeg command's limits for those, and for other containers
 _STEADY_HOLD = 60.0
-_MOST_REORDERED = 16  # frames
 _SLICES = {"h264": "1-5", "hevc": "0-31"}  # the types of the units that hold pictures
 _TAIL = 16  # the packets at the end that are checked for slices
 
@@ -143,7 +142,7 @@ def index_shows_no_jump(stream: VideoStream) -> bool:
 def _shifts(stream: VideoStream, times: NDArray[np.int64], keys: NDArray[np.bool_]) -> NDArray[np.int64]:
     """Gives what to add to each time, so that every stretch between two jumps directly follows the one before it."""
     tick = seconds(stream, 1)
-    depth = _MOST_REORDERED if stream.codec_context.codec.reorder else 0
+    depth = MOST_REORDERED if stream.codec_context.codec.reorder else 0
     starts = _after_steps_back(times.tolist(), keys.tolist(), depth, tick)
     order = np.concatenate([a + times[a:b].argsort(kind="stable") for a, b in pairwise([0, *starts, len(times)])])
     steps = np.diff(times[order])  # in the order of showing

@@ -141,6 +141,17 @@ def test_a_short_segment_costs_no_jpeg_unless_its_pixels_are_damaged_too(tmp_pat
         measure(written(tmp_path / "a.jpg", faulty[:-500]))
 
 
+@pytest.mark.parametrize("tag", [0, 3, 200])
+def test_a_wrong_matrix_tag_costs_no_avif_unless_its_pixels_are_damaged_too(tmp_path, tag):
+    data = saved(flat((200, 40, 40), 1, 48)[0], "AVIF", quality=95)
+    place = data.index(b"nclx") + 8
+    data = data[:place] + struct.pack(">H", tag) + data[place + 2 :]
+    assert np.abs(read(written(tmp_path / "a.avif", data)).astype(int) - (200, 40, 40)).max() <= 3
+    for damaged in (data[:-10], data[:-25] + bytes(25)):
+        with pytest.raises(Rejected, match="damaged"):
+            measure(written(tmp_path / "a.avif", damaged))
+
+
 def test_a_profile_for_another_colour_model_is_ignored(tmp_path):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes()
     assert np.array_equal(read(written(tmp_path / "a.png", saved(PIXELS, "PNG", icc_profile=profile)))[0], PIXELS)

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from fractions import Fraction
+from itertools import pairwise
 
 import av
 import numpy as np
@@ -147,6 +148,24 @@ def test_reordered_frames_that_are_stamped_in_stored_order_are_not_taken_for_los
     path = remux(whole, tmp_path / "a.mp4", as_a_raw_stream_is_muxed)
     numbers = read(path, 40)
     assert (numbers, measure(path).treatments) == (sorted(numbers), "")
+    assert read(path, round(measure(path).duration * 25))[-1] == 47  # the last frame's stamp is not the highest
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "ts"])
+@pytest.mark.parametrize("overlap", [5, 9])
+def test_frames_that_come_late_where_copied_clips_overlap_are_not_taken_for_lost(tmp_path, suffix, overlap):
+    def as_the_ffmpeg_command_joins(packets):
+        delayed(packets[24:], Fraction(-overlap, 25))
+        for before, packet in pairwise(packets):
+            packet.dts = max(packet.dts, before.dts + 1)
+            packet.pts = max(packet.pts, packet.dts)
+        return packets
+
+    whole = encode(tmp_path / f"whole.{suffix}", ramp(48), options=H264 | {"bf": "3", "b_strategy": "0"})
+    path = remux(whole, tmp_path / f"a.{suffix}", as_the_ffmpeg_command_joins)
+    numbers = read(path, 48 - overlap)
+    assert numbers == sorted(numbers)
+    assert numbers[-1] > 40
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
