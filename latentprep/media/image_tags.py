@@ -18,13 +18,34 @@ _DEMUXERS = {"PNG": "png_pipe", "JPEG": "jpeg_pipe", "AVIF": "mov"}
 def tagged_frame(path: Path, image: Image.Image) -> av.VideoFrame | None:
     """Gives FFmpeg's frame of an image that is not yet loaded, if its tags call for a conversion."""
     with path.open("rb") as file:
-        before_pixels = image.tile[0].offset if isinstance(image, ImageFile.ImageFile) and image.tile else 0
+        before_pixels = image.tile[0].offset if isinstance(image, ImageFile.ImageFile) and image.tile else -1
         may_be_tagged = image.format == "AVIF" or (image.format == "PNG" and b"cICP" in file.read(before_pixels))
         frame = _decoded(file, image.format or "", strict=False) if may_be_tagged else None
+        if frame is None and may_be_tagged and image.format == "PNG":
+            frame = _only_tags(file)
     if frame is None or not Colours.of(frame).need_converting:
         return None
     # For SDR, a profile says the same as the tags. No profile can describe HDR.
     return frame if Colours.of(frame).hdr or not image.info.get("icc_profile") else None
+
+
+def _only_tags(file: BinaryIO) -> av.VideoFrame | None:
+    """Gives an empty frame with a PNG's tags. FFmpeg gives up at some faulty chunks, unless it skips the picture."""
+    file.seek(0)
+    options = {"codec_whitelist": "none"}
+    try:
+        with av.open(file, "r", _DEMUXERS["PNG"], container_options=options, metadata_errors="ignore") as opened:
+            decoder = opened.streams.video[0].codec_context
+            decoder.options = {"max_pixels": str(MAX_PIXELS), "skip_frame": "all"}
+            decoder.thread_count = 1
+            next(opened.decode(video=0), None)
+            frame = av.VideoFrame()
+            frame.color_primaries, frame.color_trc = decoder.color_primaries, decoder.color_trc
+    except av.FFmpegError as error:
+        if isinstance(error, MemoryError):
+            raise
+        return None
+    return frame
 
 
 def image_by_ffmpeg(file: BinaryIO, image_format: str) -> Image.Image:

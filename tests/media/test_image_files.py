@@ -114,6 +114,16 @@ def test_a_faulty_chunk_costs_no_png_unless_its_pixels_are_damaged_too(tmp_path,
     assert not ImageFile.LOAD_TRUNCATED_IMAGES
 
 
+@pytest.mark.parametrize("fault", sorted(FAULTY_CHUNKS.keys() - {"tags"}))
+def test_a_faulty_chunk_does_not_hide_that_a_png_is_hdr(tmp_path, fault):
+    whole = tagged_png(tmp_path / "whole.png", PIXELS, 9, 16)
+    data = whole.read_bytes()
+    place = data.index(b"cICP") - 4
+    path = written(tmp_path / "a.png", data[:place] + FAULTY_CHUNKS[fault] + data[place:])
+    assert measure(path).treatments == "hdr"
+    assert np.abs(read(path).astype(int) - read(whole)).mean() < 1
+
+
 @pytest.mark.parametrize("image_format", ["JPEG", "WEBP", "AVIF"])
 def test_broken_exif_costs_no_picture(tmp_path, image_format):
     exif = Image.Exif()
