@@ -58,7 +58,7 @@ def commit(store: Backend, shards: list[Shard], footers: list[Footer]) -> None:
         **{"number": 1, "parent": None, "kind": "refresh", "scanned_at": now, "published_at": now},
         **{"columns": COLUMNS, "inputs": rows, "rows": rows, "shards": tuple(shards)},
         made_with=Provenance(**made, video=video, latents=None),
-        footers=Versions(store).write_table(Footer, footers),
+        footers=Versions(store).write_table(Footer, footers) if footers else None,
     )
     Versions(store).commit(version)
 
@@ -121,12 +121,12 @@ def transfer(bucket: Bucket, store: Backend, shards: list[Shard]) -> None:
     read(FILES * PER_FILE)
 
 
-def million(bucket: Bucket, shard: Shard, footer: Footer) -> None:
-    """The shards do not exist. Each has random bytes in place of its footer, since copies would compress."""
+def million(bucket: Bucket, shard: Shard) -> None:
+    """The shards do not exist. A version with so many has no table of footers."""
     count = 1_000_000 // shard.rows
     shards = [shard.model_copy(update={"sha256": digest(index) * 2}) for index in range(count)]
     store = bucket.open(f"{bucket.url}/million")
-    commit(store, shards, [Footer(each.key, footer.size, os.urandom(len(footer.packed))) for each in shards])
+    commit(store, shards, [])
     seconds, peak, sent, reads = traffic(bucket, lambda: next(iter(latentprep.dataloader(store.url).sampler)))
     print(
         f"opening and shuffling {count * shard.rows:,} rows in S3: {seconds:.1f} s, {peak / 1e6:.0f} MB of memory, "
@@ -152,7 +152,7 @@ def main() -> None:
         print(f"{shards[0].bytes / PER_FILE / 1e6:.1f} MB stored a row, pyarrow {pa.__version__}")
         speed(folder)
         transfer(bucket, store, shards)
-        million(bucket, shards[0], footers[0])
+        million(bucket, shards[0])
 
 
 if __name__ == "__main__":

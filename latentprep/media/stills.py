@@ -74,6 +74,8 @@ def fitted(image: Image.Image, width: int, height: int, fit: Fit = "") -> NDArra
 def _as_shown(image: Image.Image) -> Image.Image:
     """Converts to sRGB, and lays the result over white."""
     profile = image.info.get("icc_profile")
+    if isinstance(image.info.get("transparency"), str):  # a PNG's text chunk of that name
+        del image.info["transparency"]
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data and image.mode != "I;16" else None
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

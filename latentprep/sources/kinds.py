@@ -100,7 +100,11 @@ class PublishedSamples(Clips):
         """A sample whose files have gone or changed stays as it is, since nothing can be encoded from them."""
         stale = measured_by_earlier_release(sample)
         if stale and all((found := probes().get(name)) and found.sha256 == sha256 for name, sha256 in stale):
-            return _measured(sample, probes())
+            try:
+                return _measured(sample, probes())
+            except Rejected as rejected:
+                found_now = f"This release rejects {sample.file_name}: {rejected.detail}"
+                raise RunFailed(f"{found_now} A backfill drops no row. Refresh first.") from None
         return sample
 
     def why_not_encodable(self, encoder: str, sample: Sample, file_name: str) -> str | None:

@@ -58,6 +58,14 @@ def test_a_backfill_keeps_the_rows_of_files_that_have_gone_or_changed(upgraded, 
     assert (calls.take(), len(upgraded.rows())) == ({}, 4)
 
 
+def test_a_backfill_stops_and_drops_no_row_if_a_file_is_now_rejected(upgraded, monkeypatch):
+    def refuse(file):
+        raise Rejected("hdr", "It is Dolby Vision.")
+
+    monkeypatch.setattr(IsolatedFile, "measure", refuse)
+    assert "A backfill drops no row. Refresh first." in upgraded.attempt(kind="backfill", force=True).error
+
+
 def test_a_window_that_an_earlier_decoder_rejected_is_tried_again_once(project, monkeypatch):
     tried = []
 

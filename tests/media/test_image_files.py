@@ -214,3 +214,10 @@ def test_an_animation_that_is_cut_off_is_rejected(tmp_path, suffix):
     with pytest.raises(Rejected) as caught:
         measure(written(path, path.read_bytes()[:-1500]))
     assert caught.value.reason == "unreadable"
+
+
+def test_a_text_chunk_named_transparency_is_no_transparency(tmp_path):
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("transparency", "none")
+    Image.new("RGB", (16, 16), (200, 40, 40)).save(tmp_path / "a.png", pnginfo=notes)
+    assert (latentprep.read_clip(tmp_path / "a.png", width=16, height=16, num_frames=1, fps=1) == (200, 40, 40)).all()
