@@ -114,7 +114,7 @@ def test_the_gallery_pages_through_what_was_encoded_and_opens_no_video_or_shard(
         shapes = [f"{name} {row[f'{name}_shape']}" for name in ("vae_latent", "text_embedding", "text_embedding_2")]
         assert " ".join(shapes) in text_of(pages[0])
     strip = np.asarray(Image.open(io.BytesIO(base64.b64decode(re.search('base64,([^"]+)', pages[0].text)[1]))))
-    assert [third.mean() for third in np.array_split(strip, 3, axis=1)] == pytest.approx([0, 120, 240], abs=5)
+    assert [np.median(third) for third in np.array_split(strip, 3, axis=1)] == pytest.approx([0, 120, 240], abs=5)
 
 
 def test_no_request_can_name_a_key(project, client, here, monkeypatch):
