@@ -169,7 +169,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _page(self) -> str:
         query, objects = self._query, self.server.objects
-        prefix, after = query.get("prefix", ""), query.get("continuation-token") or query.get("start-after", "")
+        prefix, after = query.get("prefix", ""), query.get("continuation-token", "")
         names = self._folded(prefix, after) if "delimiter" in query else self.server.keys_under(prefix, after)
         with self.server.changing:
             page = list(islice(names, _PAGE + 1))

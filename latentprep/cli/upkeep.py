@@ -160,7 +160,7 @@ def pull(
     with progress_bars() as progress:
         pulled = pull(open_store(output), folder, number, progress)
     version = pulled.version
-    say(f"Pulled version {version.number} of {version.dataset}: {count(version.rows, 'row')}, {size(version.bytes)}.")
+    say(f"Pulled version {version.number} of {version.dataset}: {count(version.rows, 'row')}, {size(pulled.bytes)}.")
     say(f"Downloaded {pulled.downloaded:,} of {count(len(version.shards), 'shard')}.")
     say_some([f"{folder / bucket}  {count(rows, 'row')}" for bucket, rows in version.buckets.items()], 20)
     if len(version.buckets) > 1 and RECIPE_COLUMN not in version.columns.layout:

@@ -120,8 +120,8 @@ class S3Backend(Backend):
         def ask(**query: Any) -> Any:
             return self._call(folder, lambda: self._client.list_objects_v2(Bucket=self._bucket, **query))
 
-        is_ordered = not self._bucket.endswith("--x-s3")  # as all are, but S3 Express's
-        for item in objects_under(ask, self._prefix + folder, is_ordered):
+        may_split = not self._bucket.endswith("--x-s3")  # S3 Express takes only whole folders as prefixes
+        for item in objects_under(ask, self._prefix + folder, may_split):
             if not item["Key"].endswith("/"):  # a console's stand-in for a folder
                 yield _entry(item["Key"].removeprefix(self._prefix), item["Size"], item["LastModified"], item["ETag"])
 

@@ -1,8 +1,10 @@
-"""Lists a large S3 prefix quickly: several ranges of its keys at once, and with a quick reading of each page."""
+"""Lists a large S3 prefix quickly: several parts of it at once, and with a quick reading of each page."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from datetime import datetime
+from functools import partial
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
@@ -12,62 +14,85 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 Page = dict[str, Any]
+Object = dict[str, Any]
 Ask = Callable[..., Page]  # ListObjectsV2 on one bucket
 
-# Each range ends in a page that is partly wasted, so a listing is cut up only once it has proved long.
+# Each prefix ends in a page that is partly empty, so a listing is split up only once it has proved long.
 _PAGES_IN_TURN = 8
-_DEEPEST, _PAGES_OF_FOLDERS = 3, 20  # how far the search for places to cut at goes
+_DEEPEST, _PAGES_OF_FOLDERS = 3, 20  # how far the search for folders goes
 
 
-def objects_under(ask: Ask, prefix: str, is_ordered: bool) -> Iterator[dict[str, Any]]:
-    """Gives each object once, in no promised order. Only a bucket that lists its keys in order can be cut up."""
-    page, pages = ask(Prefix=prefix), 1
-    while page.get("IsTruncated") and not (is_ordered and pages >= _PAGES_IN_TURN and page.get("Contents")):
+def objects_under(ask: Ask, prefix: str, may_split: bool) -> Iterator[Object]:
+    """Gives each object once, in no promised order.
+
+    It splits by prefixes, and never by StartAfter: given a folder's name there, MinIO can end a listing early.
+    """
+    pages, seen = _pages(ask, Prefix=prefix), set[str]()
+    for page in islice(pages, _PAGES_IN_TURN):
+        seen.update(item["Key"] for item in page.get("Contents", ()))
         yield from page.get("Contents", ())
-        page, pages = ask(Prefix=prefix, ContinuationToken=page["NextContinuationToken"]), pages + 1
-    yield from page.get("Contents", ())
-    if page.get("IsTruncated"):
-        with ThreadPoolExecutor(THREADS) as pool:
-            reached = page["Contents"][-1]["Key"]
-            yield from _ranges(pool, ask, prefix, [reached, *_cuts(pool, ask, prefix, reached)])
+        if not page.get("IsTruncated"):
+            return
+    with ThreadPoolExecutor(THREADS) as pool:
+        parts, others = _split(pool, ask, prefix) if may_split else ([prefix], [])
+        if len(parts) == 1:
+            yield from (item for page in pages for item in page.get("Contents", ()))
+        else:
+            yield from (item for item in chain(others, _side_by_side(pool, ask, parts)) if item["Key"] not in seen)
 
 
-def _cuts(pool: ThreadPoolExecutor, ask: Ask, prefix: str, after: str) -> list[str]:
-    """Picks evenly among the folders that come after a key, and looks further down while there are few."""
-    level, found = [prefix], list[str]()
+def _pages(ask: Ask, **query: str) -> Iterator[Page]:
+    yield (page := ask(**query))
+    while page.get("IsTruncated"):
+        yield (page := ask(**query, ContinuationToken=page["NextContinuationToken"]))
+
+
+def _split(pool: ThreadPoolExecutor, ask: Ask, prefix: str) -> tuple[list[str], list[Object]]:
+    """Gives prefixes that do not overlap, and the objects that are under none of them."""
+    whole, folders, objects = list[str](), [prefix], list[Object]()
     for _ in range(_DEEPEST):
-        level = [each for inside in pool.map(lambda folder: _folders_in(ask, folder), level) for each in inside]
-        level = [folder for folder in level if folder > after or after.startswith(folder)]
-        found += [folder for folder in level if folder > after]
-        if len(found) >= THREADS:
+        if len(whole) + len(folders) >= THREADS:
             break
-    found.sort()
-    return sorted({found[len(found) * part // THREADS] for part in range(1, THREADS)}) if found else []
+        above, folders = folders, []
+        for folder, inside in zip(above, pool.map(partial(_children, ask), above), strict=True):
+            if inside is None:
+                whole.append(folder)
+            else:
+                folders += inside[0]
+                objects += inside[1]
+    parts = set(whole + folders)
+    # Many small folders would cost a request each, so those that begin alike are listed together.
+    for length in range(len(prefix), max(map(len, parts), default=0)):
+        if len(beginnings := {part[:length] for part in parts}) >= THREADS:
+            parts = beginnings
+            break
+    covered = tuple(parts)
+    return sorted(parts), [item for item in objects if not item["Key"].startswith(covered)]
 
 
-def _folders_in(ask: Ask, prefix: str) -> list[str]:
-    folders, further = [], dict[str, str]()
-    for _ in range(_PAGES_OF_FOLDERS):
-        page = ask(Prefix=prefix, Delimiter="/", **further)
+def _children(ask: Ask, folder: str) -> tuple[list[str], list[Object]] | None:
+    """Gives the folders and the objects that are directly in a folder, or None if there are too many."""
+    folders, objects = list[str](), list[Object]()
+    for page in islice(_pages(ask, Prefix=folder, Delimiter="/"), _PAGES_OF_FOLDERS):
         folders += [each["Prefix"] for each in page.get("CommonPrefixes", ())]
-        if not page.get("IsTruncated") or not page.get("CommonPrefixes"):
+        objects += page.get("Contents", ())
+        if not page.get("IsTruncated"):
+            return folders, objects
+        if len(objects) > len(folders):
             break
-        further = {"ContinuationToken": page["NextContinuationToken"]}
-    return folders
+    return None
 
 
-def _ranges(pool: ThreadPoolExecutor, ask: Ask, prefix: str, starts: list[str]) -> Iterator[dict[str, Any]]:
-    """Each range is the keys after its start, up to and with the next start. One page of each is in flight."""
-    ends = [*starts[1:], None]
-    asked = {pool.submit(ask, Prefix=prefix, StartAfter=start): end for start, end in zip(starts, ends, strict=True)}
+def _side_by_side(pool: ThreadPoolExecutor, ask: Ask, prefixes: list[str]) -> Iterator[Object]:
+    """Keeps one page in flight for each of several prefixes."""
+    waiting = (_pages(ask, Prefix=prefix) for prefix in prefixes)
+    asked = {pool.submit(next, pages, None): pages for pages in islice(waiting, THREADS)}
     while asked:
         for answered in wait(asked, return_when=FIRST_COMPLETED).done:
-            end, page = asked.pop(answered), answered.result()
-            listed = page.get("Contents", ())
-            inside = [item for item in listed if end is None or item["Key"] <= end]
-            if page.get("IsTruncated") and len(inside) == len(listed):
-                asked[pool.submit(ask, Prefix=prefix, ContinuationToken=page["NextContinuationToken"])] = end
-            yield from inside
+            pages, page = asked.pop(answered), answered.result()
+            if following := pages if page else next(waiting, None):
+                asked[pool.submit(next, following, None)] = following
+            yield from page.get("Contents", ()) if page else ()
 
 
 def read_pages_quickly(client: "S3Client") -> None:

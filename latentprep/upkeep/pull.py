@@ -24,6 +24,7 @@ _FASTVIDEO_CACHE = "map_style_cache"
 class Pulled:
     version: Version
     downloaded: int  # shards; the rest were here already
+    bytes: int  # of the files, which have no dead rows
 
 
 def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -> Pulled:
@@ -34,8 +35,8 @@ def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -
     try:
         with _alone_in(folder.parent):
             _require_ours(folder)
-            if _holds(folder, version):  # a job may be reading it
-                return Pulled(version, 0)
+            if held := _holding(folder, version):  # a job may be reading it
+                return Pulled(version, 0, sum(file.bytes for _, file in held.shards_and_files))
             staging.mkdir(exist_ok=True)
             copier = Copier(store, staging, _earlier_copies([retired, *folder.parent.glob("*/")]))
             progress.expect("pull", len(version.shards))
@@ -62,7 +63,7 @@ def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -
         ) from error
     except OSError as error:
         raise PassingFault(f"{error.filename or folder}: {error.strerror}. Pull again to go on from here.") from error
-    return Pulled(version, downloaded)
+    return Pulled(version, downloaded, sum(file.bytes for file in files))
 
 
 @contextmanager
@@ -89,12 +90,14 @@ def unsound_files(folder: Path, pulled: PulledVersion) -> list[Shard]:
     return [file for file, is_sound in zip(files, sound, strict=True) if not is_sound]
 
 
-def _holds(folder: Path, version: Version) -> bool:
+def _holding(folder: Path, version: Version) -> PulledVersion | None:
+    """Gives the folder's marker, if the folder has all of this version."""
     pulled = pulled_version(folder)
     if pulled is None or pulled.model_dump(exclude={"files"}) != version.model_dump():
-        return False
+        return None
     path, key = folder / EMPTY_CAPTION, version.empty_caption
-    return (not key or (path.is_file() and file_sha256(path) in key)) and not unsound_files(folder, pulled)
+    has_empty_caption = not key or (path.is_file() and file_sha256(path) in key)
+    return pulled if has_empty_caption and not unsound_files(folder, pulled) else None
 
 
 def _earlier_copies(folders: list[Path]) -> Iterator[Copy]:

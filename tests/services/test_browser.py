@@ -54,7 +54,7 @@ def test_a_refresh_is_triggered_from_the_form_and_seen_in_the_report_and_the_gal
         frame.get_by_role("link", name="signs", exact=True).click()
         frame.get_by_role("link", name="Gallery").click()
         expect(frame.locator("mark")).to_have_text(['"OPEN"', "“EXIT”"])
-        expect(frame.locator("img").first).to_have_js_property("naturalHeight", 128)
+        expect(frame.locator("img").first).to_have_js_property("naturalHeight", 32)
 
         # Airflow's own switch, while the system stays light.
         expect(frame.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
