@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from latentprep.pipeline.steps import plan
+from latentprep.pipeline.work import EncoderWork
 from tests.support import hub
 from tests.support.engine import empty_registry, mounts_of, variables_of
 from tests.support.faults import picky_proxy
@@ -147,7 +147,8 @@ def test_a_container_that_runs_out_of_memory_says_so(vae_only, in_docker, engine
 
 def test_an_image_of_another_release_refuses_the_work(vae_only, in_docker, run_dag, monkeypatch):
     monkeypatch.setattr("latentprep.encoders.checkpoint.FEATURE_FORMAT", 99)  # here, and not in the container
-    monkeypatch.setattr(plan, "_work", lambda spec, *rest, work=plan._work: work(spec, *rest) * spec.reads_files)
+    batches = EncoderWork.batches
+    monkeypatch.setattr(EncoderWork, "batches", lambda work: batches(work) if work._spec.reads_files else [])
     before = list(vae_only.store.list("features/"))
     in_docker()
     result = run_dag()
