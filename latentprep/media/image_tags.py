@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import av
+from av.container import InputContainer
 from av.video.reformatter import Colorspace
 from PIL import Image, ImageFile
 
@@ -31,10 +32,8 @@ def tagged_frame(path: Path, image: Image.Image) -> av.VideoFrame | None:
 
 def _only_tags(file: BinaryIO) -> av.VideoFrame | None:
     """Gives an empty frame with a PNG's tags. FFmpeg gives up at some faulty chunks, unless it skips the picture."""
-    file.seek(0)
-    options = {"codec_whitelist": "none"}
     try:
-        with av.open(file, "r", _DEMUXERS["PNG"], container_options=options, metadata_errors="ignore") as opened:
+        with _opened(file, "PNG") as opened:
             decoder = opened.streams.video[0].codec_context
             decoder.options = {"max_pixels": str(MAX_PIXELS), "skip_frame": "all"}
             decoder.thread_count = 1
@@ -60,11 +59,8 @@ def image_by_ffmpeg(file: BinaryIO, image_format: str) -> Image.Image:
 
 def _decoded(file: BinaryIO, image_format: str, strict: bool) -> av.VideoFrame | None:
     """Decodes the first stream. An AVIF has more for its tiles and its alpha, and then `strict` gives None."""
-    file.seek(0)
-    # With no decoder allowed as the file is opened, the picture is decoded only once, and within the limit.
-    options = {"codec_whitelist": "none"}
     try:
-        with av.open(file, "r", _DEMUXERS[image_format], container_options=options, metadata_errors="ignore") as opened:
+        with _opened(file, image_format) as opened:
             streams = opened.streams.video
             if not streams or not (decoder := streams[0].codec_context) or (strict and len(streams) > 1):
                 return None
@@ -80,3 +76,10 @@ def _decoded(file: BinaryIO, image_format: str, strict: bool) -> av.VideoFrame |
         if header != (UNTAGGED, UNTAGGED):  # an AVIF's header outranks its bitstream
             frame.color_primaries, frame.color_trc = header
     return frame
+
+
+def _opened(file: BinaryIO, image_format: str) -> InputContainer:
+    file.seek(0)
+    # With no decoder allowed as the file is opened, the picture is decoded only once, and within the limit.
+    options = {"codec_whitelist": "none"}
+    return av.open(file, "r", _DEMUXERS[image_format], container_options=options, metadata_errors="ignore")
