@@ -29,6 +29,7 @@ os.environ.update(
     AIRFLOW_HOME=str(SCRATCH / "airflow"),
     AIRFLOW__CORE__DAGS_FOLDER=str(Path(__file__).parents[1] / "dags" / "latentprep_dags"),
     AIRFLOW__CORE__LOAD_EXAMPLES="false",
+    LATENTPREP_S3_PATIENCE="1",
     OMP_NUM_THREADS="1",
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

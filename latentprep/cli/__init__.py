@@ -1,11 +1,13 @@
 """The command line. Results go to standard output; progress and errors go to standard error."""
 
+import signal
 import sys
 
 import typer
 
-from latentprep.cli import build, check, setup, upkeep
-from latentprep.cli.console import complain
+from latentprep.cli import build, check, recover, setup, upkeep
+from latentprep.cli.console import complain, note, warnings_noted
+from latentprep.schema import stopping
 from latentprep.schema.errors import LatentprepError, SettingsError
 
 _EXTRAS = dict.fromkeys(["av", "PIL", "diffusers", "transformers", "huggingface_hub"], "encode")
@@ -33,6 +35,8 @@ for command in (
     upkeep.pin,
     upkeep.rollback,
     upkeep.cleanup,
+    recover.mend,
+    recover.leases,
     setup.tiny_checkpoint,
     setup.demo,
     setup.up,
@@ -43,6 +47,16 @@ app.command(hidden=True)(build.examine_worker)
 
 
 def main() -> None:
+    with stopping.on_signals() as signals, warnings_noted():
+        try:
+            _run_command()
+        finally:
+            if signals:
+                note(f"Stopped by {signal.Signals(signals[0]).name}. Finished work is kept.")
+                sys.exit(128 + signals[0])
+
+
+def _run_command() -> None:
     try:
         app(prog_name="latentprep")
     except LatentprepError as error:

@@ -3,6 +3,7 @@
 Captions and file names pass through here as text, never as markup or control codes.
 """
 
+import logging
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -40,6 +41,22 @@ def note(text: str) -> None:
 
 def complain(text: str) -> None:
     note(f"error: {text}")
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+@contextmanager
+def warnings_noted() -> Iterator[None]:
+    """The store says through its log why it is waiting, since a trainer uses it too."""
+    log, handler = logging.getLogger("latentprep"), _Notes(logging.WARNING)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
 
 
 def count(number: int, noun: str) -> str:

@@ -7,7 +7,19 @@ from typing import Annotated
 
 import typer
 
-from latentprep.cli.console import All, Json, Number, Output, count, open_store, progress_bars, say, say_some, size
+from latentprep.cli.console import (
+    All,
+    Json,
+    Number,
+    Output,
+    count,
+    note,
+    open_store,
+    progress_bars,
+    say,
+    say_some,
+    size,
+)
 from latentprep.cli.summary import STAND_IN, print_buckets, print_notices
 from latentprep.formats import RECIPE_COLUMN
 from latentprep.schema.errors import SettingsError
@@ -18,23 +30,29 @@ Which = Annotated[int, typer.Argument(metavar="N", help="The version.")]
 
 def versions(output: Output, as_json: Json = False) -> None:
     """List the versions."""
-    from latentprep.store.versions import Marks, Versions
+    from latentprep.store.marks import marked
+    from latentprep.store.versions import Versions
 
     store = open_store(output)
-    newest = Versions(store).get()
-    marks = {"pinned": Marks(store, "pinned").numbers(), "expired": Marks(store, "expired").numbers()}
-    lines, records = [], []
-    for version in map(Versions(store).read, Versions(store).numbers()):
-        flags = {mark: version.number in numbers for mark, numbers in marks.items()}
+    numbers, marks = Versions(store).require_any(), marked(store)
+    readable, unreadable = Versions(store).survey(sorted({*numbers, *marks["published"], *marks["pinned"]}))
+    lines, records = {}, []
+    for version in readable:
+        flags = {mark: version.number in marks[mark] for mark in ("pinned", "expired")}
         record = version.model_dump(mode="json", include={"kind", "published_at", "rows", "restores"})
         records.append({"version": version.number, **record, "bytes": version.bytes, **flags})
         notes = [version.how, *(mark for mark, is_set in flags.items() if is_set)]
         when = f"{version.published_at:%Y-%m-%d %H:%M}"
-        lines.append(f"{version.number:>7}  {when}  {version.rows:>9,}  {size(version.bytes):>9}  {', '.join(notes)}")
+        lines[version.number] = f"{when}  {version.rows:>9,}  {size(version.bytes):>9}  {', '.join(notes)}"
+    lines |= {number: f"its file is {'damaged' if number in numbers else 'gone'}" for number in unreadable}
     if as_json:
-        print(json.dumps({"dataset": newest.dataset, "versions": records}))
+        dataset = readable[-1].dataset if readable else None
+        print(json.dumps({"dataset": dataset, "versions": records, "unreadable": unreadable}))
     else:
-        say_some([f"version  {'published (UTC)':<16}  {'rows':>9}  {'size':>9}", *lines], None, indent="")
+        say(f"version  {'published (UTC)':<16}  {'rows':>9}  {'size':>9}")
+        say_some([f"{number:>7}  {lines[number]}" for number in sorted(lines)], None, indent="")
+    if max(lines) in unreadable:
+        note("Put back a copy of the newest version's file, or publish another with `latentprep run` or `rollback`.")
 
 
 def show(output: Output, number: Number = None, as_json: Json = False, everything: All = False) -> None:

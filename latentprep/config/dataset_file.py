@@ -6,16 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from croniter import croniter
 from pydantic import BeforeValidator, ByteSize, Field, StrictInt, ValidationError, ValidationInfo, field_validator
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from latentprep.config.runners import Kubernetes, Local, Runner
 from latentprep.config.sections import Section, Text, absolute
+from latentprep.config.yaml_file import read_yaml
 from latentprep.schema.columns import Dtype
 from latentprep.schema.errors import SettingsError
-
-MAX_FILE_BYTES = 1_000_000
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Device = Literal["auto", "cpu", "cuda"]
@@ -106,7 +102,7 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
     def load(cls, path: Path) -> Self:
         """Reads and checks a dataset file. Relative paths in it start at its folder."""
         try:
-            return cls.parse(_read_yaml(path), path.absolute().parent)
+            return cls.parse(read_yaml(path), path.absolute().parent)
         except SettingsError as error:
             raise SettingsError(f"{path}: {error}") from None
 
@@ -143,20 +139,6 @@ def _require_reach(dataset: DatasetFile, pods: Kubernetes) -> None:
     for key, location in [("source", dataset.source), ("checkpoint", dataset.checkpoint), *allowed]:
         if location and not pods.reaches(location):
             raise SettingsError(f"{key}: pods cannot read {location}. Name the claim that holds it in runner.volumes.")
-
-
-def _read_yaml(path: Path) -> Any:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise SettingsError(f"this is no dataset file: it is larger than {MAX_FILE_BYTES:,} bytes.")
-        return YAML(typ="safe", pure=True).load(path.read_bytes())
-    except OSError as error:
-        raise SettingsError(f"{error.strerror}. `latentprep init SOURCE OUTPUT` writes a dataset file.") from None
-    except MarkedYAMLError as error:
-        problem = "this key is given twice" if isinstance(error, DuplicateKeyError) else error.problem
-        raise SettingsError(f"line {error.problem_mark.line + 1}: {problem}.") from None
-    except YAMLError:
-        raise SettingsError("it is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
 
 
 def describe(problem: Any, *within: str) -> str:

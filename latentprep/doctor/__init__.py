@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from latentprep.config.runners import Docker, Kubernetes
 from latentprep.doctor.data import Data
@@ -11,6 +10,7 @@ from latentprep.doctor.findings import Finding, attempt
 from latentprep.doctor.machine import examine_machine
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
+from latentprep.store.temporary import temporary_folder
 
 
 def examine(file: Path) -> Iterator[Finding]:
@@ -24,8 +24,8 @@ def examine(file: Path) -> Iterator[Finding]:
         detail = "Only Airflow can read its connections. These trials use boto3's own settings and HF_TOKEN."
         yield Finding(subject="connections", state="not tried", detail=detail)
 
-    with TemporaryDirectory(prefix="latentprep-") as scratch:
-        data = Data(dataset, Path(scratch))
+    with temporary_folder() as scratch:
+        data = Data(dataset, scratch)
         yield from attempt("output", data.try_output)
         yield from attempt("conditional writes", data.try_conditional_writes)
         yield from attempt("source", data.try_source)

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import uuid
 from collections import Counter
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from latentprep.store.shards import AT_ONCE
 from latentprep.store.versions import Versions
 
 _FILES_OPENED = 3
+_open = partial(open_backend, patient=False)
 
 
 class Data:
@@ -38,7 +40,7 @@ class Data:
         self._checkpoint: Checkpoint | None = None
 
     def try_output(self) -> Results:
-        store = open_backend(self._dataset.output)
+        store = _open(self._dataset.output)
         newest = Versions(store).newest_of(self._dataset.name)
         self._remembered = Overlay(store)
         key = UNFINISHED + uuid.uuid4().hex
@@ -58,7 +60,7 @@ class Data:
 
     def try_source(self) -> Results:
         dataset = self._dataset
-        source = Scanner(dataset, dataset.recipe.manifest_keys, self._remembered, open_backend)
+        source = Scanner(dataset, dataset.recipe.manifest_keys, self._remembered, _open)
         if dataset.recipe.importable and not source.has_clips() and (parquet := source.parquet_files()):
             yield "ok", f"{dataset.source} has {len(parquet):,} parquet files to import."
             return

@@ -90,20 +90,13 @@ def usable_gpus(asked: Device, encoder: str) -> int:
     return 0
 
 
-def claim_device(
-    asked: Device,
-    encoder: str,
-    claims: ExitStack,
-    tell: Callable[[str], None],
-    keep_alive: Callable[[], None] = lambda: None,
-) -> "torch.device":
+def claim_device(asked: Device, encoder: str, claims: ExitStack, tell: Callable[[str], None]) -> "torch.device":
     """Gives the encoder's device. A GPU stays claimed until `claims` is closed."""
     import torch
 
     tell_once = cache(tell)
 
     def waiting() -> None:
-        keep_alive()
         tell_once("Other encoders have every GPU here. Waiting for one.")
 
     return claims.enter_context(claim(waiting)) if usable_gpus(asked, encoder) else torch.device("cpu")

@@ -37,8 +37,9 @@ def build(
             return Report.model_validate(named | {"state": "failed", "error": str(refusal)})
         error = None
         try:
-            with run.lease:
+            with run.lease_released_on_error():
                 _after_scan(run)
+            run.finish()
         except (RunFailed, StartAgain) as stopped:
             error = stopped
         report = report_of(run, error, most_accepted)
@@ -54,7 +55,8 @@ def planned(file: Path, progress: Progress, opener: Opener = open_backend) -> Ru
     """Makes a dry run that no share of rejections or removals stops."""
     dataset = Dataset.load(file)
     run = scan(dataset, Request(dry_run=True, force=True), Overlay(opener(dataset.output)), opener, progress)
-    _after_scan(run)
+    with run.lease:
+        _after_scan(run)
     return run
 
 

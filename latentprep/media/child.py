@@ -4,6 +4,7 @@ A request and its reply are a line of JSON each. Before the reply to a window co
 sound, as they are decoded: each is an empty line and then its bytes.
 """
 
+import fcntl
 import json
 import os
 import signal
@@ -23,15 +24,15 @@ from latentprep.schema.errors import Rejected
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing which a library prints is taken for a reply
-    # These end the process even inside a decoder that never returns, and even if its parent has gone.
-    for fatal in (signal.SIGALRM, signal.SIGPIPE):
+    for fatal in (signal.SIGIO, signal.SIGPIPE):
         signal.signal(fatal, signal.SIG_DFL)
     reader = None
     for request in map(json.loads, sys.stdin.buffer):
         reply: dict[str, Any] = {}
-        signal.setitimer(signal.ITIMER_REAL, request["deadline"])
         try:
-            if "measure" in request:
+            if "lifeline" in request:
+                _end_with_the_parent(request["lifeline"])
+            elif "measure" in request:
                 reply["measures"] = measure(Path(request["measure"]))
             elif "read" in request:
                 reader = reader or Reader(Path(request["read"]))
@@ -47,9 +48,14 @@ def serve() -> None:
             reply["rejected"] = rejected.args
         except (OSError, MemoryError) as error:
             reply["fault"] = str(error) or "out of memory"
-        signal.setitimer(signal.ITIMER_REAL, 0)
         replies.write(json.dumps(reply).encode() + b"\n")
         replies.flush()
+
+
+def _end_with_the_parent(lifeline: int) -> None:
+    """The parent never writes to this pipe. When it closes, SIGIO ends us, even inside a decoder that never returns."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from av.stream import Disposition
 from av.video.reformatter import Colorspace
 from av.video.stream import VideoStream
 
+from latentprep.media.faults import is_the_machines
 from latentprep.media.filters import cropped, pixel_aspect
 from latentprep.media.header import Crop, Header
 from latentprep.schema.errors import Rejected
@@ -32,8 +33,8 @@ def ffmpeg_errors() -> Iterator[None]:
     try:
         yield
     except av.FFmpegError as error:
-        if isinstance(error, MemoryError):
-            raise  # no fault of the file's
+        if is_the_machines(error):
+            raise
         detail = f"FFmpeg cannot read it as video ({error.strerror}). Copy or export it again."
         raise Rejected("unreadable", detail) from error
 

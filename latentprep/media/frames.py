@@ -9,6 +9,7 @@ from av.video.stream import VideoStream
 
 from latentprep.media.colour import mend_matrix
 from latentprep.media.container import has_only_decoding_times, no_frames
+from latentprep.media.faults import is_the_machines
 
 Packet = av.Packet
 Decode = Callable[["Packet[VideoStream]"], list[av.VideoFrame]]
@@ -41,7 +42,7 @@ def frames_of(packets: Iterable["Packet[VideoStream]"], decode: Decode | None = 
         try:
             frames = decode(packet) if decode else packet.decode()
         except av.FFmpegError as error:
-            if started or isinstance(error, MemoryError):
+            if started or is_the_machines(error):
                 raise
             continue
         for frame in frames:

@@ -9,6 +9,7 @@ from av.video.reformatter import Colorspace
 from PIL import Image, ImageFile
 
 from latentprep.media.colour import UNTAGGED, Colours, mend_matrix
+from latentprep.media.faults import is_the_machines
 from latentprep.media.picture import has_alpha, to_rgb
 
 MAX_PIXELS = 80_000_000
@@ -41,7 +42,7 @@ def _only_tags(file: BinaryIO) -> av.VideoFrame | None:
             frame = av.VideoFrame()
             frame.color_primaries, frame.color_trc = decoder.color_primaries, decoder.color_trc
     except av.FFmpegError as error:
-        if isinstance(error, MemoryError):
+        if is_the_machines(error):
             raise
         return None
     return frame
@@ -68,7 +69,7 @@ def _decoded(file: BinaryIO, image_format: str, strict: bool) -> av.VideoFrame |
             header = Colours(decoder.color_primaries, decoder.color_trc)
             frame = next(opened.decode(streams[0]), None)
     except av.FFmpegError as error:
-        if isinstance(error, MemoryError):
+        if is_the_machines(error):
             raise
         return None
     if frame:

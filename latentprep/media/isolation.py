@@ -3,6 +3,7 @@
 import atexit
 import fcntl
 import json
+import math
 import os
 import signal
 import subprocess
@@ -17,11 +18,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentprep.media.measure import Measures
+from latentprep.media.replies import OutOfTime, Replies
 from latentprep.media.windows import SoundWindow, Window
 from latentprep.schema.errors import PassingFault, Rejected
 
 COMMAND = [sys.executable, "-P", "-m", "latentprep.media.child"]
 _BYTES_PER_DEADLINE = 1e9  # measuring reads the whole file
+# What a faulty decoder brings on itself. Any other signal was sent to it, and says nothing about the file.
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
 
 
 class _Died(Exception):
@@ -30,38 +34,48 @@ class _Died(Exception):
 
 class _Child:
     def __init__(self) -> None:
-        # In a session of its own, where Ctrl-C cannot pass for a crash. It ends when its input does.
+        lifeline, held = os.pipe()
+        self._lifeline = os.fdopen(held, "wb")
+        # In a session of its own, where Ctrl-C cannot pass for a crash.
         self.process = subprocess.Popen(
             COMMAND,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            pass_fds=[lifeline],
             start_new_session=True,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         )
+        os.close(lifeline)
+        pipe = cast(BufferedReader, self.process.stdout).fileno()
         with suppress(AttributeError, PermissionError):  # only on Linux, and within a quota
-            fcntl.fcntl(cast(BufferedReader, self.process.stdout), fcntl.F_SETPIPE_SZ, 1 << 20)
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+        self._clock = Replies(pipe, self.process.pid)
+        self._replies = BufferedReader(self._clock)
         try:
-            self.ask({"deadline": 0})
+            self.ask({"lifeline": lifeline}, math.inf)
         except _Died as died:
             raise PassingFault(f"The decoding process ended as it started, with status {died}.") from None
 
-    def ask(self, request: dict[str, Any], frames: NDArray[Any] | None = None) -> Any:
+    def ask(self, request: dict[str, Any], seconds: float, frames: NDArray[Any] | None = None) -> Any:
+        """The process is ended unless it answers."""
         assert self.process.stdin is not None
-        replies = cast(BufferedReader, self.process.stdout)
-        with suppress(BrokenPipeError):
-            self.process.stdin.write(json.dumps(request).encode() + b"\n")
-            self.process.stdin.flush()
-        places = iter(() if frames is None else frames)
-        while (line := replies.readline()) == b"\n":
-            replies.readinto(next(places).data)
-        if line:
-            return json.loads(line)
-        status = self.process.wait()
-        self.end()
-        raise _Died(status)
+        self._clock.seconds_left = seconds
+        try:
+            with suppress(BrokenPipeError):
+                self.process.stdin.write(json.dumps(request).encode() + b"\n")
+                self.process.stdin.flush()
+            places = iter(() if frames is None else frames)
+            while (line := self._replies.readline()) == b"\n":
+                self._replies.readinto(next(places).data)
+            if not line:
+                raise _Died(self.process.wait())
+        except BaseException:
+            self.end()
+            raise
+        return json.loads(line)
 
     def end(self) -> None:
-        with suppress(BrokenPipeError), self.process:
+        with suppress(BrokenPipeError), self._lifeline, self.process:
             self.process.kill()
 
 
@@ -82,38 +96,42 @@ class IsolatedFile:
         self._child: _Child | None = None
 
     def measure(self) -> Measures:
-        deadline = self._timeout * max(1, self._path.stat().st_size / _BYTES_PER_DEADLINE)
-        return Measures(*self._ask({"measure": str(self._path), "deadline": deadline})["measures"])
+        seconds = self._timeout * max(1, self._path.stat().st_size / _BYTES_PER_DEADLINE)
+        return Measures(*self._ask({"measure": str(self._path)}, seconds)["measures"])
 
     def read(self, window: Window | SoundWindow) -> NDArray[Any]:
         if isinstance(window, SoundWindow):
             sound = np.empty((window.channels, window.length), np.float32)
-            self._ask({"listen": str(self._path), "window": window, "deadline": self._timeout}, sound)
+            self._ask({"listen": str(self._path), "window": window}, self._timeout, sound)
             return sound
         frames = np.empty((window.num_frames, window.height, window.width, 3), np.uint8)
-        self._ask({"read": str(self._path), "window": window, "deadline": self._timeout}, frames)
+        self._ask({"read": str(self._path), "window": window}, self._timeout, frames)
         return frames
 
     def release(self) -> None:
         child, self._child = self._child, None
         if child:
-            with suppress(_Died):
-                child.ask({"deadline": self._timeout})  # closes the file
+            with suppress(_Died, OutOfTime):
+                child.ask({}, self._timeout)  # closes the file
                 _idle.append(child)
 
-    def _ask(self, request: dict[str, Any], frames: NDArray[Any] | None = None, again: bool = False) -> Any:
+    def _ask(
+        self, request: dict[str, Any], seconds: float, frames: NDArray[Any] | None = None, again: bool = False
+    ) -> Any:
         child, self._child = self._child or (_Child() if again else _idle_or_new()), None
         try:
-            reply = child.ask(request, frames)
+            reply = child.ask(request, seconds, frames)
+        except OutOfTime:
+            detail = f"Decoding took over {seconds:g} s. Encode it again, or raise decode_timeout."
+            raise Rejected("timeout", detail) from None
         except _Died as died:
             (status,) = died.args
-            if status == -signal.SIGALRM:
-                detail = f"Decoding took over {request['deadline']:g} s. Encode it again, or raise decode_timeout."
-                raise Rejected("timeout", detail) from None
             if not again:  # an earlier file, or the machine, may be to blame
-                return self._ask(request, frames, again=True)
-            if status == -signal.SIGKILL:
-                raise PassingFault(f"{self._name}: its decoder was killed twice. Is memory short?") from None
+                return self._ask(request, seconds, frames, again=True)
+            if status < 0 and -status not in _CRASHES:
+                raise PassingFault(
+                    f"{self._name}: its decoder was killed twice, by signal {-status}. Is memory short?"
+                ) from None
             raise Rejected("crashed", f"It crashed the decoder twice (status {status}). Encode it again.") from None
         self._child = child
         if "fault" in reply:

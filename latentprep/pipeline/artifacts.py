@@ -76,6 +76,13 @@ class Settings(Record, frozen=True):
     columns: Columns
     source_digest: str = ""  # of the listing, in a refresh whose inputs follow from that alone
     unchanged: Findings | None = None  # if it is set, the parent is up to date and the steps have nothing to do
+    planned_number: int | None = None  # None in a run that an earlier release began
+    follows_damage: bool = False  # the newest version's file cannot be read, so the run publishes even the same rows
+
+    @property
+    def next_number(self) -> int:
+        """The number of the version that the run would publish."""
+        return self.planned_number or (self.parent or 0) + 1
 
 
 class Artifact:

@@ -7,11 +7,12 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.pipeline.artifacts import BatchResult, Settings, Work
 from latentprep.pipeline.step import Reporter
+from latentprep.schema import stopping
 from latentprep.schema.errors import Rejected
 from latentprep.schema.progress import Stopwatch
 from latentprep.schema.samples import PROBE_REVISION
@@ -31,6 +32,7 @@ CLIPS_AHEAD = min(4, os.cpu_count() or 1)
 _UPLOADS_BEHIND = 256
 # Each input with what came of it: a value, the reason why there is none, or None if another run has done it meanwhile.
 Outcomes = Generator[tuple[Work, Any], None, None]
+_End = Literal["encoded", "doubtful", "changed", "settled"]  # the last: it is rejected, or another run has done it
 
 
 class Feeder:
@@ -47,17 +49,35 @@ class Feeder:
 
     def feed(self, encoder: "Encoder", work: list[Work], watch: Stopwatch) -> BatchResult:
         """Encodes the work and stores it. If this fails, what has been encoded is still stored."""
+        ends = self._feed_once(encoder, work, watch, is_last_try=False)
+        # A NaN may come from the device and not from the input. It is a rejection only if it comes again.
+        if doubtful := [item for item, end in ends if end == "doubtful"]:
+            self._reporter.tell(f"{self._spec.name} gave NaN or infinity for {len(doubtful):,}. Trying those again.")
+            ends += self._feed_once(encoder, doubtful, watch, is_last_try=True)
+        changed = (name for item, end in ends if end == "changed" for name in self._spec.features(item.feature))
+        return BatchResult(count=sum(item.counted for item, end in ends if end == "encoded"), changed=tuple(changed))
+
+    def _feed_once(
+        self, encoder: "Encoder", work: list[Work], watch: Stopwatch, is_last_try: bool
+    ) -> list[tuple[Work, _End]]:
         outcomes = (self._from_files if self._spec.reads_files else self._from_texts)(encoder, work, watch)
-        count, changed = 0, list[str]()
+
+        def keep(item: Work, outcome: Any) -> tuple[Work, _End]:
+            with watch("upload"):
+                end = self._keep(item, outcome, is_last_try)
+            if end != "doubtful":
+                self._reporter.advance()
+            return item, end
+
+        ends = []
         with ThreadPoolExecutor(THREADS) as pool, closing(outcomes):
-            uploads: deque[Future[bool]] = deque()
+            uploads: deque[Future[tuple[Work, _End]]] = deque()
             for item, outcome in outcomes:
-                changed += self._spec.features(item.feature) if isinstance(outcome, FileChanged) else ()
-                uploads.append(pool.submit(self._keep, item, outcome, watch))
+                uploads.append(pool.submit(keep, item, outcome))
+                stopping.check()
                 while uploads and (uploads[0].done() or len(uploads) > _UPLOADS_BEHIND):
-                    count += uploads.popleft().result()
-            count += sum(upload.result() for upload in uploads)
-        return BatchResult(count=count, changed=tuple(changed))
+                    ends.append(uploads.popleft().result())
+            return ends + [upload.result() for upload in uploads]
 
     def _from_texts(self, encoder: "Encoder", work: list[Work], watch: Stopwatch) -> Outcomes:
         with watch("encode"):
@@ -99,25 +119,28 @@ class Feeder:
                             thumbnails.write(self._store, item.feature, outcome)
                     yield item, outcome
 
-    def _keep(self, item: Work, outcome: Any, watch: Stopwatch) -> bool:
-        """Stores the features or their rejection. Gives True if that counts as a sample's input encoded."""
-        with watch("upload"):
-            tensors = [self._in_precision(each) for each in self._spec.tensors(outcome)] if _is_value(outcome) else []
-            if not all(tensor.isfinite().all() for tensor in tensors):
-                tensors, outcome = [], self._not_finite()
-            if isinstance(outcome, Rejected):
-                rejection = StoredRejection(
-                    reason=outcome.reason,
-                    detail=outcome.detail,
-                    decode_timeout=self._timeout,
-                    probe_revision=PROBE_REVISION,
-                )
-                for feature in self._spec.features(item.feature):  # since some of them may be stored already
-                    self._features.reject(feature, rejection)
-            for feature, tensor in zip(self._spec.features(item.feature), tensors, strict=False):
-                self._features.write(feature, tensor)
-        self._reporter.advance()
-        return bool(tensors) and item.counted
+    def _keep(self, item: Work, outcome: Any, is_last_try: bool) -> _End:
+        """Stores the features or their rejection."""
+        features = self._spec.features(item.feature)
+        if _is_value(outcome):
+            tensors = [self._in_precision(each) for each in self._spec.tensors(outcome)]
+            if all(tensor.isfinite().all() for tensor in tensors):
+                for feature, tensor in zip(features, tensors, strict=False):
+                    self._features.write(feature, tensor)
+                return "encoded"
+            if not is_last_try:
+                return "doubtful"
+            outcome = self._not_finite()
+        if isinstance(outcome, Rejected):
+            rejection = StoredRejection(
+                reason=outcome.reason,
+                detail=outcome.detail,
+                decode_timeout=self._timeout,
+                probe_revision=PROBE_REVISION,
+            )
+            for feature in features:  # since some of them may be stored already
+                self._features.reject(feature, rejection)
+        return "changed" if isinstance(outcome, FileChanged) else "settled"
 
     def _in_precision(self, tensor: "torch.Tensor") -> "torch.Tensor":
         """A feature has its encoder's precision. Shards' sizes rely on that, and so does dropping features."""

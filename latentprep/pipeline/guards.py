@@ -9,7 +9,7 @@ from latentprep.pipeline.artifacts import Checked, Receipt, Request, Settings
 from latentprep.pipeline.losses import lost_rows
 from latentprep.recipes import get_recipe
 from latentprep.recipes.dataset import Dataset
-from latentprep.schema.errors import Held, RunFailed, SettingsError
+from latentprep.schema.errors import DataError, Held, RunFailed, SettingsError
 from latentprep.schema.samples import Notice, Sample
 from latentprep.sources.kinds import cannot_encode
 from latentprep.store.backend import THREADS, Backend
@@ -29,6 +29,12 @@ def guard_hold(request: Request, parent: Version | None, versions: Versions) -> 
         raise Held(f"Version {rollback.number} is a rollback. Scheduled runs wait until someone refreshes by hand.")
     if request.attempt > 1 and request.asked_at < rollback.published_at:
         raise Held(f"Version {rollback.number} is a rollback, made while this run was under way. So the run has ended.")
+
+
+def guard_damage(request: Request, damage: DataError | None, from_parent: bool) -> None:
+    """Only a person goes past a newest version that cannot be read: it may have been a rollback, or had other rows."""
+    if damage and (request.unattended or from_parent):
+        raise RunFailed(f"{damage} Until then, scheduled runs and backfills stop here.")
 
 
 def guard_recipe(dataset: Dataset, parent: Version) -> None:

@@ -99,6 +99,8 @@ class Parent:
         """Whether it has the same encoders and rejections as this run, and its small files are whole."""
         if self.version is None or self.version.made_with.encoders != self._settings.made_with.encoders:
             return False
+        if self._settings.follows_damage:
+            return False
         try:
             for key in filter(None, [self.version.empty_caption, self.version.warnings]):
                 self._versions.read_file(key)

@@ -57,7 +57,7 @@ class Model:
         asked = self._settings.dataset.device_of(spec.name)
         usable_gpus(asked, spec.name)  # fails before any download
         folder = checkpoint.fetch(spec)  # before the claim, so that no GPU waits for a download
-        device = claim_device(asked, spec.name, self._claims, self._reporter.tell, self._reporter.lease.hold)
+        device = claim_device(asked, spec.name, self._claims, self._reporter.tell)
         tf32 = self._settings.dataset.uses_tf32(spec, device.type)
 
         def load() -> "Running":

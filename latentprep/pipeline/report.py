@@ -67,7 +67,7 @@ def report_of(run: Run, error: Exception | None = None, most_accepted: int | Non
         report.accepted = [Accepted(id=s.id, file_name=s.file_name, bucket=s.bucket) for s in samples]
         report.encoded = plan.to_encode
         if not error and not (plan.up_to_date and run.parent.has_record(report.rejected)):
-            report.changed, report.version = True, (run.settings.parent or 0) + 1
+            report.changed, report.version = True, run.settings.next_number
     else:
         _add_results(report, run)
     return report

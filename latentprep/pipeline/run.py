@@ -16,16 +16,18 @@ from latentprep.pipeline.model import Model
 from latentprep.pipeline.step import Batch, Mapped, Reporter, RunId, Step
 from latentprep.recipes import rows_of
 from latentprep.recipes.recipe import Planner
+from latentprep.schema import stopping
 from latentprep.schema.errors import StartAgain
 from latentprep.schema.hashing import digest
 from latentprep.schema.progress import Progress
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.kinds import Clips, Parquet, PublishedSamples, Source
 from latentprep.sources.listing import ImportedRows
+from latentprep.store import holders
 from latentprep.store.backend import Backend
 from latentprep.store.features import Features
 from latentprep.store.inventory import Inventory
-from latentprep.store.leases import RunLease
+from latentprep.store.leases import RunLease, TaskLease
 from latentprep.store.locations import Opener
 from latentprep.store.records import Record
 from latentprep.store.runs import File, RunFolder
@@ -40,11 +42,8 @@ class _Abandoned(Record, frozen=True):
 class Run:
     def __init__(self, run_id: str, store: Backend, settings: Settings, opener: Opener, progress: Progress) -> None:
         self.id, self.store, self.settings, self.progress, self._opener = run_id, store, settings, progress, opener
-        self.dataset, self.parent, self.lease = (
-            settings.dataset,
-            Parent(settings, store, progress),
-            RunLease(store, run_id),
-        )
+        self.dataset, self.parent = settings.dataset, Parent(settings, store, progress)
+        self.lease = _lease_of(run_id, settings, store)
         self.folder, self.writable_folder = RunFolder(store, run_id), RunFolder(store, run_id, writable=True)
         self._abandoned = File(self.writable_folder, "abandoned", _Abandoned)
 
@@ -55,6 +54,7 @@ class Run:
 
     def perform(self, step: Step, batches: Sequence[int] | None = None) -> Any:
         """Calls a step. A mapped one is called for each of `batches`, or for all, and loads its model only once."""
+        stopping.check()
         if self.settings.unchanged and not step.if_unchanged:
             return None
         if step.mapped:
@@ -82,7 +82,7 @@ class Run:
         if isinstance(kind, type) and issubclass(kind, Artifact):
             return kind(self.folder)
         subject: Any = step.subject
-        settings, store, reporter = self.settings, self.store, Reporter(step.name, self.progress, self.lease)
+        settings, store, reporter = self.settings, self.store, Reporter(step.name, self.progress)
         suppliers: dict[Any, Callable[[], Any]] = {
             RunId: lambda: self.id,
             Settings: lambda: settings,
@@ -90,6 +90,7 @@ class Run:
             EncoderSpec: lambda: subject,
             CaptionStep: lambda: subject,
             Backend: lambda: store,
+            RunLease: lambda: self.lease,
             Inventory: self.inventory,
             Progress: lambda: self.progress,
             Parent: lambda: self.parent,
@@ -143,6 +144,10 @@ class Run:
             self.lease.release()
             raise
 
+    def finish(self) -> None:
+        """Call this when the last step has succeeded."""
+        self.lease.release_with_the_silent(self.settings.request.asked_at)
+
     def abandon(self, reason: StartAgain) -> None:
         """Tells the run's other processes that it must start again."""
         self.progress.tell(f"{reason} The run will start again.")
@@ -151,3 +156,10 @@ class Run:
     def abandoned(self) -> str | None:
         found = self._abandoned.find()
         return found.reason if found else None
+
+
+def _lease_of(run_id: str, settings: Settings, store: Backend) -> RunLease:
+    kind, label = settings.request.kind, settings.request.label
+    if label:
+        return TaskLease(store, run_id, holders.of_dag_run(f"{settings.dataset.name}_{kind}", label))
+    return RunLease(store, run_id, f"a {kind} of {settings.dataset.name}")

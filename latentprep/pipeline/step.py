@@ -12,7 +12,6 @@ from typing import Annotated, Any, NewType, TypeVar
 
 from latentprep.encoders.spec import CaptionStep, EncoderSpec
 from latentprep.schema.progress import Progress
-from latentprep.store.leases import RunLease
 from latentprep.store.runs import Batches, RunFolder
 
 A = TypeVar("A")
@@ -47,16 +46,14 @@ class Step:
 
 @dataclass(frozen=True)
 class Reporter:
-    """A step's line to whoever is watching. Each report also renews the lease that keeps clean-ups away."""
+    """A step's line to whoever is watching."""
 
     step: str
     progress: Progress
-    lease: RunLease
     _turn: threading.Lock = field(default_factory=threading.Lock)  # a step's threads all report
 
     def advance(self, count: int = 1) -> None:
         with self._turn:
-            self.lease.hold()
             self.progress.advance(self.step, count)
 
     def tell(self, news: str) -> None:

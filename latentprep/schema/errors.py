@@ -13,6 +13,10 @@ class PassingFault(LatentprepError):
     """An outage or a full disk. Trying again may help, and nothing is remembered as bad."""
 
 
+class NoSpace(PassingFault):
+    """A full disk, bucket or quota."""
+
+
 class Missing(LatentprepError):
     """A key that is not in the store or the source."""
 

@@ -1,7 +1,7 @@
 """The listing of a source, as a table on local disk that can be asked about names."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from posixpath import splitext
 from typing import Literal
@@ -22,9 +22,11 @@ class FileTable:
 
     The files that are `inside` are under the source's root. The others are in a place that manifest.allow names.
     One that is in another program's folder is of the kind `aside`, and has that folder's pattern for a suffix.
+    A folder that links also lead to is listed once. `own_name` gives a file's listed name for any other that it has.
     """
 
-    def __init__(self, inside: Iterable[Entry], elsewhere: Iterable[Entry]) -> None:
+    def __init__(self, inside: Iterable[Entry], elsewhere: Iterable[Entry], own_name: Callable[[str], str]) -> None:
+        self._own_name = own_name
         self._listed = Scratch("CREATE TABLE files (name TEXT, stem TEXT, suffix, kind, size, stamp, legible, inside)")
         self._sum = 0
         insert = "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
@@ -39,8 +41,11 @@ class FileTable:
             kind, suffix = "hidden" if is_hidden(name) else _KINDS.get(suffix.lower(), "other"), suffix.lower()
             if kind != "hidden" and (pattern := folder_of_others(name)):
                 kind, suffix = "aside", pattern
-            self._sum += int.from_bytes(hashlib.sha256(f"{name}\0{stamp}".encode()).digest())
+            self.add_to_digest(name, stamp)
             yield name, stem, suffix, kind, size, stamp, name == key, inside
+
+    def add_to_digest(self, *parts: str) -> None:
+        self._sum += int.from_bytes(hashlib.sha256("\0".join(parts).encode()).digest())
 
     @property
     def digest(self) -> str:
@@ -73,7 +78,8 @@ class FileTable:
         return self.entry(name) is not None
 
     def _entry(self, name: str) -> Entry | None:
-        found = self.db.run("SELECT size, stamp FROM files WHERE name = ? AND legible", legible(name)).fetchone()
+        query = "SELECT size, stamp FROM files WHERE name = ? AND legible"
+        found = self.db.run(query, legible(self._own_name(name))).fetchone()
         return Entry(name, found[0], 0, found[1]) if found else None
 
     def is_empty(self) -> bool:

@@ -9,7 +9,8 @@ from posixpath import join, normpath
 
 from latentprep.schema.errors import Missing, Rejected
 from latentprep.sources.file_table import FileTable
-from latentprep.store.backend import Entry
+from latentprep.sources.names import legible
+from latentprep.store.backend import Backend, Entry
 from latentprep.store.locations import Opener
 
 
@@ -23,7 +24,22 @@ class SourceFiles:
         output = f"{self._output}/"
         inside = (entry for entry in self.root.list() if not self.root.url_of(entry.key).startswith(output))
         elsewhere = (entry._replace(key=place.url_of(entry.key)) for place in self._allowed for entry in place.list())
-        return FileTable(inside, elsewhere)
+        table = FileTable(inside, elsewhere, self._own_name)
+        for place in (self.root, *self._allowed):
+            for link, folder in place.links.repeated.items():
+                table.add_to_digest(legible(link), legible(folder))
+        return table
+
+    def _own_name(self, name: str) -> str:
+        place, key = self._place_of(name)
+        return name.removesuffix(key) + place.links.own_key(key) if place.links.repeated else name
+
+    def _place_of(self, name: str) -> tuple[Backend, str]:
+        """Gives where the file is, and its key there."""
+        for place in self._allowed:
+            if name.startswith(place.url_of("")):
+                return place, name.removeprefix(place.url_of(""))
+        return self.root, name
 
     def size(self, name: str) -> int:
         return self._entry(name).size
@@ -37,10 +53,8 @@ class SourceFiles:
         return entry
 
     def local_file(self, name: str) -> AbstractContextManager[Path]:
-        for place in self._allowed:
-            if name.startswith(place.url_of("")):
-                return place.local_file(name.removeprefix(place.url_of("")))
-        return self.root.local_file(name)
+        place, key = self._place_of(name)
+        return place.local_file(key)
 
     def url_of(self, name: str) -> str:
         return name if _is_absolute(name) else self.root.url_of(name)

@@ -11,9 +11,10 @@ from latentprep.sources.companions import companion_pattern
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import Listing
 from latentprep.sources.manifest import ManifestReader
-from latentprep.sources.names import Names, stem_of, suffix_of
+from latentprep.sources.names import Names, is_hidden, is_image, is_video, legible, stem_of, suffix_of
 from latentprep.store.backend import Backend
 from latentprep.store.scratch import Scratch, Strings
+from latentprep.store.walking import Links
 
 _MEDIA = "inside AND kind IN ('video', 'image')"
 
@@ -27,6 +28,7 @@ def read_folder(files: SourceFiles, settings: Manifest, keys: ManifestKeys, stor
     _pair(db)
     left_out = _drop_what_is_no_sample(db)
     _report(db, left_out, listing)
+    _report_links(files.root.links, listing)
     used = "SELECT name, stamp, size FROM sidecars WHERE name IN (SELECT sidecar FROM clips)"
     captions = read_captions(files.root, (Sidecar(*row) for row in db.rows(used)), store)
     for name, stamp, sidecar in db.rows("SELECT name, stamp, sidecar FROM clips WHERE legible ORDER BY rowid"):
@@ -124,3 +126,13 @@ def _report(db: Scratch, companions: Counter[str], listing: Listing) -> None:
     for name, stem in db.rows(f"SELECT name, stem FROM sidecars WHERE suffix != '.json' AND NOT {is_used}"):
         detail = "Its clip has another caption file" if _is_taken(db, stem) else "No clip has this name"
         listing.warn(name, "caption_without_clip", f"{detail}, so it was not used.")
+
+
+def _report_links(links: Links, listing: Listing) -> None:
+    for link, folder in sorted(links.repeated.items()):
+        if not is_hidden(link):
+            detail = f"It is another way to {legible(folder) or 'the source itself'}, whose files are read once."
+            listing.warn(legible(link), "repeated_folder", detail)
+    for link in sorted(links.dead):
+        if not (is_hidden(link) or is_video(link) or is_image(link)):  # those are rejected as missing
+            listing.warn(legible(link), "dead_link", "It is a link to nothing, or to itself.")

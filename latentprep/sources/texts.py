@@ -12,7 +12,7 @@ import webencodings
 
 from latentprep.schema.errors import SettingsError
 from latentprep.sources.files import SourceFiles
-from latentprep.store.backend import temporary_file
+from latentprep.store.temporary import temporary_file
 
 MAX_MANIFEST_BYTES = 20_000_000_000
 MAX_RECORD = 100_000_000  # characters in a line, or in an item of a JSON array

@@ -1,18 +1,19 @@
 """What the rest of latentprep may ask of a folder or a bucket."""
 
-import errno
 import shutil
 import time
 import uuid
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
 from typing import NamedTuple
 
-from latentprep.schema.errors import Missing, PassingFault
+from latentprep.schema.errors import Missing
+from latentprep.store.temporary import full_disk_named, temporary_file, temporary_folder
+from latentprep.store.walking import Links
 
 # Requests in flight at once. They wait on the network, not the processor.
 THREADS = 16
@@ -25,18 +26,6 @@ class Entry(NamedTuple):
     stamp: str  # changes whenever the content does
 
 
-@contextmanager
-def temporary_file() -> Iterator[Path]:
-    """A path in TMPDIR to write to. The file is deleted when the context ends."""
-    with TemporaryDirectory(prefix="latentprep-") as folder:
-        try:
-            yield Path(folder, "content")
-        except OSError as error:
-            if error.errno != errno.ENOSPC:
-                raise
-            raise PassingFault(f"{folder}: the disk is full. Free some space, or set TMPDIR to another.") from error
-
-
 class Backend(ABC):
     """Keys are relative and use slashes. Every write is atomic: a reader sees all of it or none.
 
@@ -45,6 +34,11 @@ class Backend(ABC):
 
     url: str
     server: str = ""  # the endpoint that answers for `url`, if it is not this machine
+
+    @cached_property
+    def links(self) -> Links:
+        """Only a folder has any."""
+        return Links()
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
@@ -95,8 +89,6 @@ class Overlay(Backend):
         self.url = base.url
         self._base = base
         self._changes: dict[str, Path | None] = {}
-        self._folder = Path(mkdtemp(prefix="latentprep-"))
-        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
 
     def read(self, key: str) -> bytes:
         return self._changed(key).read_bytes() if key in self._changes else self._base.read(key)
@@ -107,7 +99,8 @@ class Overlay(Backend):
         return self._base.read_range(key, start, size)
 
     def write(self, key: str, data: bytes) -> None:
-        self._new_file(key).write_bytes(data)
+        with self._new_file(key) as file:
+            file.write_bytes(data)
 
     def create(self, key: str, data: bytes) -> bool:
         absent = self.stat(key) is None
@@ -120,7 +113,8 @@ class Overlay(Backend):
             shutil.copyfile(content, path)
 
     def upload(self, key: str, path: Path) -> None:
-        shutil.copyfile(path, self._new_file(key))
+        with self._new_file(key) as file:
+            shutil.copyfile(path, file)
 
     def stat(self, key: str) -> Entry | None:
         if key not in self._changes:
@@ -145,6 +139,14 @@ class Overlay(Backend):
             raise Missing(f"{self.url_of(key)} does not exist.")
         return path
 
-    def _new_file(self, key: str) -> Path:
-        path = self._changes[key] = self._folder / uuid.uuid4().hex
-        return path
+    @contextmanager
+    def _new_file(self, key: str) -> Iterator[Path]:
+        with full_disk_named():
+            yield (path := self._folder / uuid.uuid4().hex)
+        self._changes[key] = path
+
+    @cached_property
+    def _folder(self) -> Path:
+        lasting = ExitStack()
+        weakref.finalize(self, lasting.close)
+        return lasting.enter_context(temporary_folder())

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import TYPE_CHECKING
 
-from latentprep.schema.errors import Missing, StartAgain
+from latentprep.schema.errors import DataError, Missing, StartAgain
 from latentprep.schema.samples import PROBE_REVISION
 from latentprep.store.backend import Backend
 from latentprep.store.records import Record
@@ -71,6 +71,13 @@ class Features:
             pass
         self._store.delete([key])
         raise StartAgain(f"The feature {self._store.url_of(key)} was damaged, and has been deleted.")
+
+    def rejection(self, name: str) -> StoredRejection | None:
+        """One that is damaged counts as none. The input is then tried again, and the rejection written anew."""
+        try:
+            return StoredRejection.load(self._store, rejection_key_of(name))
+        except (DataError, Missing):
+            return None
 
     def reject(self, name: str, rejection: StoredRejection) -> None:
         self._store.write(rejection_key_of(name), rejection.dump())

@@ -6,7 +6,7 @@ from functools import cached_property
 from latentprep.schema.samples import Notice, Sample
 from latentprep.store import features
 from latentprep.store.backend import THREADS, Backend
-from latentprep.store.features import StoredRejection
+from latentprep.store.features import Features, StoredRejection
 from latentprep.store.held import Held
 from latentprep.store.parallel import ahead
 from latentprep.store.scratch import Keyed, Scratch
@@ -79,5 +79,5 @@ class Inventory:
         # A rejection beside its feature is from an attempt before the one that succeeded.
         alone = self._listed.rows("SELECT name FROM rejections WHERE name NOT IN (SELECT name FROM files)")
         names = [name for (name,) in alone if name not in self._held]
-        read = ahead(lambda name: StoredRejection.load(self._store, features.rejection_key_of(name)), names, THREADS)
-        return {name: each for name, each in zip(names, read, strict=True) if each.holds_with(self._timeout)}
+        read = zip(names, ahead(Features(self._store).rejection, names, THREADS), strict=True)
+        return {name: each for name, each in read if each and each.holds_with(self._timeout)}

@@ -10,8 +10,10 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-from latentprep.schema.errors import Missing, PassingFault, SettingsError
+from latentprep.schema.errors import Missing, NoSpace, PassingFault, SettingsError
 from latentprep.store.backend import Backend, Entry
+from latentprep.store.temporary import DISK_FULL
+from latentprep.store.walking import Links, walk
 
 # Writes are finished here and then moved, so that a killed process leaves nothing half-written under a real key.
 UNFINISHED = "tmp/"
@@ -65,7 +67,9 @@ class LocalBackend(Backend):
     def list(self, folder: str = "") -> Iterator[Entry]:
         with self._errors(folder):
             if (self.root / folder).is_dir():
-                yield from self._walk(folder, frozenset())
+                self.links = Links()
+                for key, stat in walk(self.root, folder, self.links):
+                    yield _entry(key, stat)
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -78,28 +82,10 @@ class LocalBackend(Backend):
             (self.root / key).open("rb").close()
             yield self.root / key
 
-    def _walk(self, folder: str, ancestors: frozenset[Path]) -> Iterator[Entry]:
-        """Follows links, since sources are often made of them, but not round a loop."""
-        real = (self.root / folder).resolve()
-        if real in ancestors:
-            return
-        with os.scandir(real) as children:
-            for child in children:
-                try:
-                    if child.is_dir():
-                        if child.name.startswith((".", "lost+found")) and not os.access(child, os.R_OK):
-                            continue  # the system's own, as at the top of a volume
-                        yield from self._walk(f"{folder}{child.name}/", ancestors | {real})
-                    elif child.is_file() or child.is_symlink():
-                        # A broken link is listed too, so that it is reported and not lost.
-                        yield _entry(folder + child.name, child.stat(follow_symlinks=child.is_file()))
-                except FileNotFoundError:
-                    continue  # removed while we were listing
-
     @contextmanager
     def _staged(self, key: str, content: BinaryIO) -> Iterator[Path]:
         staged, folder = self.root / UNFINISHED / uuid.uuid4().hex, (self.root / key).parent
-        with self._errors(key):
+        with self._errors(key, writing=True):
             staged.parent.mkdir(parents=True, exist_ok=True)
             folder.mkdir(parents=True, exist_ok=True)
             try:
@@ -118,7 +104,7 @@ class LocalBackend(Backend):
                 os.close(descriptor)
 
     @contextmanager
-    def _errors(self, key: str) -> Iterator[None]:
+    def _errors(self, key: str, writing: bool = False) -> Iterator[None]:
         try:
             yield
         except FileNotFoundError as error:
@@ -126,6 +112,13 @@ class LocalBackend(Backend):
         except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
             raise SettingsError(f"{error.filename or self.url_of(key)}: {error.strerror}.") from error
         except OSError as error:
+            if error.errno == errno.ELOOP:
+                raise Missing(f"{self.url_of(key)} is a link that leads back to itself.") from error
+            if error.errno in DISK_FULL and not writing:
+                raise  # it is the disk that the caller copies to
+            if error.errno in DISK_FULL:
+                advice = "Free some space, as with `latentprep cleanup`, and run again."
+                raise NoSpace(f"{self.url_of(key)}: {error.strerror}. {advice}") from error
             raise PassingFault(f"{self.url_of(key)}: {error.strerror or error}.") from error
 
 

@@ -14,10 +14,12 @@ if TYPE_CHECKING:
 Opener = Callable[[str], Backend]
 
 
-def open_backend(location: str, s3_client: "Callable[[], S3Client] | None" = None) -> Backend:
+def open_backend(location: str, s3_client: "Callable[[], S3Client] | None" = None, patient: bool = True) -> Backend:
+    """One that is not `patient` waits out no outage."""
     location = absolute(location)
     if not location.startswith("s3://"):
         return LocalBackend(Path(location))
     from latentprep.store import s3
 
-    return s3.S3Backend(location, (s3_client or s3.default_client)())
+    client = s3_client() if s3_client else s3.default_client(s3.CLIENT_CONFIG if patient else s3.IMPATIENT_CONFIG)
+    return s3.S3Backend(location, client, patient)

@@ -1,8 +1,6 @@
 """An S3 prefix as a backend."""
 
-import random
 import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from datetime import datetime
@@ -11,31 +9,43 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
-from boto3.exceptions import Boto3Error
+from boto3.exceptions import Boto3Error, RetriesExceededError
 from botocore import exceptions
 from botocore.config import Config
 
-from latentprep.schema.errors import LatentprepError, Missing, PassingFault, SettingsError
+from latentprep.schema.errors import LatentprepError, Missing, NoSpace, PassingFault, SettingsError
 from latentprep.store.backend import THREADS, Backend, Entry
+from latentprep.store.outages import Outages, Unanswered, usual_patience
 from latentprep.store.s3_handover import client_arguments
 from latentprep.store.s3_listing import objects_under, read_pages_quickly
+from latentprep.store.temporary import DISK_FULL
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 T = TypeVar("T")
 
+# botocore's tries cover one request, such as a part of a large file. `Outages` repeats the whole call.
 CLIENT_CONFIG = Config(
-    retries={"mode": "standard", "total_max_attempts": 5}, max_pool_connections=4 * THREADS, connect_timeout=10
+    retries={"mode": "standard", "total_max_attempts": 2},
+    max_pool_connections=4 * THREADS,
+    connect_timeout=10,
+    read_timeout=20,
 )
-# For a page, which a person is waiting for.
-IMPATIENT_CONFIG = CLIENT_CONFIG.merge(
-    Config(retries={"mode": "standard", "total_max_attempts": 2}, connect_timeout=3, read_timeout=10)
-)
-# botocore retries failed connections and 5xx by itself, but not a 409 or a body that breaks off.
-_ATTEMPTS = 5
+# For a page or the doctor, whom a person is waiting for.
+IMPATIENT_CONFIG = CLIENT_CONFIG.merge(Config(connect_timeout=3, read_timeout=10))
 _ONE_REQUEST = 32 << 20  # bytes. A larger file is downloaded in several parts at once
-_BROKEN_BODY = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.FlexibleChecksumError)
+_PASSING = (408, 409, 429, 499)  # besides 5xx
+_PASSING_CODES = ("RequestTimeout", "IncompleteBody", "NoSuchUpload", "BadDigest")
+_FULL_CODES = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded")
+_BROKEN_CONNECTION = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    exceptions.FlexibleChecksumError,
+    RetriesExceededError,
+    OSError,
+)
 _BAD_SETTINGS = (
     exceptions.NoCredentialsError,
     exceptions.PartialCredentialsError,
@@ -61,10 +71,11 @@ def default_client(config: Config = CLIENT_CONFIG) -> "S3Client":
 
 
 class S3Backend(Backend):
-    def __init__(self, url: str, client: "S3Client") -> None:
+    def __init__(self, url: str, client: "S3Client", patient: bool = True) -> None:
         self.url = url.rstrip("/")
         self._bucket, _, self._prefix = f"{self.url}/".removeprefix("s3://").partition("/")
         self._client, self.server = client, client.meta.endpoint_url
+        self._outages = Outages(self.url, usual_patience() if patient else 0)
         read_pages_quickly(client)
 
     def read(self, key: str) -> bytes:
@@ -96,7 +107,8 @@ class S3Backend(Backend):
             reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
             with closing(reply["Body"]) as body:
                 if reply["ContentLength"] <= _ONE_REQUEST:
-                    _save(body, path)
+                    with path.open("wb") as file:
+                        shutil.copyfileobj(body, file, 1 << 20)
                     return
             self._client.download_file(self._bucket, self._prefix + key, str(path))
 
@@ -141,27 +153,32 @@ class S3Backend(Backend):
             raise PassingFault(f"s3://{self._bucket}/{failures[0]['Key']} was not deleted: {failures[0]['Code']}.")
 
     def _call(self, key: str, request: Callable[[], T]) -> T:
-        attempt = 1
-        while True:
+        def once() -> T:
             try:
                 return request()
             except (exceptions.BotoCoreError, exceptions.ClientError, Boto3Error, OSError) as error:
-                if attempt == _ATTEMPTS or not (isinstance(error, _BROKEN_BODY) or _status(error) == 409):
-                    raise self._translate(key, error) from error
-            time.sleep(random.uniform(0, 0.1 * 2**attempt))
-            attempt += 1
+                if isinstance(error, OSError) and (error.filename or error.errno in DISK_FULL):
+                    raise  # about the local file, which the caller knows
+                raise self._translate(key, error) from error
 
-    def _translate(self, key: str, error: Exception) -> LatentprepError:
+        return self._outages.send(self.url_of(key), once)
+
+    def _translate(self, key: str, error: Exception) -> Exception:
         where = self.url_of(key)
         if isinstance(error, _BAD_SETTINGS):
             return SettingsError(f"{where}: {error}. Check boto3's settings, or the connection named by aws_conn_id.")
         if isinstance(error, exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
             return SettingsError(f"{where}: {error}. Set AWS_CA_BUNDLE, or `verify` in the connection's extras.")
         if not isinstance(error, exceptions.ClientError):
-            return PassingFault(f"{where}: {error}")
+            is_the_networks = isinstance(error, _BROKEN_CONNECTION)
+            return Unanswered(_in_words(error)) if is_the_networks else PassingFault(f"{where}: {error}")
         status, code = _status(error), error.response.get("Error", {}).get("Code")
         if code == "NoSuchBucket":
             return SettingsError(f"{where}: the bucket {self._bucket} does not exist. Create it first.")
+        if status == 507 or code in _FULL_CODES:
+            return NoSpace(f"{where}: the bucket is full ({code}). Free some space, as with `latentprep cleanup`.")
+        if status in _PASSING or code in _PASSING_CODES or (status and status >= 500 and status != 501):
+            return Unanswered(f"the server answers {status} ({code})")
         if status == 404:
             return Missing(f"{where} does not exist.")
         if status == 412:
@@ -178,12 +195,17 @@ class S3Backend(Backend):
         return PassingFault(f"{where}: the server answered {status} ({code}).")
 
 
-def _save(body: Any, path: Path) -> None:
-    try:
-        with path.open("wb") as file:
-            shutil.copyfileobj(body, file, 1 << 20)
-    except exceptions.ReadTimeoutError as error:  # a body that stalls is tried again, like one that breaks off
-        raise exceptions.ResponseStreamingError(error=error) from error
+def _in_words(error: Exception) -> str:
+    """botocore's own text has the whole address, and nothing on what to do."""
+    if isinstance(error, exceptions.ReadTimeoutError | exceptions.ConnectTimeoutError):
+        return "the server does not answer"
+    if isinstance(error, exceptions.ProxyConnectionError):
+        return "the proxy cannot be reached"
+    if isinstance(error, exceptions.EndpointConnectionError):
+        return "the server cannot be reached"
+    if isinstance(error, exceptions.SSLError):
+        return "no TLS connection to the server holds"
+    return f"the server's answer breaks off ({type(error).__name__})"
 
 
 def _status(error: Exception) -> int | None:

@@ -8,14 +8,14 @@ import marshal
 import sqlite3
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import fields
 from functools import cache
 from operator import attrgetter
 from tempfile import gettempdir
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
-from latentprep.schema.errors import PassingFault
+from latentprep.store.temporary import no_temporary_space
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -65,14 +65,14 @@ class Scratch:
 @cache
 def _spill_where_python_does() -> None:
     """Without TMPDIR, SQLite would take /var/tmp. The setting holds for the whole process."""
-    with closing(sqlite3.connect(":memory:")) as db:
+    # Python finds no folder if every disk is full. A small database needs none, so a clean-up can still free some.
+    with suppress(FileNotFoundError), closing(sqlite3.connect(":memory:")) as db:
         db.execute("PRAGMA temp_store_directory = '{}'".format(gettempdir().replace("'", "''")))
 
 
 def _raise(error: sqlite3.OperationalError) -> NoReturn:
     if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")):
-        advice = "Free some space, or set TMPDIR to a folder on a larger disk."
-        raise PassingFault(f"A temporary file could not be written: {error}. {advice}") from error
+        raise no_temporary_space(str(error)) from error
     raise error
 
 

@@ -12,8 +12,9 @@ from pydantic import BaseModel, Field
 from latentprep.schema.columns import Columns, arrow_schema
 from latentprep.schema.errors import DataError
 from latentprep.schema.hashing import file_sha256
-from latentprep.store.backend import Backend, temporary_file
+from latentprep.store.backend import Backend
 from latentprep.store.records import Record
+from latentprep.store.temporary import temporary_file
 
 FOLDER = "shards/"
 FOOTER_KEY = b"latentprep"

@@ -1,12 +1,13 @@
 """Whether shards are still as they were written, found out with one listing and as little reading as will do."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 
 from rich.filesize import decimal
 
-from latentprep.schema.errors import DataError, Missing
+from latentprep.schema.errors import DataError, Missing, NoSpace
 from latentprep.schema.hashing import file_sha256
 from latentprep.schema.progress import Progress
 from latentprep.store.backend import THREADS, Backend, Entry, Overlay
@@ -94,7 +95,8 @@ class Soundness:
         """Takes the stamps, by key, of shards that have just been read and found sound."""
         if stamps:
             self._stamps.update(stamps)
-            self._index.write(Stamped(key, stamp) for key, stamp in self._stamps.items() if key in self._listed)
+            with suppress(NoSpace):  # a clean-up must get on without the index
+                self._index.write(Stamped(key, stamp) for key, stamp in self._stamps.items() if key in self._listed)
 
     def doubt(self, keys: Iterable[str]) -> None:
         """Has the next run hash these shards, whatever their stamps."""

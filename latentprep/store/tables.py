@@ -14,9 +14,10 @@ import pyarrow.parquet as pq
 
 from latentprep.schema.errors import DataError
 from latentprep.schema.samples import Attachment
-from latentprep.store.backend import Backend, temporary_file
+from latentprep.store.backend import Backend
 from latentprep.store.records import FORMAT, require_known_format
 from latentprep.store.scratch import T, values_of
+from latentprep.store.temporary import temporary_file
 
 _FORMAT_KEY = b"latentprep.format"
 _TYPES: dict[Any, pa.DataType] = {

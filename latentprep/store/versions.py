@@ -4,11 +4,11 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from itertools import islice
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 from pydantic import BaseModel
@@ -18,7 +18,9 @@ from latentprep.schema.errors import DataError, Missing, SettingsError
 from latentprep.schema.hashing import file_sha256
 from latentprep.schema.samples import Notice, Sample
 from latentprep.store import tables
-from latentprep.store.backend import Backend
+from latentprep.store.backend import THREADS, Backend
+from latentprep.store.marks import Marks, marked
+from latentprep.store.parallel import ahead
 from latentprep.store.ranges import Footer, RangedBytes
 from latentprep.store.records import Record
 from latentprep.store.scratch import T
@@ -31,6 +33,10 @@ EMPTY_CAPTION = "empty-caption.safetensors"
 FOOTERS = "latentprep-footers"  # parquet, under a name that FastVideo passes over
 # A version with more shards has no table of footers, which every reader would fetch whole before its first row.
 MOST_FOOTERS = 2000
+_WAYS_OUT = (
+    "Put back a copy of the file, if there is one. Other versions still open: `latentprep versions` lists them. "
+    "If it is the newest, `latentprep run` or `rollback` publishes another."
+)
 
 
 class EncoderUsed(BaseModel, frozen=True):
@@ -108,6 +114,7 @@ class Version(Record, frozen=True):
     footers: str | None = None  # a table of the shards' parquet footers. Without it, a reader fetches each one
     empty_caption: str | None = None  # safetensors, by column. None where the text encoder was never run
     summary: Summary | None = None  # None in format 1
+    shards_as_published: tuple[Shard, ...] = ()  # only if mending has replaced one. A loader's saved state names these
 
     @property
     def bytes(self) -> int:
@@ -164,35 +171,13 @@ class PulledVersion(Version, frozen=True):
         return list(zip(self.shards, self.files or self.shards, strict=True))
 
 
-# "resumed": someone has refreshed by hand since this rollback, so it no longer holds scheduled runs.
-Kind = Literal["pinned", "expired", "resumed"]
+class Head(NamedTuple):
+    """What a new version builds on."""
 
-
-class _Mark(Record, frozen=True):
-    at: datetime
-
-
-class Marks:
-    """One kind of fact about versions, which can change after they are published."""
-
-    def __init__(self, store: Backend, kind: Kind) -> None:
-        self._store, self._folder = store, f"marks/{kind}/"
-
-    def __contains__(self, number: int) -> bool:
-        return self._store.stat(self._key(number)) is not None
-
-    def numbers(self) -> set[int]:
-        names = (entry.key.removeprefix(self._folder).removesuffix(".json") for entry in self._store.list(self._folder))
-        return {int(name) for name in names if name.isdecimal()}
-
-    def add(self, number: int) -> None:
-        self._store.create(self._key(number), _Mark(at=datetime.now(UTC)).dump())
-
-    def remove(self, number: int) -> None:
-        self._store.delete([self._key(number)])
-
-    def _key(self, number: int) -> str:
-        return f"{self._folder}{number:06d}.json"
+    parent: Version | None  # the newest that can be read
+    next_number: int
+    damage: DataError | None  # if the file of a newer one is damaged or gone
+    is_marked: bool  # whether the last number has its "published" mark, which store format 1 does not have
 
 
 class Versions:
@@ -204,24 +189,60 @@ class Versions:
         return sorted(int(name[1]) for name in names if name)
 
     def read(self, number: int) -> Version:
-        return Version.load(self._store, _key(number))
+        try:
+            return Version.load(self._store, _key(number))
+        except DataError as error:
+            raise DataError(f"{error} {_WAYS_OUT}") from error
+
+    def survey(self, numbers: Iterable[int]) -> tuple[list[Version], list[int]]:
+        """Gives those of the versions that can be read, and the numbers of the others."""
+
+        def find(number: int) -> Version | int:
+            with suppress(DataError, Missing):
+                return self.read(number)
+            return number
+
+        found = list(ahead(find, numbers, THREADS))
+        return [each for each in found if isinstance(each, Version)], [each for each in found if isinstance(each, int)]
 
     def newest_of(self, dataset: str) -> Version | None:
-        """The newest version, which must be this dataset's: a run would otherwise replace another's rows."""
-        numbers = self.numbers()
-        newest = self.read(numbers[-1]) if numbers else None
-        if newest and newest.dataset != dataset:
-            raise SettingsError(
-                f"output: {self._store.url} belongs to the dataset {newest.dataset}, not {dataset}. "
-                "Give each dataset an output of its own."
-            )
-        return newest
+        """The newest version that can be read. It must be this dataset's: a run would replace another's rows."""
+        return self._newest_among(self.numbers(), dataset)[0]
+
+    def head(self, dataset: str | None = None) -> Head:
+        # The marks first. A version that is published between the two listings is then the parent, and not skipped.
+        marks, numbers = marked(self._store), self.numbers()
+        parent, damage = self._newest_among(numbers, dataset)
+        last = max(chain(numbers, *marks.values()), default=0)
+        if last and last not in numbers:
+            damage = DataError(f"{self._store.url_of(_key(last))} was published, and has gone. {_WAYS_OUT}")
+        return Head(parent, last + 1, damage, is_marked=not last or last in marks["published"])
+
+    def _newest_among(self, numbers: list[int], dataset: str | None) -> tuple[Version | None, DataError | None]:
+        damage = None
+        for number in reversed(numbers):
+            try:
+                newest = self.read(number)
+            except DataError as error:
+                damage = damage or error
+                continue
+            if dataset and newest.dataset != dataset:
+                raise SettingsError(
+                    f"output: {self._store.url} belongs to the dataset {newest.dataset}, not {dataset}. "
+                    "Give each dataset an output of its own."
+                )
+            return newest, damage
+        return None, damage
+
+    def require_any(self) -> list[int]:
+        """Gives the numbers, or refuses a place that is no dataset's output."""
+        if not (numbers := self.numbers()):
+            raise SettingsError(f"{self._store.url} holds no published version. Give a dataset file's `output`.")
+        return numbers
 
     def get(self, number: int | None = None) -> Version:
         """The version that a user asked for, the newest by default."""
-        numbers = self.numbers()
-        if not numbers:
-            raise SettingsError(f"{self._store.url} holds no published version. Give a dataset file's `output`.")
+        numbers = self.require_any()
         if number is not None and number not in numbers:
             raise SettingsError(f"{self._store.url} has no version {number}. The newest is {numbers[-1]}.")
         if number is not None and number in Marks(self._store, "expired"):
@@ -230,15 +251,27 @@ class Versions:
 
     def holding(self, newest: Version) -> Version | None:
         """The rollback that keeps scheduled runs waiting. A backfill changes nothing about that."""
-        while newest.kind == "backfill" and newest.parent is not None:
-            newest = self.read(newest.parent)
+        with suppress(DataError, Missing):
+            while newest.kind == "backfill" and newest.parent is not None:
+                newest = self.read(newest.parent)
         return newest if newest.kind == "rollback" and newest.number not in Marks(self._store, "resumed") else None
 
     def commit(self, version: Version) -> bool:
         """Creates the version's file. Gives True if this run's version now holds the number."""
+        used = Marks(self._store, "published")
+        created = version.number not in used and self._store.create(_key(version.number), version.dump())
         # A refusal may follow our own success, whose reply was lost.
-        created = self._store.create(_key(version.number), version.dump())
-        return created or self.read(version.number).commit == version.commit
+        is_ours = created or self.is_published_by(version.number, version.commit)
+        if is_ours:
+            used.add(version.number)
+        return is_ours
+
+    def is_published_by(self, number: int, commit: str) -> bool:
+        return any(version.commit == commit for version in self.survey([number])[0])
+
+    def rewrite(self, version: Version) -> None:
+        """Only for mending, which gives a version the same rows in other files."""
+        self._store.write(_key(version.number), version.dump())
 
     def samples(self, version: Version) -> Iterator[Sample]:
         """Reads the samples, which are in the order of the version's shards and their live rows."""

@@ -95,7 +95,8 @@ def _of_version(store: Backend, version: Version) -> Catalog:
         parts[shard.bucket].append(np.arange(first, first + shard.rows))
         first += shard.rows
     buckets = {bucket: np.concatenate(numbers) for bucket, numbers in parts.items()}
-    identity = digest(version.number, [[s.sha256, s.dead] if s.dead else s.sha256 for s in version.shards])
+    published = version.shards_as_published or version.shards
+    identity = digest(version.number, [[s.sha256, s.dead] if s.dead else s.sha256 for s in published])
     return Catalog(store.url, version, identity, files, buckets, pulled)
 
 

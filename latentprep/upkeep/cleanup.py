@@ -4,17 +4,20 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import islice
 
+from latentprep.schema.errors import DataError, NoSpace
 from latentprep.schema.progress import Progress
-from latentprep.store import features, thumbnails
+from latentprep.store import commits, features, holders, thumbnails
 from latentprep.store.backend import Backend, Overlay
 from latentprep.store.held import Dropped
 from latentprep.store.leases import CleanupLease
+from latentprep.store.marks import Marks, marked
 from latentprep.store.runs import new_run_id
 from latentprep.store.scratch import Spool, Strings
 from latentprep.store.shards import BUCKET_PATTERN
-from latentprep.store.versions import Marks, Version, Versions
+from latentprep.store.versions import Version, Versions
 from latentprep.upkeep import Policy
 from latentprep.upkeep.needs import Needs
 
@@ -26,7 +29,8 @@ _OURS = {
     "tables/": r"[0-9a-f]{64}\.(parquet|safetensors)",
     thumbnails.FOLDER: r"[0-9a-f]{32}\.jpg",
     "runs/": rf"{_RUN_ID}/.+\.(json|parquet)",
-    "marks/leases/runs/": rf"{_RUN_ID}\.json",
+    holders.FOLDER: rf"(runs|cleanups)/{_RUN_ID}\.json",
+    commits.FOLDER: rf"{_RUN_ID}\.json",
     "tmp/": r"[0-9a-f]{32}",
 }
 
@@ -63,37 +67,73 @@ class Cleaned:
 
 def cleanup(store: Backend, policy: Policy, delete: bool, progress: Progress | None = None) -> Cleaned:
     progress = progress or Progress()
-    Versions(store).get()  # before anything is written: is this a dataset at all?
+    Versions(store).require_any()  # before anything is written
     if not delete:
         return _survey(Overlay(store), policy, progress, lambda: None)[0]
-    with CleanupLease(store, new_run_id(datetime.now(UTC))) as lease:
+    with CleanupLease(store, new_run_id(datetime.now(UTC)), "a clean-up") as lease:
         cleaned, needs, doomed = _survey(store, policy, progress, lease.hold)
         # In this order: wherever we stop, no version that can still be opened lacks a file or a feature.
-        needs.restore()
+        spare = _spare_first(doomed, needs, Versions(store).survey(cleaned.expired)[0])
+        _making_room(needs.restore, spare, store, lease)
         for number in cleaned.expired:
-            lease.hold()
-            Marks(store, "expired").add(number)
-        lease.hold()
-        Dropped(store).write(needs.held)
+            _making_room(partial(Marks(store, "expired").add, number), spare, store, lease)
+        _making_room(partial(Dropped(store).write, needs.held), spare, store, lease)
         keys = (file.key for file in doomed)
         while page := list(islice(keys, 1000)):
-            lease.hold()
-            store.delete(page)
+            _delete(page, store, lease)
     cleaned.deleted = True
     return cleaned
+
+
+def _delete(keys: list[str], store: Backend, lease: CleanupLease) -> None:
+    def while_held() -> Iterator[str]:
+        for key in keys:
+            lease.hold()
+            yield key
+
+    lease.confirm()
+    store.delete(while_held())
+
+
+def _making_room(write: Callable[[], None], spare: Iterator[str], store: Backend, lease: CleanupLease) -> None:
+    """On a full disk, a write cannot come before all deletions. So as few files as will do go ahead of it."""
+    at_a_time = 1
+    while True:
+        lease.hold()
+        try:
+            return write()
+        except NoSpace:
+            if not (keys := list(islice(spare, at_a_time))):
+                raise
+            _delete(keys, store, lease)
+            at_a_time = min(2 * at_a_time, 1000)
+
+
+def _spare_first(doomed: Spool[_File], needs: Needs, expiring: list[Version]) -> Iterator[str]:
+    """Orders the files that can go ahead: first those that no version has, then those of expiring ones."""
+    still_open = Strings(key for version in expiring for key in version.keys)
+    only_copies = {held.shard for held in needs.to_restore}
+    yield from (file.key for file in doomed if file.key not in still_open)
+    yield from (file.key for file in doomed if file.key in still_open and file.key not in only_copies)
 
 
 def _survey(
     store: Backend, policy: Policy, progress: Progress, keep_alive: Callable[[], None]
 ) -> tuple[Cleaned, Needs, Spool[_File]]:
-    versions, now = Versions(store), datetime.now(UTC)
-    expired, pinned = Marks(store, "expired").numbers(), Marks(store, "pinned").numbers()
-    live = [versions.read(number) for number in versions.numbers() if number not in expired]
-    kept = {version.number: version for version in _recent_or_pinned(live, pinned, policy, now)}
+    claimed = dict(commits.claims(store))  # before the versions, since a claim goes once its version is there
+    versions, now, marks = Versions(store), datetime.now(UTC), marked(store)
+    numbers = versions.numbers()
+    live, unreadable = versions.survey(number for number in numbers if number not in marks["expired"])
+    _require_known_needs(versions, marks["pinned"].intersection(unreadable))
+    kept = {version.number: version for version in _recent_or_pinned(live, marks["pinned"], policy, now)}
     expiring = [version for version in live if version.number not in kept]
-    cleaned = Cleaned(False, list(kept), [version.number for version in expiring])
+    cleaned = Cleaned(False, list(kept), sorted([*unreadable, *(version.number for version in expiring)]))
 
     needs = Needs(store, list(kept.values()), keep_alive)
+    for key, claim in claimed.items():
+        if claim.number > max(numbers):
+            needs.keys.update([key, *claim.keys])
+    needs.keys.update(holder.key for holder in holders.listed(store) if holder.is_live)
     oldest_young = (now - timedelta(days=policy.orphan_days)).timestamp()
     # A run that lasted weeks has old features. They age from when it stopped.
     for plan in _plans_of_stopped_runs(store, oldest_young):
@@ -119,6 +159,17 @@ def _survey(
             cleaned.unneeded.setdefault(file.key.partition("/")[0], Tally()).add(file)
             doomed.append(file)
     return cleaned, needs, doomed
+
+
+def _require_known_needs(versions: Versions, damaged_pins: set[int]) -> None:
+    """Nothing says which files a damaged version needs, and someone may have a copy of it to put back."""
+    if damage := versions.head().damage:
+        raise DataError(f"Nothing was deleted. {damage}")
+    if damaged_pins:
+        raise DataError(
+            f"Nothing was deleted. Version {min(damaged_pins)} is pinned, and its file is damaged. "
+            "Put back a copy of the file, or let it go with `latentprep pin --remove`."
+        )
 
 
 def _our_files(store: Backend, keep_alive: Callable[[], None]) -> Iterator[_File]:

@@ -4,45 +4,53 @@ from datetime import UTC, datetime
 
 from latentprep.schema.errors import DataError, SettingsError
 from latentprep.store.backend import Backend
+from latentprep.store.commits import commit
 from latentprep.store.leases import RunLease
+from latentprep.store.marks import Marks
 from latentprep.store.records import FORMAT
 from latentprep.store.runs import new_run_id
 from latentprep.store.soundness import Soundness
-from latentprep.store.versions import Marks, Version, Versions
+from latentprep.store.versions import Version, Versions
 from latentprep.upkeep.summary import summarised
 
 
 def pin(store: Backend, number: int) -> None:
-    Versions(store).get()  # before anything is written: is this a dataset at all?
-    with RunLease(store, new_run_id(datetime.now(UTC))):
+    Versions(store).require_any()  # before anything is written
+    with RunLease(store, new_run_id(datetime.now(UTC)), "latentprep pin"):
         Marks(store, "pinned").add(Versions(store).get(number).number)
 
 
 def unpin(store: Backend, number: int) -> None:
-    Marks(store, "pinned").remove(Versions(store).get(number).number)
+    """It works even if the version's file is damaged or gone."""
+    if number not in (pins := Marks(store, "pinned")):
+        Versions(store).get(number)  # names a wrong number
+    elif number not in (used := Marks(store, "published")):
+        used.add(number)  # the pin may be all that is left of it
+    pins.remove(number)
 
 
 def rollback(store: Backend, number: int) -> Version:
     """Publishes an earlier version's rows again, under the next number."""
-    versions, commit = Versions(store), new_run_id(datetime.now(UTC))
-    if versions.get().number == number:
+    versions, own_id = Versions(store), new_run_id(datetime.now(UTC))
+    if versions.require_any()[-1] == number and not versions.head().damage:
         raise SettingsError(f"Version {number} is the newest already.")
-    with RunLease(store, commit):
+    with RunLease(store, own_id, "latentprep rollback") as lease:
         target = versions.get(number)
         with versions.checked_file(target.samples):  # raises if the table is damaged
             sound = Soundness(store).of_shards(target.shards, target.published_at)
         if damaged := [shard.key for shard in target.shards if shard.key not in sound]:
-            raise DataError(f"Version {number} cannot be restored: {store.url_of(damaged[0])} is missing or damaged.")
+            found = f"{store.url_of(damaged[0])} is missing or damaged"
+            raise DataError(f"Version {number} cannot be restored: {found}. `latentprep mend` may bring it back.")
         while True:
-            parent, now = versions.get(), datetime.now(UTC)
+            head, now = versions.head(target.dataset), datetime.now(UTC)
             # Dated now, so that it supersedes every run that is under way.
             changes: dict[str, object] = {
-                "number": parent.number + 1,
-                "parent": parent.number,
+                "number": head.next_number,
+                "parent": head.parent and head.parent.number,
                 "scanned_at": now,
                 "published_at": now,
             }
-            changes |= {"format": FORMAT, "commit": commit, "kind": "rollback", "restores": number}
-            restored = summarised(versions, target.model_copy(update=changes), parent)
-            if versions.commit(restored):
+            changes |= {"format": FORMAT, "commit": own_id, "kind": "rollback", "restores": number}
+            restored = summarised(versions, target.model_copy(update=changes), head.parent)
+            if commit(store, restored, lease):
                 return restored

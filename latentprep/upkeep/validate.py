@@ -1,5 +1,6 @@
 """`latentprep validate`: a published version, or any folder of FastVideo parquet."""
 
+import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,9 +81,8 @@ def _validate_version(store: Backend, version: Version, progress: Progress) -> V
         verdict.errors += errors
         progress.advance("validate")
     if verdict.errors:
-        verdict.warnings.append(
-            "To mend a damaged shard, delete it and run a refresh. Encoders run only for features that were dropped."
-        )
+        command = shlex.join(["latentprep", "mend", store.url, "--version", str(version.number)])
+        verdict.warnings.append(f"To write damaged or missing shards again from their features, run `{command}`.")
     return verdict
 
 

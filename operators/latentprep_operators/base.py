@@ -1,5 +1,7 @@
 """What every operator shares: finding the store, logging progress, and telling Airflow which errors to retry."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,10 @@ from latentprep.pipeline.run import Run
 from latentprep.pipeline.step import Mapped, Step
 from latentprep.recipes.dataset import Dataset
 from latentprep.recipes.recipe import Recipe
+from latentprep.schema import stopping
 from latentprep.schema.errors import Held, LatentprepError, PassingFault, SettingsError, StartAgain
 from latentprep.schema.progress import Progress, ProgressLines
+from latentprep.store.leases import RunLease
 from latentprep.store.locations import Opener
 from latentprep_operators.connections import hub_token_set, opener_for
 from latentprep_operators.links import ReportLink
@@ -32,10 +36,14 @@ class DatasetOperator(BaseOperator):
     def __init__(self, *, dataset_file: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.dataset_file = dataset_file
+        self._is_working = False
 
     def execute(self, context: Context) -> Any:
+        self._is_working = True
         try:
             return self.work(context)
+        except stopping.Stopped:
+            raise PassingFault("The task was told to stop. Finished work is kept.") from None
         except LatentprepError as error:
             context["ti"].xcom_push(key=STOPPED, value=str(error)[:4000])
             if isinstance(error, PassingFault):
@@ -43,9 +51,19 @@ class DatasetOperator(BaseOperator):
             if isinstance(error, Held):
                 raise AirflowSkipException(str(error)) from None
             raise AirflowFailException(str(error)) from None  # another try would fail in the same way
+        finally:
+            self._is_working = False
 
     def work(self, context: Context) -> Any:
         raise NotImplementedError
+
+    def on_kill(self) -> None:
+        """Airflow calls this on SIGTERM, and would leave the work running until it kills the process."""
+        try:
+            super().on_kill()  # that of a container's operator, if this is one
+        finally:
+            if self._is_working:
+                stopping.ask()
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -70,6 +88,7 @@ class StepOperator(DatasetOperator):
     def __init__(self, *, batch: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.batch = batch
+        self._lease: RunLease | None = None
 
     def work(self, context: Context) -> Any:
         if (run_id := context["ti"].xcom_pull(task_ids="scan")) is None:
@@ -81,7 +100,7 @@ class StepOperator(DatasetOperator):
         if step and step.mapped and self.batch is not None:
             context["batch_label"] = _label(step.mapped, run, self.batch)  # type: ignore[typeddict-unknown-key]
         is_left_out = step and run.settings.request.dry_run and not step.in_dry_run
-        with run.lease_released_on_error(), hub_token_set(self.dataset):
+        with self._holding(run), hub_token_set(self.dataset):
             if not run.abandoned() and not is_left_out:
                 try:
                     result = self.perform(run, step, context) if step else None
@@ -89,6 +108,22 @@ class StepOperator(DatasetOperator):
                 except StartAgain as reason:
                     run.abandon(reason)
         return self.idle(run, context)
+
+    @contextmanager
+    def _holding(self, run: Run) -> Iterator[None]:
+        self._lease = run.lease
+        try:
+            with run.lease_released_on_error():
+                yield
+        finally:
+            self._lease = None
+        run.lease.leave()  # for the next task
+
+    def on_kill(self) -> None:
+        """The lease goes first, since the process has only seconds left."""
+        if self._lease:
+            self._lease.release()
+        super().on_kill()
 
     def perform(self, run: Run, step: Step, context: Context) -> Any:
         return run.perform(step, None if self.batch is None else [self.batch])

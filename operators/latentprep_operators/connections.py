@@ -20,14 +20,15 @@ if TYPE_CHECKING:
 
 def opener_for(dataset: Dataset, patient: bool = True) -> Opener:
     """All that it opens shares one client, since making one takes a connection lookup and a tenth of a second."""
-    return partial(open_backend, s3_client=cache(partial(_s3_client, dataset, patient)))
+    return partial(open_backend, s3_client=cache(partial(_s3_client, dataset, patient)), patient=patient)
 
 
 def plain_variables(dataset: Dataset) -> dict[str, str]:
     """Tells a container which servers this worker uses, and how it talks to them. None of it is secret."""
-    from latentprep.store import s3_handover
+    from latentprep.store import outages, s3_handover
 
-    variables = {name: os.environ[name] for name in ("HF_ENDPOINT", "AWS_EC2_METADATA_DISABLED") if os.getenv(name)}
+    names = ("HF_ENDPOINT", "AWS_EC2_METADATA_DISABLED", outages.PATIENCE)
+    variables = {name: os.environ[name] for name in names if os.getenv(name)}
     return variables | (s3_handover.plain_variables(_s3_client(dataset)) if _uses_s3(dataset) else {})
 
 

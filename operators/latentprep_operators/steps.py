@@ -32,6 +32,7 @@ class ScanOperator(DatasetOperator):
         request = self._request(context)
         with hub_token_set(self.dataset):
             run = scan(self.dataset, request, self.opener(self.dataset.output), self.opener, self.progress)
+        run.lease.leave()
         self.log.info("The run's files are in %s", run.store.url_of(run.folder.key("")))
         return run.id
 
@@ -51,11 +52,14 @@ class ScanOperator(DatasetOperator):
 class PublishOperator(StepOperator):
     def perform(self, run: Run, step: Step, context: Context) -> dict[str, Any]:
         run.perform(step)
-        run.lease.release()
+        run.finish()
         report = self._logged_report(run)
         if not report.changed:
             # Airflow sends the Asset event for any task that succeeds.
             raise AirflowSkipException(f"Nothing to publish ({report.state}). The newest version is {report.version}.")
+        if (newest := max(Versions(run.store).numbers())) != report.version:
+            # As when this task is cleared in an old run. A DAG that the event starts would train on the old rows.
+            raise AirflowSkipException(f"Version {report.version} gets no Asset event, since {newest} is newer.")
         for asset in self.outlets:
             context["outlet_events"][asset].extra = report.model_dump(include={"version", "rows", "output", "stand_in"})
         return report.model_dump(include={"version", "rows", "encoded"})

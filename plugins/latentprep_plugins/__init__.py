@@ -5,6 +5,7 @@ from typing import Any
 from airflow.plugins_manager import AirflowPlugin
 
 from latentprep.schema.errors import SettingsError
+from latentprep_operators import listener
 from latentprep_operators.connections import opener_for
 from latentprep_operators.links import PAGES, REPORT_TAB, ui_path
 
@@ -22,6 +23,7 @@ def newest_version(name: str) -> int:
 
 class LatentprepPlugin(AirflowPlugin):
     name = "latentprep"
+    listeners = [listener]  # noqa: RUF012
     macros = [newest_version]  # noqa: RUF012 (Airflow's own declaration)
     external_views = [  # noqa: RUF012
         {"name": "Datasets", "destination": "nav", "url_route": "datasets", "href": ui_path(f"{PAGES}/")},

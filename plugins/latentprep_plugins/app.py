@@ -9,7 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import LatentprepError, Missing, PassingFault
 from latentprep.store.backend import THREADS, Backend
-from latentprep.store.versions import Marks, Version, Versions
+from latentprep.store.marks import Marks
+from latentprep.store.versions import Version, Versions
 from latentprep_plugins import gallery, notices, overview, run_report
 from latentprep_plugins.access import LoggedIn, Viewer, store_of
 from latentprep_plugins.rendering import page
@@ -108,5 +109,9 @@ def _unreadable(_: Request, error: LatentprepError) -> Response:
     if isinstance(error, PassingFault):
         advice = "Airflow's API server reads the store itself. Check that it can reach it, and reload."
         return page("message", 503, title="The store cannot be reached", message=str(error), advice=advice)
-    advice = "A refresh mends the newest version." if isinstance(error, Missing) else ""
+    advice = (
+        "A refresh mends the newest version, and `latentprep mend` the shards of any."
+        if isinstance(error, Missing)
+        else ""
+    )
     return page("message", 502, title="The store cannot be read", message=str(error), advice=advice)

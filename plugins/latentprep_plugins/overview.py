@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from latentprep.recipes import get_recipe
 from latentprep.schema.errors import DataError, Missing
 from latentprep.store.backend import THREADS, Backend
-from latentprep.store.versions import Changes, Marks, Version, Versions
+from latentprep.store.marks import Marks
+from latentprep.store.versions import Changes, Version, Versions
 from latentprep.upkeep.diff import changed_settings, new_shards, settings_lines
 from latentprep.upkeep.summary import changes_between, summary_of_rows
 from latentprep_plugins.notices import by_reason
@@ -49,13 +50,17 @@ def facts(store: Backend, version: Version, newest: Version) -> dict[str, Any]:
     with ThreadPoolExecutor(THREADS) as pool:
         captions = pool.submit(_captions, versions, version)
         rejections, warnings = pool.submit(versions.rejections, version), pool.submit(versions.warnings, version)
-        numbers = list({*shown, *(number - 1 for number in shown)} - {0})
-        read = dict(zip(numbers, pool.map(versions.read, numbers), strict=True))
-        changes = _changes(versions, read.get(version.number - 1), version, marks["expired"])
+        numbers = pool.submit(versions.numbers)
+        listed, unreadable = versions.survey(shown)
+        read = {each.number: each for each in listed}
+        parents = {each.parent for each in listed if each.parent} - read.keys()
+        read |= {each.number: each for each in versions.survey(parents)[0]}
+        changes = _changes(versions, read.get(version.parent or 0), version, marks["expired"])
     return {
         "version": version,
         "newest": newest.number,
-        "history": [_step(read[number], read.get(number - 1), marks) for number in shown],
+        "history": [_step(each, read.get(each.parent or 0), marks) for each in listed],
+        "unreadable": sorted({*unreadable, *(n for n in numbers.result() if n > newest.number)} - marks["expired"]),
         "changes": changes,
         "captions": captions.result(),
         "rejections": by_reason(rejections.result()),
@@ -71,7 +76,7 @@ def facts(store: Backend, version: Version, newest: Version) -> dict[str, Any]:
 def _changes(versions: Versions, parent: Version | None, version: Version, expired: set[int]) -> SinceParent | str:
     """Gives what changed since the parent, or a sentence on why that cannot be shown."""
     if parent is None:
-        return "It is the first version."
+        return "The file of the version before it cannot be read." if version.parent else "It is the first version."
     rows = version.summary.changes if version.summary else None
     if rows is None and parent.number in expired:
         return "The version before it has expired."

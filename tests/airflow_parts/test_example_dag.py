@@ -3,7 +3,7 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
-from latentprep.store.versions import Marks
+from latentprep.store.marks import Marks
 from latentprep_dags.factory import build_dags
 from tests.support.project import Project
 from tests.support.scripts import python_in_this_process

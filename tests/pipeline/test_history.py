@@ -13,7 +13,7 @@ import pytest
 import latentprep
 from latentprep.schema.progress import Progress
 from latentprep.store.features import Features
-from latentprep.store.versions import Marks
+from latentprep.store.marks import Marks
 from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.pull import pull

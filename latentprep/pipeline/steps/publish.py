@@ -13,12 +13,15 @@ from latentprep.schema.errors import DataError, Missing, PassingFault, RunFailed
 from latentprep.schema.progress import Progress
 from latentprep.schema.samples import Notice, Sample
 from latentprep.store.backend import THREADS, Backend
+from latentprep.store.commits import commit
 from latentprep.store.features import FEATURE_FORMAT, Features
+from latentprep.store.leases import RunLease
+from latentprep.store.marks import Marks
 from latentprep.store.parallel import ahead
 from latentprep.store.ranges import Footer
 from latentprep.store.shards import Shard
 from latentprep.store.soundness import Soundness
-from latentprep.store.versions import MOST_FOOTERS, Marks, Version, Versions
+from latentprep.store.versions import MOST_FOOTERS, Version, Versions
 from latentprep.upkeep.summary import summarised
 
 
@@ -31,11 +34,16 @@ def publish(
     checked: Checked,
     parent: Parent,
     store: Backend,
+    lease: RunLease,
     progress: Progress,
     published: Out[Published],
 ) -> None:
     if settings.unchanged:
         published.outcome.write(_without_a_new_version(settings, store))
+        return
+    if Versions(store).is_published_by(settings.next_number, run_id):  # this is a retry, or the task was cleared
+        Marks(store, "published").add(settings.next_number)
+        published.outcome.write(Outcome(state="published", version=settings.next_number))
         return
     versions, plan, layout = Versions(store), planned.summary.read(), laid_out.summary.read()
     warnings, version = planned.all_warnings(settings.dataset.recipe.caption_steps), parent.version
@@ -43,7 +51,7 @@ def publish(
         shards = _checked_shards(layout, laid_out, assembled, checked, store, progress)
         rows, rejections = sum(shard.rows for shard in shards), laid_out.rejections.read()
         version = Version(
-            number=(settings.parent or 0) + 1,
+            number=settings.next_number,
             parent=settings.parent,
             commit=run_id,
             kind=settings.request.kind,
@@ -64,10 +72,10 @@ def publish(
         )
         version = summarised(versions, version, parent.version)
     assert version is not None, "a first run always changes something"
-    if layout.changed and versions.commit(version):
+    if layout.changed and commit(store, version, lease):
         outcome = Outcome(state="published", version=version.number)
     else:
-        outcome = _without_a_new_version(settings, store)
+        outcome = _without_a_new_version(settings, store, lost_race=layout.changed)
     published.outcome.write(outcome)
     if outcome.state != "superseded" and plan.lasting and layout.lasting:
         relied_on = {*plan.stored_rejections, *layout.stored_rejections}
@@ -75,10 +83,11 @@ def publish(
             remember_refresh(settings, version, plan, warnings, relied_on, store)
 
 
-def _without_a_new_version(settings: Settings, store: Backend) -> Outcome:
+def _without_a_new_version(settings: Settings, store: Backend, lost_race: bool = False) -> Outcome:
     """Either nothing has changed, or another run published first. Ours starts again, unless that one scanned later."""
     newest = Versions(store).newest_of(settings.dataset.name)
-    assert newest is not None, "either it took our number, or it is our parent"
+    if newest is None or (lost_race and newest.number == settings.parent):
+        raise StartAgain(f"Version {settings.next_number} was published meanwhile, and its file is damaged or gone.")
     if newest.number == settings.parent:
         if settings.request.kind == "refresh" and (rollback := Versions(store).holding(newest)):
             Marks(store, "resumed").add(rollback.number)
@@ -103,7 +112,6 @@ def _checked_shards(
                 raise RunFailed(f"{check} has not passed for batch {batch}, so nothing was published.")
             just_read |= receipt.stamps
         shards += written
-    # A clean-up may have run while the run's lease had lapsed. None can from here on, since publish holds it.
     soundness = Soundness(store, progress)
     soundness.remember(just_read)
     if lost := {shard.key for shard in shards} - soundness.of_shards(shards):

@@ -8,7 +8,7 @@ from functools import cache
 from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.media import DECODER_REVISION
 from latentprep.pipeline.artifacts import Request, Scanned, Settings
-from latentprep.pipeline.guards import guard_hold, guard_recipe, guard_unattended
+from latentprep.pipeline.guards import guard_damage, guard_hold, guard_recipe, guard_unattended
 from latentprep.pipeline.plan_warnings import FOUND_BY_PLAN
 from latentprep.pipeline.run import Run
 from latentprep.pipeline.step import Out
@@ -28,6 +28,7 @@ from latentprep.store.backend import Backend
 from latentprep.store.conditional import require_conditional_writes
 from latentprep.store.index import Stamped
 from latentprep.store.locations import Opener
+from latentprep.store.marks import Marks
 from latentprep.store.runs import File, cut, new_run_id
 from latentprep.store.scratch import Spool, Strings
 from latentprep.store.versions import EncoderUsed, Provenance, Version, Versions
@@ -36,12 +37,14 @@ from latentprep.store.versions import EncoderUsed, Provenance, Version, Versions
 def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, progress: Progress) -> Run:
     # The parent is read before the source, so that this run's view is never older than its parent's.
     versions = Versions(store)
-    parent = versions.newest_of(dataset.name)
+    head = versions.head(dataset.name)
+    parent, damage = head.parent, head.damage
     guard_hold(request, parent, versions)
     started_at = datetime.now(UTC)
     source = Scanner(dataset, dataset.recipe.manifest_keys, store, opener)
     parquet = source.parquet_files() if _may_import(source, dataset, request, parent) else Spool(Stamped)
     from_parent = request.kind == "backfill" and not parquet
+    guard_damage(request, damage, from_parent)
     if from_parent:
         if parent is None:
             raise SettingsError(f"{store.url} has no version to backfill, and the source holds no parquet to import.")
@@ -61,6 +64,8 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
             source_root=source.files.root.url,
             scanned_at=parent.scanned_at if parent and from_parent else started_at,
             parent=parent.number if parent else None,
+            planned_number=head.next_number,
+            follows_damage=damage is not None,
             reads_parquet=bool(parquet),
             checkpoint=checkpoint,
             made_with=_provenance(dataset, checkpoint, columns, planner.video),
@@ -69,7 +74,8 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         )
 
     # A dry run lists every input, and so plans in full.
-    last = LastRefresh.find(store) if parent and request.kind == "refresh" and not request.dry_run else None
+    may_end_early = parent and request.kind == "refresh" and not request.dry_run and not damage
+    last = LastRefresh.find(store) if may_end_early else None
     has_same_source = last is not None and last.source == source.files.listed.digest
     if last and parent and has_same_source and last.still_holds(frozen(), parent, store, progress):
         listing, settings = None, frozen().model_copy(update={"unchanged": last.findings})
@@ -83,6 +89,8 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
     guard_unattended(settings, parent)
     if not request.dry_run:
         require_conditional_writes(store)
+        if not head.is_marked:
+            Marks(store, "published").add(head.next_number - 1)
     run = Run(new_run_id(started_at), store, settings, opener, progress)
     with run.lease_released_on_error():
         File(run.writable_folder, "settings", Settings).write(settings)

@@ -12,7 +12,7 @@ import pytest
 
 from latentprep.schema.errors import PassingFault
 from latentprep.store import leases
-from latentprep.store.versions import Marks
+from latentprep.store.marks import Marks
 from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
 from tests.support.faults import Stopped, Stopping

@@ -10,7 +10,7 @@ from latentprep.encoders.spec import EncoderSpec
 from latentprep.pipeline.feeding import CLIPS_AHEAD
 from latentprep.schema.errors import PassingFault
 from latentprep.store import leases
-from latentprep.store.versions import Marks
+from latentprep.store.marks import Marks
 from latentprep.upkeep import Policy
 from latentprep.upkeep import cleanup as cleanup_module
 from latentprep.upkeep.cleanup import cleanup
