@@ -97,7 +97,8 @@ def _add_results(report: Report, run: Run) -> None:
     except Missing:
         return  # a guard stopped the plan before any batch was cut
     if outcome := Published(run.folder).outcome.find():
-        version = Versions(run.store).read(outcome.version)
+        parent = run.parent.version if outcome.state == "unchanged" else None
+        version = parent or Versions(run.store).read(outcome.version)
         report.state, report.version, report.changed = outcome.state, version.number, outcome.state == "published"
         if outcome.state != "superseded":
             report.bytes, report.buckets = version.bytes, version.buckets

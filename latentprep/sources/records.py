@@ -18,7 +18,7 @@ from latentprep.sources.fields import Fields
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.names import is_image, is_video, suffix_of
 from latentprep.sources.objects import Record, from_object, keyed_by_file
-from latentprep.sources.texts import MAX_RECORD, JsonArray, lines_of, manifest_file, open_text
+from latentprep.sources.texts import MAX_RECORD, JsonArray, lines_of, manifest_file, open_text, require_modest_values
 
 MAX_WHOLE_BYTES = 2_000_000_000
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
@@ -76,8 +76,12 @@ def _from_whole(text: TextIO, fields: Fields) -> Iterator[Record]:
     """Reads a file that is one JSON value, and no array. It is the only form that must fit in memory."""
     if os.fstat(text.fileno()).st_size > MAX_WHOLE_BYTES:
         raise ValueError(f"a file of over {MAX_WHOLE_BYTES:,} bytes must be an array, or have an object on each line")
+    require_modest_values(text)
     text.seek(0)
-    whole = from_json(text.read())
+    try:
+        whole = from_json(text.read())
+    except MemoryError:
+        raise SettingsError("it does not fit in memory. Save it as an array, or with an object on each line.") from None
     if isinstance(whole, dict) and whole and not any(map(fields.is_usual, whole)):
         whole = _without_wrapper(whole)
         lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]

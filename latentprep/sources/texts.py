@@ -56,6 +56,16 @@ def lines_of(text: TextIO) -> Iterator[str]:
         yield line
 
 
+def require_modest_values(text: TextIO) -> None:
+    """Refuses JSON in which no quote comes for longer than any record may be, before it is read whole."""
+    text.seek(0)
+    unbroken = 0
+    for piece in iter(partial(text.read, _PIECE), ""):
+        unbroken = 0 if '"' in piece else unbroken + len(piece)
+        if unbroken > MAX_RECORD:
+            raise SettingsError(f"one of its values has over {MAX_RECORD:,} characters.")
+
+
 class JsonArray:
     """Iterating gives the text of each item of a JSON array."""
 
@@ -109,7 +119,10 @@ class JsonArray:
 
     def _read_more(self) -> bool:
         left = len(self._held) - self._at
-        if left > MAX_RECORD or not (more := self._text.read(max(_PIECE, left))):
+        if left > MAX_RECORD:
+            found = f"item {self._items + 1:,} has not ended after {MAX_RECORD:,} characters"
+            raise SettingsError(f"{found}. Is a quote or a bracket missing?")
+        if not (more := self._text.read(max(_PIECE, left))):
             return False
         self._lines_before += self._held.count("\n", 0, self._at)
         self._held, self._at = self._held[self._at :] + more, 0

@@ -106,13 +106,13 @@ def key_of(side: Side, name: str) -> str:
     return f"{FOLDER}{side}/{name}.json"
 
 
-def listed(store: Backend, *sides: Side) -> list[Holder]:
+def listed(store: Backend, *sides: Side, but: str = "") -> list[Holder]:
     """Gives the leases of these sides, or of both, live or not. The one with the latest sign of life comes first."""
     found = []
     for side in sides or get_args(Side):
         for entry in store.list(f"{FOLDER}{side}/"):
             name = entry.key.removeprefix(f"{FOLDER}{side}/").removesuffix(".json")
-            if entry.key != key_of(side, name) or "/." in entry.key:  # such as a file browser's
+            if name == but or entry.key != key_of(side, name) or "/." in entry.key:  # such as a file browser's
                 continue
             with suppress(Missing, DataError):  # released since the listing. A holder that lives writes it anew
                 term = Term.load(store, entry.key)

@@ -51,10 +51,10 @@ class _Lease:
     def hold(self) -> None:
         raise NotImplementedError
 
-    def release(self) -> None:
+    def release(self, *other_keys: str) -> None:
         holders.held_here.discard(self._name)
         with suppress(PassingFault, stopping.Stopped):  # then it is seen to have no process, or expires
-            self._store.delete([self._key])
+            self._store.delete([self._key, *other_keys])
 
     def _write(self) -> datetime:
         now = datetime.now(UTC)
@@ -101,17 +101,17 @@ class RunLease(_Lease):
         with self._turn:  # so that no write is still on its way
             pass
 
-    def release(self) -> None:
+    def release(self, *other_keys: str) -> None:
         self.leave()
-        super().release()
+        super().release(*other_keys)
 
     def release_with_the_silent(self, since: datetime) -> None:
         """A run that has succeeded also ends the leases of runs that have shown no sign of life since it began."""
-        self.release()
-        since = min(since, datetime.now(UTC) - 2 * RENEW_AFTER)
+        since, silent = min(since, datetime.now(UTC) - 2 * RENEW_AFTER), list[str]()
         with suppress(PassingFault):
-            others = holders.listed(self._store, self.side)
-            self._store.delete([each.key for each in others if each.is_silent_since(since)])
+            others = holders.listed(self._store, self.side, but=self._name)
+            silent = [each.key for each in others if each.is_silent_since(since)]
+        self.release(*silent)
 
     def _write_unless(self, is_over: threading.Event) -> None:
         with self._turn:

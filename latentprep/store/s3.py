@@ -178,7 +178,8 @@ class S3Backend(Backend):
         if status == 507 or code in _FULL_CODES:
             return NoSpace(f"{where}: the bucket is full ({code}). Free some space, as with `latentprep cleanup`.")
         if status in _PASSING or code in _PASSING_CODES or (status and status >= 500 and status != 501):
-            return Unanswered(f"the server answers {status} ({code})")
+            named = "" if code == str(status) else f" ({code})"  # the reply to a HEAD has no code of its own
+            return Unanswered(f"the server answers {status}{named}")
         if status == 404:
             return Missing(f"{where} does not exist.")
         if status == 412:

@@ -3,9 +3,11 @@
 from unittest.mock import Mock
 
 import pytest
+from airflow.sdk.exceptions import AirflowSkipException
 
 from latentprep.schema.errors import PassingFault
-from latentprep.store import leases
+from latentprep.store import holders
+from latentprep_dags.factory import build_dags
 from latentprep_operators import steps
 from tests.support.project import flip_bit
 
@@ -15,7 +17,7 @@ def test_a_dry_run_is_green_and_encodes_and_publishes_nothing(project, run_dag, 
     result = run_dag(dry_run=True)
     assert (result.state, result.events, calls.take(), project.versions.numbers()) == ("success", [], {}, [])
     assert {"vae": 3, "qwen": 3, "byt5": 2} in result.xcoms
-    assert list(project.store.list(leases.FOLDER)) == []
+    assert list(project.store.list(holders.FOLDER)) == []
 
 
 @pytest.mark.parametrize(("kind", "first"), [("refresh", "scan"), ("backfill", "scan"), ("cleanup", "cleanup")])
@@ -23,6 +25,17 @@ def test_a_misspelt_param_fails_at_once(project, run_dag, kind, first):
     project.add_three().run()
     result = run_dag(kind, dryrun=True)
     assert (result.state, result.in_state("failed"), result.tries[first]) == ("failed", {first}, 1)
+
+
+def test_publish_that_is_cleared_in_an_old_run_sends_no_event(project, run_dag):
+    project.add_three()
+    old = run_dag()
+    project.caption("b", "Edited.")
+    project.run()
+    context = {"ti": Mock(**{"xcom_pull.return_value": project.versions.get(1).commit}), "outlet_events": {}}
+    with pytest.raises(AirflowSkipException, match="Version 1 gets no Asset event, since 2 is newer"):
+        build_dags()[old.dag_id].get_task("publish").execute(context)
+    assert project.versions.numbers() == [1, 2]
 
 
 def test_force_overrides_a_guard(project, run_dag):

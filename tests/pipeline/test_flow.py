@@ -111,6 +111,25 @@ def test_nan_rejects_that_sample_is_not_cached_and_is_not_tried_again(project, c
     assert len(list((project.folder / "out/features" / fingerprint).glob("*.safetensors"))) == 3  # with ""
 
 
+@pytest.mark.parametrize("encoder", ["vae", "qwen"])
+def test_a_nan_that_does_not_come_again_is_no_rejection(project, calls, encoder):
+    factors = iter([torch.nan])
+    calls.tamper = lambda name, given, tensor: tensor * next(factors, 1) if name == encoder else tensor
+    report = project.add_three().run()
+    assert (report.rejected, report.encoded[encoder], calls.take()[encoder]) == ([], 3, 4)
+    project.assert_as_from_scratch()
+
+
+@pytest.mark.parametrize("damage", [b"", b'{"format": 2}'])
+def test_a_damaged_rejection_is_found_out_anew(project, calls, damage):
+    calls.tamper = lambda name, given, tensor: tensor * torch.nan if name == "qwen" and "plain" in given else tensor
+    first = project.add_three().set(max_rejected=0.5).run()
+    (stored,) = (project.folder / "out/features").rglob("*.rejected.json")
+    whole = stored.read_bytes()
+    stored.write_bytes(damage)
+    assert (project.run().rejected, stored.read_bytes()) == (first.rejected, whole)
+
+
 def test_a_dry_run_forecasts_the_run_and_writes_nothing(project, calls):
     planned = project.add_three().run(dry_run=True)
     assert not (project.folder / "out").exists()

@@ -1,12 +1,18 @@
 """A real scheduler, started by `latentprep up`, building in MinIO."""
 
+import re
 from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
 
 import psutil
 import pytest
 
+from latentprep.schema.errors import PassingFault
+from latentprep.store import holders
+from latentprep.upkeep import Policy
+from latentprep.upkeep.cleanup import cleanup
 from tests.support.airflow_server import Airflow
-from tests.support.servers import SECRET_KEY
+from tests.support.servers import SECRET_KEY, wait_for
 
 pytestmark = pytest.mark.services
 
@@ -24,7 +30,55 @@ def airflow(project, new_bucket):
         airflow.stop()
 
 
-def test_scheduled_triggered_and_backfilled_runs_publish_and_ctrl_c_stops_everything(project, airflow):
+def task_of(airflow, run, name):
+    return airflow.call(f"{path_of(run)}/taskInstances?task_id={name}")["task_instances"][0]
+
+
+def path_of(run):
+    return f"/api/v2/dags/signs_refresh/dagRuns/{quote(run['dag_run_id'])}"
+
+
+def clear_publish(airflow, run):
+    which = {"dag_run_id": run["dag_run_id"], "task_ids": ["publish"], "only_failed": False, "dry_run": False}
+    airflow.call("/api/v2/dags/signs_refresh/clearTaskInstances", which)
+    wait_for(lambda: task_of(airflow, run, "publish")["state"] == "skipped", 120, "publish", every=1)
+    airflow.finished_runs("signs_refresh")
+
+
+def cancel_a_run_while_it_encodes(project, airflow):
+    """Only the task is marked as failed, and the DAG is paused. So the run stays open, and the task must let go."""
+    for index in range(40):
+        project.add(f"more{index}", "A plain street.", frames=9)
+    project.upload_source(project.settings["source"])
+    before, run = len(list(project.store.list("features/"))), airflow.trigger("signs_refresh")
+    wait_for(lambda: len(list(project.store.list("features/"))) > before, 300, "a feature")
+    airflow.call("/api/v2/dags/signs_refresh", {"is_paused": True}, "PATCH")
+    with pytest.raises(PassingFault, match=f"the Airflow run {re.escape(run['dag_run_id'])} of signs_refresh"):
+        cleanup(project.store, Policy(), delete=True)
+    airflow.call(f"{path_of(run)}/taskInstances/encode_vae/0", {"new_state": "failed"}, "PATCH")
+    wait_for(lambda: not holders.listed(project.store), 60, "the task to release the lease")
+    assert len(list(project.store.list("features/"))) < before + 40
+    airflow.call(path_of(run), {"state": "failed"}, "PATCH")
+    airflow.call("/api/v2/dags/signs_refresh", {"is_paused": False}, "PATCH")
+
+
+def cancel_a_run_between_two_tasks(project, airflow):
+    run = airflow.trigger("signs_refresh")
+    wait_for(lambda: holders.listed(project.store), 120, "the lease")
+    airflow.call("/api/v2/dags/signs_refresh", {"is_paused": True}, "PATCH")
+
+    def is_idle():
+        tasks = airflow.call(f"{path_of(run)}/taskInstances")["task_instances"]
+        return not {task["state"] for task in tasks} & {"queued", "running"}
+
+    wait_for(is_idle, 120, "its tasks to end", every=1)
+    assert holders.listed(project.store)
+    airflow.call(path_of(run), {"state": "failed"}, "PATCH")
+    wait_for(lambda: not holders.listed(project.store), 30, "the lease to be ended")
+    assert cleanup(project.store, Policy(), delete=True).deleted
+
+
+def test_runs_publish_once_each_cancelled_ones_let_go_and_ctrl_c_stops_everything(project, airflow):
     airflow.wait_for_dag("typo_yaml_broken")
     airflow.call("/api/v2/dags/signs_refresh", {"is_paused": False}, "PATCH")
     assert [(run["run_type"], run["state"]) for run in airflow.finished_runs("signs_refresh")] == [
@@ -52,6 +106,11 @@ def test_scheduled_triggered_and_backfilled_runs_publish_and_ctrl_c_stops_everyt
     assert project.rows()["b.mp4@0#0"]["caption"] == "Edited."
     logs = [path for path in (project.folder / ".airflow").rglob("*") if path.is_file()]
     assert not [path for path in logs if SECRET_KEY.encode() in path.read_bytes()]
+
+    clear_publish(airflow, runs[0])
+    assert airflow.call("/api/v2/assets/events")["total_entries"] == 3
+    cancel_a_run_while_it_encodes(project, airflow)
+    cancel_a_run_between_two_tasks(project, airflow)
 
     family = airflow.family()
     listening = [c.laddr.ip for p in family for c in p.net_connections() if c.status == psutil.CONN_LISTEN]

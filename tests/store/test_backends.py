@@ -96,10 +96,10 @@ def test_a_wrong_secret_is_a_bad_setting_and_is_not_shown(new_bucket, monkeypatc
     assert "wrong-secret" not in str(caught.value)
 
 
-def test_links_are_followed_but_not_round_a_loop(tmp_path):
+def test_each_folder_is_listed_once_under_its_own_name(tmp_path):
     (tmp_path / "real").mkdir()
     (tmp_path / "real" / "a").write_text("a")
     (tmp_path / "link").symlink_to("real")
     (tmp_path / "real" / "loop").symlink_to("..")
     (tmp_path / "broken").symlink_to("nowhere")
-    assert sorted(entry.key for entry in open_backend(str(tmp_path)).list()) == ["broken", "link/a", "real/a"]
+    assert sorted(entry.key for entry in open_backend(str(tmp_path)).list()) == ["broken", "real/a"]

@@ -1,14 +1,17 @@
 """Ways to break a store: a process that stops at a write, and a network that misbehaves."""
 
+import os
 import socket
 import ssl
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import pytest
 
 from latentprep.store.local import LocalBackend
 
@@ -54,6 +57,32 @@ class Stopping(LocalBackend):
             super().delete([key])
 
 
+@contextmanager
+def small_disk(folder, size):
+    """Mounts a tmpfs, which really fills up, at `folder` in a private namespace.
+
+    Gives the path by which this process reaches it, and a function that runs a command which finds it at `folder`.
+    """
+    folder.mkdir()
+    script = f'mount -t tmpfs -o size={size} tmpfs "$0" && echo mounted && read -r _'
+    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("this system lets no user mount a tmpfs")
+
+        def run(*command, **variables):
+            inside = ["nsenter", "--target", holder.pid, "--user", "--mount", "--preserve-credentials", *command]
+            return subprocess.run(list(map(str, inside)), env=os.environ | variables, capture_output=True, text=True)
+
+        yield Path(f"/proc/{holder.pid}/root{folder}"), run
+
+
+def fill(folder):
+    with suppress(OSError), (folder / "filler").open("ab", buffering=0) as filler:
+        while True:
+            filler.write(bytes(4096))
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
@@ -69,6 +98,10 @@ class _Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             fault = self.server.choose(self.command, self.path, self.headers)
             self.server.faults += [fault] if fault else []
+        if fault == "hang":
+            self.rfile.read(1)  # until the client gives up
+            self.close_connection = True
+            return None
         if fault == "drop":
             return self._hang_up()
         if fault == "unconditional":
@@ -110,8 +143,8 @@ class _Handler(BaseHTTPRequestHandler):
 def faulty_proxy(upstream, choose, tls=None):
     """In front of one of the tests' own S3 servers. `choose(method, path, headers)` gives each request's fault:
 
-    None, a status, "drop" (never forwarded), "lose_reply" (carried out, but not answered), "cut_body", or
-    "unconditional" (forwarded without its condition, which only moto accepts, since the condition is signed).
+    None, a status, "drop" (never forwarded), "hang" (never answered), "lose_reply" (carried out, but not answered),
+    "cut_body", or "unconditional" (forwarded without its condition, which only moto accepts, since that is signed).
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.upstream, server.choose = urlsplit(upstream).netloc, choose

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from functools import cache, partial
 from io import StringIO
 from pathlib import Path
@@ -155,6 +155,24 @@ class Project:
         """Runs a command through the installed program, and so with the real networks."""
         command = [PROGRAM, *map(str, arguments)]
         return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=600)
+
+    @contextmanager
+    def started(self, *arguments, seconds_each=0, **variables):
+        """Starts a command, with the quick models, in a process that is killed if it outlives the context."""
+        code = f"from tests.support.quick_models import install; install(seconds={seconds_each})"
+        command = [sys.executable, "-c", f"{code}; import latentprep.__main__", *map(str, arguments)]
+        with subprocess.Popen(
+            command, cwd=ROOT, env=os.environ | variables, stderr=subprocess.PIPE, text=True
+        ) as begun:
+            try:
+                yield begun
+            finally:
+                begun.kill()
+
+    def capped(self, *arguments):
+        """Runs a command within 4 GB of address space and 45 s."""
+        command = ["sh", "-c", 'ulimit -v 4000000 && exec "$@"', "sh", PROGRAM, *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=45)
 
 
 class EncoderCalls:

@@ -39,7 +39,7 @@ def publish(
     published: Out[Published],
 ) -> None:
     if settings.unchanged:
-        published.outcome.write(_without_a_new_version(settings, store))
+        published.outcome.write(_without_a_new_version(settings, parent, store))
         return
     if Versions(store).is_published_by(settings.next_number, run_id):  # this is a retry, or the task was cleared
         Marks(store, "published").add(settings.next_number)
@@ -75,7 +75,7 @@ def publish(
     if layout.changed and commit(store, version, lease):
         outcome = Outcome(state="published", version=version.number)
     else:
-        outcome = _without_a_new_version(settings, store, lost_race=layout.changed)
+        outcome = _without_a_new_version(settings, parent, store, lost_race=layout.changed)
     published.outcome.write(outcome)
     if outcome.state != "superseded" and plan.lasting and layout.lasting:
         relied_on = {*plan.stored_rejections, *layout.stored_rejections}
@@ -83,9 +83,10 @@ def publish(
             remember_refresh(settings, version, plan, warnings, relied_on, store)
 
 
-def _without_a_new_version(settings: Settings, store: Backend, lost_race: bool = False) -> Outcome:
+def _without_a_new_version(settings: Settings, parent: Parent, store: Backend, lost_race: bool = False) -> Outcome:
     """Either nothing has changed, or another run published first. Ours starts again, unless that one scanned later."""
-    newest = Versions(store).newest_of(settings.dataset.name)
+    is_newest = Versions(store).numbers()[-1:] == [settings.parent]
+    newest = parent.version if is_newest else Versions(store).newest_of(settings.dataset.name)
     if newest is None or (lost_race and newest.number == settings.parent):
         raise StartAgain(f"Version {settings.next_number} was published meanwhile, and its file is damaged or gone.")
     if newest.number == settings.parent:

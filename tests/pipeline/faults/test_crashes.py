@@ -5,18 +5,16 @@ import itertools
 import os
 import shutil
 import signal
-import subprocess
-import sys
 
 import pytest
 
 from latentprep.schema.errors import PassingFault
-from latentprep.store import leases
+from latentprep.store import holders
 from latentprep.store.marks import Marks
 from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
 from tests.support.faults import Stopped, Stopping
-from tests.support.project import ROOT, assert_same_rows
+from tests.support.project import assert_same_rows
 from tests.support.servers import wait_for
 
 
@@ -88,13 +86,10 @@ def test_kill_9_during_encoding_loses_no_finished_feature(project, calls):
     old, before = project.rows(), features_in(project)
     for index in range(10):
         project.add(f"new{index}", "A plain street.")
-    slowly = "from tests.support.quick_models import install; install(seconds=0.3); import latentprep.__main__"
-    process = subprocess.Popen([sys.executable, "-c", slowly, "run", project.file], cwd=ROOT, stderr=subprocess.DEVNULL)
-    try:
+    with project.started("run", project.file, seconds_each=0.3) as process:
         wait_for(lambda: len(features_in(project) - before) >= 3, 120, "three features", every=0.005)
-    finally:
-        process.kill()
-    assert process.wait() == -signal.SIGKILL
+    assert process.returncode == -signal.SIGKILL
+    assert cleanup(project.store, Policy(), delete=True).deleted  # its lease has died with it
     finished = len(features_in(project) - before)
     assert (project.rows(), finished < 10) == (old, True)
 
@@ -125,7 +120,7 @@ def test_a_full_disk_is_a_passing_fault_that_leaves_no_part_of_a_file(project, c
         with pytest.raises(PassingFault, match="No space left on device"):
             project.run()
     assert project.store.stat(full[0]) is None
-    assert [*project.store.list("tmp/"), *project.store.list(leases.FOLDER)] == []
+    assert [*project.store.list("tmp/"), *project.store.list(holders.FOLDER)] == []
     assert project.rows() == old
     assert project.run().rejected == []
     project.assert_as_from_scratch()

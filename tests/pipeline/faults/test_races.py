@@ -1,5 +1,7 @@
 """Runs, rollbacks and clean-ups that overlap."""
 
+import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -8,6 +10,7 @@ import pytest
 
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.pipeline.feeding import CLIPS_AHEAD
+from latentprep.schema import stopping
 from latentprep.schema.errors import PassingFault
 from latentprep.store import leases
 from latentprep.store.marks import Marks
@@ -142,9 +145,9 @@ def test_a_cleanup_backs_off_at_any_point_of_a_run(wants_orphans, calls, steps, 
     assert cleanup(project.store, EVERYTHING, delete=True).expired == [1, 2]
 
 
-def test_a_run_waits_for_a_cleanup_and_then_makes_what_it_deleted(wants_orphans, calls, monkeypatch):
+def test_a_run_waits_for_a_cleanup_and_then_makes_what_it_deleted(wants_orphans, calls, monkeypatch, caplog):
     project, waiting = wants_orphans, threading.Event()
-    monkeypatch.setattr(leases.time, "sleep", lambda _: waiting.set() or threading.Event().wait(0.02))
+    monkeypatch.setattr(stopping, "pause", lambda _: waiting.set() or threading.Event().wait(0.02))
     with ThreadPoolExecutor(1) as pool:
         runs = []
 
@@ -157,6 +160,8 @@ def test_a_run_waits_for_a_cleanup_and_then_makes_what_it_deleted(wants_orphans,
         monkeypatch.setattr(cleanup_module, "_survey", survey_as_a_run_begins)
         cleanup(project.store, EVERYTHING, delete=True)
         assert runs[0].result().encoded == {"vae": 1, "qwen": 1, "byt5": 1}
+    (said,) = caplog.messages
+    assert re.search(rf"Waiting for a clean-up.*process {os.getpid()} on.*last sign of life.*latentprep leases", said)
     assert project.problems() == []
     project.assert_as_from_scratch()
 
