@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import resource
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice, pairwise
@@ -21,6 +22,7 @@ from latentprep.sources.objects import Record, from_object, keyed_by_file
 from latentprep.sources.texts import MAX_RECORD, JsonArray, lines_of, manifest_file, open_text, require_modest_values
 
 MAX_WHOLE_BYTES = 2_000_000_000
+_MEMORY_PER_BYTE = 8  # of JSON that is read whole
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 _HEADER_WITHIN = 50  # lines
 _JSON_START = 4_000_000  # characters: more than two lines with the longest caption
@@ -74,14 +76,11 @@ def _is_object(line: str) -> bool:
 
 def _from_whole(text: TextIO, fields: Fields) -> Iterator[Record]:
     """Reads a file that is one JSON value, and no array. It is the only form that must fit in memory."""
-    if os.fstat(text.fileno()).st_size > MAX_WHOLE_BYTES:
-        raise ValueError(f"a file of over {MAX_WHOLE_BYTES:,} bytes must be an array, or have an object on each line")
+    if os.fstat(text.fileno()).st_size > (limit := min(MAX_WHOLE_BYTES, _usable_memory() // _MEMORY_PER_BYTE)):
+        raise ValueError(f"a file of over {limit:,} bytes must be an array, or have an object on each line")
     require_modest_values(text)
     text.seek(0)
-    try:
-        whole = from_json(text.read())
-    except MemoryError:
-        raise SettingsError("it does not fit in memory. Save it as an array, or with an object on each line.") from None
+    whole = from_json(text.read())
     if isinstance(whole, dict) and whole and not any(map(fields.is_usual, whole)):
         whole = _without_wrapper(whole)
         lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
@@ -90,6 +89,13 @@ def _from_whole(text: TextIO, fields: Fields) -> Iterator[Record]:
         elif all(isinstance(value, str | list | dict | None) for value in whole.values()):
             return keyed_by_file(whole, fields)
     return (from_object(f"Item {n}", item) for n, item in enumerate(whole if isinstance(whole, list) else [whole], 1))
+
+
+def _usable_memory() -> int:
+    """The parser cannot be left to find out: it hangs when it gets no more."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return installed if allowed == resource.RLIM_INFINITY else min(installed, allowed // 2)  # the rest is for libraries
 
 
 def _without_wrapper(whole: dict[str, Any]) -> dict[str, Any]:

@@ -43,10 +43,18 @@ def test_aliases_within_the_limits_work(project):
 )
 def test_a_manifest_line_past_the_limit_is_refused(project, name, start):
     with (project.source / name).open("w") as manifest:
-        manifest.writelines([start, *["x" * 1_000_000] * 250])
+        manifest.writelines([start, *["x" * 1_000_000] * 210])
     refused = project.set(source=str(project.source / name)).capped("plan", project.file)
     (project.source / name).unlink()
     assert (refused.returncode, name in refused.stderr, "100,000,000 characters" in refused.stderr) == (2, True, True)
+
+
+def test_json_that_must_be_read_whole_is_refused_if_it_would_not_fit_in_memory(project):
+    with (path := project.source / "m.json").open("w") as manifest:
+        manifest.writelines(['{\n"data": [', *['{"path": "a.mp4", "caption": "A street."},\n' * 25_000] * 300, "{}]}"])
+    refused = project.set(source=str(path)).capped("plan", project.file)
+    path.unlink()
+    assert (refused.returncode, "over 256,000,000 bytes must be an array" in refused.stderr) == (2, True)
 
 
 def test_folders_that_link_to_each_other_are_read_once(project):

@@ -45,42 +45,56 @@ def clear_publish(airflow, run):
     airflow.finished_runs("signs_refresh")
 
 
-def cancel_a_run_while_it_encodes(project, airflow):
-    """Only the task is marked as failed, and the DAG is paused. So the run stays open, and the task must let go."""
-    for index in range(40):
-        project.add(f"more{index}", "A plain street.", frames=9)
-    project.upload_source(project.settings["source"])
-    before, run = len(list(project.store.list("features/"))), airflow.trigger("signs_refresh")
-    wait_for(lambda: len(list(project.store.list("features/"))) > before, 300, "a feature")
-    airflow.call("/api/v2/dags/signs_refresh", {"is_paused": True}, "PATCH")
+def set_paused(airflow, is_paused):
+    airflow.call("/api/v2/dags/signs_refresh", {"is_paused": is_paused}, "PATCH")
+
+
+def busy_tasks(airflow, run):
+    tasks = airflow.call(f"{path_of(run)}/taskInstances")["task_instances"]
+    return [task for task in tasks if task["state"] in ("scheduled", "queued", "running")]
+
+
+def halted_run(project, airflow):
+    """Gives a run that holds its lease, and has no task running."""
+    set_paused(airflow, False)
+    run = airflow.trigger("signs_refresh")
+    wait_for(lambda: holders.listed(project.store), 120, "the lease")
+    set_paused(airflow, True)
+    wait_for(lambda: all(t["state"] == "scheduled" for t in busy_tasks(airflow, run)), 120, "its tasks", every=1)
     with pytest.raises(PassingFault, match=f"the Airflow run {re.escape(run['dag_run_id'])} of signs_refresh"):
         cleanup(project.store, Policy(), delete=True)
-    airflow.call(f"{path_of(run)}/taskInstances/encode_vae/0", {"new_state": "failed"}, "PATCH")
-    wait_for(lambda: not holders.listed(project.store), 60, "the task to release the lease")
-    assert len(list(project.store.list("features/"))) < before + 40
+    return run
+
+
+def cancel_a_running_task(project, airflow):
+    """The DAG is paused, so the run stays open and the task itself must let go. A clean-up's lease keeps it busy."""
+    run, key = halted_run(project, airflow), holders.key_of("cleanups", "planted")
+    project.store.write(key, holders.Term(until=datetime.now(UTC) + timedelta(hours=1)).dump())
+    set_paused(airflow, False)
+
+    def log():
+        files = (project.folder / ".airflow/logs/dag_id=signs_refresh" / f"run_id={run['dag_run_id']}").rglob("*.log")
+        return "".join(file.read_text() for file in files)
+
+    wait_for(lambda: "Waiting for a clean-up" in log(), 120, "a task to say that it waits")
+    set_paused(airflow, True)
+    (task,) = busy_tasks(airflow, run)
+    airflow.call(f"{path_of(run)}/taskInstances/{task['task_id']}", {"new_state": "failed"}, "PATCH")
+    wait_for(lambda: "The task was told to stop" in log(), 60, "the task to stop")
+    assert holders.listed(project.store, "runs") == []
+    project.store.delete([key])
     airflow.call(path_of(run), {"state": "failed"}, "PATCH")
-    airflow.call("/api/v2/dags/signs_refresh", {"is_paused": False}, "PATCH")
 
 
 def cancel_a_run_between_two_tasks(project, airflow):
-    run = airflow.trigger("signs_refresh")
-    wait_for(lambda: holders.listed(project.store), 120, "the lease")
-    airflow.call("/api/v2/dags/signs_refresh", {"is_paused": True}, "PATCH")
-
-    def is_idle():
-        tasks = airflow.call(f"{path_of(run)}/taskInstances")["task_instances"]
-        return not {task["state"] for task in tasks} & {"queued", "running"}
-
-    wait_for(is_idle, 120, "its tasks to end", every=1)
-    assert holders.listed(project.store)
-    airflow.call(path_of(run), {"state": "failed"}, "PATCH")
+    airflow.call(path_of(halted_run(project, airflow)), {"state": "failed"}, "PATCH")
     wait_for(lambda: not holders.listed(project.store), 30, "the lease to be ended")
     assert cleanup(project.store, Policy(), delete=True).deleted
 
 
 def test_runs_publish_once_each_cancelled_ones_let_go_and_ctrl_c_stops_everything(project, airflow):
     airflow.wait_for_dag("typo_yaml_broken")
-    airflow.call("/api/v2/dags/signs_refresh", {"is_paused": False}, "PATCH")
+    set_paused(airflow, False)
     assert [(run["run_type"], run["state"]) for run in airflow.finished_runs("signs_refresh")] == [
         ("scheduled", "success")
     ]
@@ -109,7 +123,7 @@ def test_runs_publish_once_each_cancelled_ones_let_go_and_ctrl_c_stops_everythin
 
     clear_publish(airflow, runs[0])
     assert airflow.call("/api/v2/assets/events")["total_entries"] == 3
-    cancel_a_run_while_it_encodes(project, airflow)
+    cancel_a_running_task(project, airflow)
     cancel_a_run_between_two_tasks(project, airflow)
 
     family = airflow.family()
