@@ -12,7 +12,6 @@ import json
 import os
 import random
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -23,25 +22,25 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.request import urlopen
 
-import av
 import boto3
 import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.unreliable_network import Relay, relay_to
 from latentprep.schema.progress import Progress
 from latentprep.store import holders, locations
 from latentprep.store.versions import Versions
 from latentprep.upkeep.validate import validate
+from tests.support import servers
+from tests.support.clips import noise, write_clip
+from tests.support.faults import faulty_proxy
 
 DECODE_TIMEOUT = 3  # seconds. Every pause is longer
 REFRESHES = 4
 MOST_STARTS = 60  # of one command
-FAULTS = ("pause", "freeze", "dropping", "hanging", "SIGTERM", "SIGKILL", "clean-up beside it")
+FAULTS = ("pause", "freeze", "drop", "hang", "SIGTERM", "SIGKILL", "clean-up beside it")
 SOAKED, CLEAN = "s3://soak/soaked", "s3://soak/clean"
 CLEANUP = ("cleanup", "--delete", "--keep", "1", "--keep-days", "0")
 
@@ -49,8 +48,8 @@ open_backend = cache(locations.open_backend)
 
 
 class Soak:
-    def __init__(self, folder: Path, relay: Relay, seed: int) -> None:
-        self._folder, self._relay, self._draw = folder, relay, random.Random(seed)
+    def __init__(self, folder: Path, proxy: Any, seed: int) -> None:
+        self._folder, self._proxy, self._draw = folder, proxy, random.Random(seed)
         self.faults, self.starts = Counter[str](), Counter[str]()
         self._series: list[str] = []
         self._store = open_backend(SOAKED)
@@ -80,10 +79,10 @@ class Soak:
             process.send_signal(signal.Signals[fault])
             process.wait(120)
             return True
-        if fault == "dropping" or fault == "hanging":
-            self._relay.state = fault
+        if fault in ("drop", "hang"):
+            self._proxy.choose = lambda *_: fault
             time.sleep(seconds)
-            self._relay.state = "up"
+            self._proxy.choose = lambda *_: None
         elif fault == "clean-up beside it":
             with self._started(*CLEANUP) as beside:
                 beside.wait()
@@ -100,7 +99,7 @@ class Soak:
 
     @contextmanager
     def _started(self, command: str, *options: str) -> "Iterator[subprocess.Popen[bytes]]":
-        variables = {"AWS_ENDPOINT_URL": self._relay.url, "TMPDIR": str(self._folder / "tmp")}
+        variables = {"AWS_ENDPOINT_URL": self._proxy.url, "TMPDIR": str(self._folder / "tmp")}
         with started(self._folder, "soaked", [command, "soaked.yaml", *options], variables) as process:
             yield process
 
@@ -135,42 +134,25 @@ def _signal_each(processes: list[psutil.Process], number: int) -> None:
 
 
 @contextmanager
-def minio(folder: Path) -> Iterator[int]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+def minio(folder: Path) -> Iterator[str]:
+    """Starts a server with one bucket, and points boto3 at it and at nothing else."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         del os.environ[name]
-    os.environ.update(
-        AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}",
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_ACCESS_KEY_ID="minioadmin",
-        AWS_SECRET_ACCESS_KEY="minioadmin",
-    )
-    command, quiet = ["minio", "server", str(folder), "--address", f"127.0.0.1:{port}"], subprocess.DEVNULL
-    variables = dict(os.environ, MINIO_UPDATE="off", MINIO_BROWSER="off")
-    with subprocess.Popen(command, env=variables, stdout=quiet, stderr=quiet) as server:
-        try:
-            while server.poll() is None:
-                with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/minio/health/cluster"):
-                    break
-                time.sleep(0.1)
-            boto3.client("s3").create_bucket(Bucket="soak")
-            yield port
-        finally:
-            server.kill()
+    with servers.minio(folder) as endpoint:
+        os.environ.update(
+            AWS_ENDPOINT_URL=endpoint,
+            AWS_EC2_METADATA_DISABLED="true",
+            AWS_CONFIG_FILE=os.devnull,
+            AWS_ACCESS_KEY_ID=servers.ACCESS_KEY,
+            AWS_SECRET_ACCESS_KEY=servers.SECRET_KEY,
+        )
+        boto3.client("s3").create_bucket(Bucket="soak")
+        yield endpoint
 
 
 def add_clip(folder: Path, number: int, seed: int) -> None:
-
-    draw, path = np.random.default_rng([seed, number]), folder / "clip.mp4"
-    with av.open(path, "w") as target:
-        stream = target.add_stream("libx264", rate=16, options={"preset": "ultrafast"})
-        stream.width, stream.height = 640, 480
-        picture = draw.integers(0, 256, (12, 16, 3), np.uint8).repeat(40, axis=0).repeat(40, axis=1)
-        for index in range(9):
-            target.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(picture, 8 * index, axis=1), format="rgb24")))
-        target.mux(stream.encode())
+    blocks = noise((seed, number), frames=9, width=16, height=12)
+    path = write_clip(folder / "clip.mp4", blocks.repeat(40, axis=1).repeat(40, axis=2), fps=16, yuv={})
     source = open_backend("s3://soak/clips")
     source.upload(f"{number:04}.mp4", path)
     source.write(f"{number:04}.txt", f"Pattern {number} moves to the right.".encode())
@@ -214,12 +196,16 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--clips", type=int, default=300)
     given, began = parser.parse_args(), time.monotonic()
-    with TemporaryDirectory() as name, minio(Path(name, "minio")) as port, relay_to(port) as relay:
+    with (
+        TemporaryDirectory() as name,
+        minio(Path(name, "minio")) as endpoint,
+        faulty_proxy(endpoint, lambda *_: None) as proxy,
+    ):
         folder, numbers, draw = Path(name), list(range(given.clips)), random.Random(given.seed)
         _prepare(folder)
         for number in numbers:
             add_clip(folder, number, given.seed)
-        soak, rejected = Soak(folder, relay, given.seed), 0
+        soak, rejected = Soak(folder, proxy, given.seed), 0
         for refresh in range(1 + REFRESHES):
             if refresh:
                 edit(folder, numbers, draw, given.seed)

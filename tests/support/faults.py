@@ -148,6 +148,7 @@ def faulty_proxy(upstream, choose, tls=None):
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.upstream, server.choose = urlsplit(upstream).netloc, choose
+        server.handle_error = lambda *_: None  # such as a client that was killed
         server.faults, server.lock = [], threading.Lock()
         server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         if tls:
