@@ -53,6 +53,7 @@ def test_reading_outlasts_an_outage(published, uploaded, monkeypatch):
         return faults.pop(0) if faults and "Range" in headers else None
 
     monkeypatch.setattr("time.sleep", lambda seconds: None)
+    monkeypatch.setenv("LATENTPREP_S3_PATIENCE", "0")
     with faulty_proxy(os.environ["AWS_ENDPOINT_URL"], choose) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         assert_same(dataloader(uploaded), dataloader(published.store.url))
