@@ -1,7 +1,5 @@
 """Commands that build a dataset or show what would be built, and the hidden ones that workers and containers run."""
 
-import os
-import signal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -84,8 +82,6 @@ def preview(
 
 def encode_batch(output: str, run: str, encoder: str, batch: int, events: int | None = None) -> None:
     """Encode one batch of a planned run. Progress goes to the file descriptor `events`, or else to the log."""
-    # A container's first process ignores signals that it has no handler for. Every write is atomic, so just stop.
-    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     from latentprep.executors import workers
 
     if events is None:

@@ -36,7 +36,8 @@ CLIENT_CONFIG = Config(
 IMPATIENT_CONFIG = CLIENT_CONFIG.merge(Config(connect_timeout=3, read_timeout=10))
 _ONE_REQUEST = 32 << 20  # bytes. A larger file is downloaded in several parts at once
 _PASSING = (408, 409, 429, 499)  # besides 5xx
-_PASSING_CODES = ("RequestTimeout", "IncompleteBody", "NoSuchUpload", "BadDigest")
+# The first follows a pause between signing a request and sending it.
+_PASSING_CODES = ("RequestTimeTooSkewed", "RequestTimeout", "IncompleteBody", "NoSuchUpload", "BadDigest")
 _FULL_CODES = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded")
 _BROKEN_CONNECTION = (
     exceptions.ConnectionError,

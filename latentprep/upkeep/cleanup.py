@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
 
-from latentprep.schema.errors import DataError, NoSpace
+from latentprep.schema.errors import DataError, Missing, NoSpace
 from latentprep.schema.progress import Progress
 from latentprep.store import commits, features, holders, thumbnails
 from latentprep.store.backend import Backend, Overlay
@@ -137,7 +138,8 @@ def _survey(
     oldest_young = (now - timedelta(days=policy.orphan_days)).timestamp()
     # A run that lasted weeks has old features. They age from when it stopped.
     for plan in _plans_of_stopped_runs(store, oldest_young):
-        needs.add_plan(plan)
+        with suppress(DataError, Missing):  # no run could go on from it
+            needs.add_plan(plan)
     ours = Spool(_File, _our_files(store, keep_alive))
     has_file = Strings(features.name_of(file.key) for file in ours if _is_feature(file.key))
     needs.find_rows(has_file, expiring, policy.drop_features, progress)

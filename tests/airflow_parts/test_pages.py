@@ -231,3 +231,14 @@ def test_a_version_of_format_1_has_the_same_page_without_a_stored_summary(projec
     assert text_of(client.get(here)) == with_summary
     cleanup(project.store, Policy(1, 0, 0), delete=True)
     assert "The version before it has expired" in text_of(client.get(here))
+
+
+@pytest.mark.parametrize("lost", [2, 3])
+def test_a_version_whose_file_is_damaged_is_named_and_hides_no_other(project, client, lost):
+    project.add_three()
+    for caption in ("One.", "Two.", "Three."):
+        project.caption("b", caption)
+        project.run()
+    project.store.write(f"versions/{lost:06}.json", b"")
+    shown = client.get(f"datasets/{project.settings['name']}")
+    assert (shown.status_code, f"damaged or gone: {lost}." in shown.text) == (200, True)

@@ -16,6 +16,7 @@ import pytest
 from latentprep.store.local import LocalBackend
 
 _CODES = {400: "InvalidArgument", 409: "ConditionalRequestConflict", 501: "NotImplemented", 503: "SlowDown"}
+_CODES |= {507: "XMinioStorageFull"}
 
 
 class Stopped(BaseException):

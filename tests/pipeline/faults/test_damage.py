@@ -124,3 +124,10 @@ def test_a_damaged_index_is_rebuilt_without_encoding(project, calls):
         project.store.write(entry.key, b"garbage")
     calls.take()
     assert (project.run().changed, calls.take()) == (False, {})
+
+
+def test_the_damaged_plan_of_a_stopped_run_blocks_no_cleanup(project):
+    run = project.run().run
+    project.store.delete([f"runs/{run}/outcome.json"])
+    project.store.write(f"runs/{run}/plan/samples.parquet", b"")
+    assert project.cli("cleanup", project.file, "--delete").returncode == 0

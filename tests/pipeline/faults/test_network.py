@@ -120,3 +120,17 @@ def test_an_outage_in_a_cleanup_keeps_no_run_waiting(project, new_bucket, monkey
         assert list(project.store.list("marks/leases/cleanups/"))
     monkeypatch.setattr(stopping, "pause", lambda _: pytest.fail("the run waits"))
     assert project.run().state == "unchanged"
+
+
+def test_a_cleanup_frees_a_bucket_that_takes_no_more(project, new_bucket, monkeypatch):
+    def full_until_a_deletion(method, path, headers):
+        deletions.extend([path] if method == "POST" else [])
+        return 507 if method == "PUT" and not deletions else None
+
+    project.set(output=new_bucket("minio")).add_three().run()
+    project.set(storage_dtype="bfloat16").run()
+    deletions = []
+    with faulty_proxy(os.environ["AWS_ENDPOINT_URL"], full_until_a_deletion) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        assert cleanup(project.store, Policy(keep=1, keep_days=0, orphan_days=0), delete=True).expired == [1]
+        assert (507 in proxy.faults, project.problems()) == (True, [])
