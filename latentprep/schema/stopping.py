@@ -9,15 +9,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_asked = threading.Event()
+_is_stoppable, _asked = threading.Event(), threading.Event()
 
 
 class Stopped(KeyboardInterrupt):
     """A kind of Ctrl-C, since libraries know to let that through, and to cancel their own work."""
-
-
-def is_asked() -> bool:
-    return _asked.is_set()
 
 
 def pause(seconds: float) -> None:
@@ -27,15 +23,26 @@ def pause(seconds: float) -> None:
 
 
 def check() -> None:
-    if is_asked():
+    if _asked.is_set():
         raise Stopped
 
 
 def ask() -> None:
     """Tells every thread to stop. Call it in a signal handler, where it interrupts the main thread too."""
-    if not is_asked():  # a second signal must not cut the tidying short
+    if _is_stoppable.is_set() and not _asked.is_set():  # a second signal must not cut the tidying short
         _asked.set()
         raise Stopped
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """The work that `ask` stops."""
+    _is_stoppable.set()
+    try:
+        yield
+    finally:
+        _is_stoppable.clear()
+        _asked.clear()
 
 
 @contextmanager
@@ -55,8 +62,8 @@ def on_signals() -> Iterator[list[int]]:
     # One that is ignored stays so, as under nohup.
     before = {n: signal.signal(n, stop) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
     try:
-        yield received
+        with stoppable():
+            yield received
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-        _asked.clear()

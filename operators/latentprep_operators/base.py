@@ -36,12 +36,11 @@ class DatasetOperator(BaseOperator):
     def __init__(self, *, dataset_file: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.dataset_file = dataset_file
-        self._is_working = False
 
     def execute(self, context: Context) -> Any:
-        self._is_working = True
         try:
-            return self.work(context)
+            with stopping.stoppable():
+                return self.work(context)
         except stopping.Stopped:
             raise PassingFault("The task was told to stop. Finished work is kept.") from None
         except LatentprepError as error:
@@ -51,19 +50,13 @@ class DatasetOperator(BaseOperator):
             if isinstance(error, Held):
                 raise AirflowSkipException(str(error)) from None
             raise AirflowFailException(str(error)) from None  # another try would fail in the same way
-        finally:
-            self._is_working = False
 
     def work(self, context: Context) -> Any:
         raise NotImplementedError
 
     def on_kill(self) -> None:
         """Airflow calls this on SIGTERM, and would leave the work running until it kills the process."""
-        try:
-            super().on_kill()  # that of a container's operator, if this is one
-        finally:
-            if self._is_working:
-                stopping.ask()
+        stopping.ask()
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -123,7 +116,10 @@ class StepOperator(DatasetOperator):
         """The lease goes first, since the process has only seconds left."""
         if self._lease:
             self._lease.release()
-        super().on_kill()
+        self.stop_work()
+
+    def stop_work(self) -> None:
+        stopping.ask()
 
     def perform(self, run: Run, step: Step, context: Context) -> Any:
         return run.perform(step, None if self.batch is None else [self.batch])

@@ -50,12 +50,10 @@ class DockerEncodeOperator(EncodeOperator, DockerOperator):
             self._remove_own()
         workers.require_finished(run, self.encoder, self.batch)
 
-    def on_kill(self) -> None:
-        try:
-            with suppress(NotFound):  # after a timeout it has gone already
-                super().on_kill()
-        finally:
-            self._remove_own()
+    def stop_work(self) -> None:
+        with suppress(NotFound):  # after a timeout it has gone already
+            DockerOperator.on_kill(self)
+        self._remove_own()
 
     def _name_container(self, run: Run, context: Context) -> None:
         task = context["ti"]

@@ -55,6 +55,9 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
             raise
         workers.require_finished(run, self.encoder, self.batch)
 
+    def stop_work(self) -> None:
+        KubernetesPodOperator.on_kill(self)
+
     @contextmanager
     def _secret_from_connections(self, run: Run, runner: Kubernetes) -> Iterator[list[str]]:
         """A pod's spec is widely readable, so keys go in a Secret that lasts as long as the task."""
