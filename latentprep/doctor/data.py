@@ -41,15 +41,17 @@ class Data:
 
     def try_output(self) -> Results:
         store = _open(self._dataset.output)
-        newest = Versions(store).newest_of(self._dataset.name)
+        head = Versions(store).head(self._dataset.name)
         self._remembered = Overlay(store)
         key = UNFINISHED + uuid.uuid4().hex
         store.write(key, b"doctor")
         store.read(key)
         store.delete([key])
         self._writable = store
-        holds = f"version {newest.number}" if newest else "no version yet"
+        holds = f"version {head.parent.number}" if head.parent else "no version yet"
         yield "ok", f"{store.url} can be listed, written, read and cleaned. It holds {holds}."
+        if head.damage:
+            yield "problem", str(head.damage)
 
     def try_conditional_writes(self) -> Results:
         if self._writable is None:

@@ -1,20 +1,23 @@
 """Runs the steps one after another in this process, with no scheduler."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 from latentprep.executors.workers import share_among_gpus
-from latentprep.pipeline.artifacts import Request
+from latentprep.pipeline.artifacts import Request, Settings
 from latentprep.pipeline.graph import steps_of
 from latentprep.pipeline.report import Report, report_of
 from latentprep.pipeline.run import MAX_ATTEMPTS, Run
 from latentprep.pipeline.steps.scan import scan
 from latentprep.recipes.dataset import Dataset
-from latentprep.schema.errors import RunFailed, StartAgain
+from latentprep.schema.errors import Missing, RunFailed, StartAgain
 from latentprep.schema.progress import Progress
 from latentprep.store.backend import Overlay
 from latentprep.store.locations import Opener, open_backend
+from latentprep.store.runs import File
 
 
 def build(
@@ -37,7 +40,7 @@ def build(
             return Report.model_validate(named | {"state": "failed", "error": str(refusal)})
         error = None
         try:
-            with run.lease_released_on_error():
+            with run.lease_released_on_error(), _starting_again_if_swept_away(run):
                 _after_scan(run)
             run.finish()
         except (RunFailed, StartAgain) as stopped:
@@ -58,6 +61,17 @@ def planned(file: Path, progress: Progress, opener: Opener = open_backend) -> Ru
     with run.lease:
         _after_scan(run)
     return run
+
+
+@contextmanager
+def _starting_again_if_swept_away(run: Run) -> Iterator[None]:
+    """With orphan_days at 0, a clean-up deletes the folder of a run whose lease has ended."""
+    try:
+        yield
+    except (Missing, RunFailed) as error:
+        if File(run.folder, "settings", Settings).find():
+            raise
+        raise StartAgain("A clean-up deleted the run's files while its lease had lapsed.") from error
 
 
 def _after_scan(run: Run) -> None:

@@ -122,7 +122,9 @@ class IsolatedFile:
         try:
             reply = child.ask(request, seconds, frames)
         except OutOfTime:
-            detail = f"Decoding took over {seconds:g} s. Encode it again, or raise decode_timeout."
+            if not again:  # a disk that stalled, or a busy machine, may be to blame
+                return self._ask(request, seconds, frames, again=True)
+            detail = f"Decoding took over {seconds:g} s, twice. Encode it again, or raise decode_timeout."
             raise Rejected("timeout", detail) from None
         except _Died as died:
             (status,) = died.args

@@ -4,10 +4,14 @@ The main thread is interrupted by an exception, so that it releases what it hold
 other threads, which would hold it up for minutes if they sat out a hanging decoder or an outage. So they ask here.
 """
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SECONDS_TO_STOP = 20
 
 _is_stoppable, _asked = threading.Event(), threading.Event()
 
@@ -49,21 +53,25 @@ def stoppable() -> Iterator[None]:
 def on_signals() -> Iterator[list[int]]:
     """Stops the work inside on Ctrl-C, SIGTERM or a closed terminal. It gives the list of the signals that came."""
     received: list[int] = []
+    # For a request to a server that hangs, which cannot be interrupted.
+    last_resort = threading.Timer(_SECONDS_TO_STOP, lambda: os._exit(128 + received[0]))
 
     def stop(number: int, _: object) -> None:
         received.append(number)
         if number == signal.SIGINT:
             signal.signal(number, signal.SIG_DFL)  # a second Ctrl-C ends the process at once
+        if len(received) == 1:
+            last_resort.start()
         ask()
 
-    numbers = (
-        (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
-    )
-    # One that is ignored stays so, as under nohup.
-    before = {n: signal.signal(n, stop) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
+    is_main_thread = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    # A signal that is ignored stays so, as under nohup.
+    numbers = [number for number in _SIGNALS if is_main_thread and signal.getsignal(number) is not signal.SIG_IGN]
+    before = {number: signal.signal(number, stop) for number in numbers}
     try:
         with stoppable():
             yield received
     finally:
+        last_resort.cancel()
         for number, handler in before.items():
             signal.signal(number, handler)

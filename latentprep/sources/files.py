@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
-from posixpath import join, normpath
+from posixpath import basename, dirname, join, normpath
 
 from latentprep.schema.errors import Missing, Rejected
 from latentprep.sources.file_table import FileTable
@@ -78,7 +78,11 @@ class SourceFiles:
 
     def find(self, name: str) -> str:
         """Gives the name as the listing spells it, or raises Rejected."""
-        if len(found := self.listed.spellings.find(name) or self.listed.with_a_suffix(name)) == 1:
+        own = self._own_name(name)
+        found = self.listed.spellings.find(own) or self.listed.with_a_suffix(own)
+        if own != name:  # it keeps the way by which it was named
+            found = [join(dirname(name), basename(each)) for each in found if dirname(each) == dirname(own)]
+        if len(found) == 1:
             return found[0]
         if found:
             raise Rejected("missing", f"It could be {found[0]} or {found[1]}. Spell it as the file does.")

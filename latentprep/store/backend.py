@@ -5,7 +5,7 @@ import time
 import uuid
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -70,6 +70,12 @@ class Backend(ABC):
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
         """Absent keys are no error."""
+
+    def delete_if_allowed(self, keys: Iterable[str], require_leave: Callable[[], None]) -> None:
+        """Calls `require_leave`, which may raise, before each deletion is sent, and before it is sent again."""
+        for key in keys:
+            require_leave()
+            self.delete([key])
 
     @contextmanager
     def local_file(self, key: str) -> Iterator[Path]:

@@ -5,7 +5,7 @@ the lease. The publisher then waits for any clean-up that began earlier, and onl
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from latentprep.schema.errors import DataError, Missing, PassingFault, StartAgain
 from latentprep.store import shards
@@ -18,24 +18,30 @@ FOLDER = "marks/claims/"
 
 
 class Claim(Record, frozen=True):
-    number: int  # once a version has it, the claim is void: its own files need none, and no other can be published
+    # Once a version has this number, the claim is void: no other can be published under it. None if it is for mending.
+    number: int | None
     keys: list[str]
 
 
 def commit(store: Backend, version: Version, lease: RunLease) -> bool:
     """Gives True if the version now holds its number, and False if another does. Raises if it lacks a file."""
-    key = f"{FOLDER}{version.commit}.json"
-    store.write(key, Claim(number=version.number, keys=sorted(version.keys)).dump())
+    with claimed(store, Claim(number=version.number, keys=sorted(version.keys)), lease):
+        return Versions(store).commit(version)
+
+
+@contextmanager
+def claimed(store: Backend, claim: Claim, lease: RunLease) -> Iterator[None]:
+    """Inside, the claim's files are there and stay. It outlasts an error inside, since a request may yet arrive."""
+    key = f"{FOLDER}{lease.name}.json"
+    store.write(key, claim.dump())
     lease.renew()
     listed = {entry.key for entry in store.list(shards.FOLDER)}
-    lost = next((each for each in version.keys - listed if store.stat(each) is None), None)
-    # If this raises, the claim stays, since the request may yet arrive.
-    is_ours = lost is None and Versions(store).commit(version)
+    if lost := next((each for each in claim.keys if each not in listed and store.stat(each) is None), None):
+        store.delete([key])
+        raise StartAgain(f"{store.url_of(lost)} was deleted before it could be published.")
+    yield
     with suppress(PassingFault):
         store.delete([key])
-    if lost:
-        raise StartAgain(f"{store.url_of(lost)} was deleted before it could be published.")
-    return is_ours
 
 
 def claims(store: Backend) -> Iterator[tuple[str, Claim]]:

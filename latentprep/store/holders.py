@@ -75,7 +75,12 @@ class Holder:
         return self.term.until > datetime.now(UTC) and self._lives() is not False
 
     def is_silent_since(self, moment: datetime) -> bool:
-        return not self.is_live or (self.last_sign < moment and not self._lives())
+        return not self.is_live or (self._can_lose_it and self.last_sign < moment and not self._lives())
+
+    @property
+    def _can_lose_it(self) -> bool:
+        """An earlier release writes no claim, and never looks whether its lease is still there."""
+        return self.term.renewed_at is not None
 
     def _lives(self) -> bool | None:
         process = self.term.process
@@ -93,7 +98,7 @@ class Holder:
         command = shlex.join(["latentprep", "leases", store.url, "--end", self.name])
         return (
             f"The lease is held by {self}. Unless it is renewed, it ends at {self.term.until:%Y-%m-%d %H:%M} UTC. "
-            f"It is safe to end it now, with `{command}`."
+            f"{'It is safe to end it now' if self._can_lose_it else 'If it has stopped, end it'}, with `{command}`."
         )
 
 

@@ -34,7 +34,7 @@ class _Lease:
     term = timedelta(minutes=10)
 
     def __init__(self, store: Backend, name: str, what: str) -> None:
-        self._store, self._name, self._what, self._key = store, name, what, holders.key_of(self.side, name)
+        self._store, self.name, self._what, self._key = store, name, what, holders.key_of(self.side, name)
         self._process: Process | None = Process.this()
 
     def __enter__(self) -> Self:
@@ -52,13 +52,13 @@ class _Lease:
         raise NotImplementedError
 
     def release(self, *other_keys: str) -> None:
-        holders.held_here.discard(self._name)
+        holders.held_here.discard(self.name)
         with suppress(PassingFault, stopping.Stopped):  # then it is seen to have no process, or expires
             self._store.delete([self._key, *other_keys])
 
     def _write(self) -> datetime:
         now = datetime.now(UTC)
-        holders.held_here.add(self._name)
+        holders.held_here.add(self.name)
         term = Term(until=now + self.term, renewed_at=now, what=self._what, process=self._process)
         self._store.write(self._key, term.dump())
         return now
@@ -74,7 +74,7 @@ class RunLease(_Lease):
 
     def __init__(self, store: Backend, name: str, what: str) -> None:
         super().__init__(store, name, what)
-        self._turn = threading.RLock()  # a signal handler may release it in the midst of a renewal
+        self._turn = threading.Lock()
         self._is_over = threading.Event()
         self._is_over.set()
 
@@ -109,7 +109,7 @@ class RunLease(_Lease):
         """A run that has succeeded also ends the leases of runs that have shown no sign of life since it began."""
         since, silent = min(since, datetime.now(UTC) - 2 * RENEW_AFTER), list[str]()
         with suppress(PassingFault):
-            others = holders.listed(self._store, self.side, but=self._name)
+            others = holders.listed(self._store, self.side, but=self.name)
             silent = [each.key for each in others if each.is_silent_since(since)]
         self.release(*silent)
 
@@ -135,7 +135,7 @@ class TaskLease(RunLease):
 
 
 class CleanupLease(_Lease):
-    """On a full disk it cannot be written. Until it can, the clean-up looks for runs before each deletion instead."""
+    """On a full disk it cannot be written. Until it can, the clean-up looks for runs at each check instead."""
 
     side = "cleanups"
 

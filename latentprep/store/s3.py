@@ -143,6 +143,18 @@ class S3Backend(Backend):
         while page := tuple(islice(remaining, 1000)):
             self._delete_page(page)
 
+    def delete_if_allowed(self, keys: Iterable[str], require_leave: Callable[[], None]) -> None:
+        def before_sending(**_: Any) -> None:
+            require_leave()
+
+        # botocore has this event for each try, its own among them.
+        events, event = self._client.meta.events, "request-created.s3.DeleteObjects"
+        events.register_first(event, before_sending)
+        try:
+            self.delete(keys)
+        finally:
+            events.unregister(event, before_sending)
+
     def _delete_page(self, keys: tuple[str, ...]) -> None:
         reply = self._call(
             keys[0],

@@ -215,8 +215,11 @@ class Versions:
         parent, damage = self._newest_among(numbers, dataset)
         last = max(chain(numbers, *marks.values()), default=0)
         if last and last not in numbers:
-            damage = DataError(f"{self._store.url_of(_key(last))} was published, and has gone. {_WAYS_OUT}")
+            damage = self._gone(last)
         return Head(parent, last + 1, damage, is_marked=not last or last in marks["published"])
+
+    def _gone(self, number: int) -> DataError:
+        return DataError(f"{self._store.url_of(_key(number))} was published, and has gone. {_WAYS_OUT}")
 
     def _newest_among(self, numbers: list[int], dataset: str | None) -> tuple[Version | None, DataError | None]:
         damage = None
@@ -244,6 +247,8 @@ class Versions:
         """The version that a user asked for, the newest by default."""
         numbers = self.require_any()
         if number is not None and number not in numbers:
+            if number in Marks(self._store, "published"):
+                raise self._gone(number)
             raise SettingsError(f"{self._store.url} has no version {number}. The newest is {numbers[-1]}.")
         if number is not None and number in Marks(self._store, "expired"):
             raise SettingsError(f"Version {number} was expired by a clean-up. The newest is {numbers[-1]}.")
@@ -306,6 +311,14 @@ class Versions:
             return {footer.key: footer for footer in tables.read(Footer, data, version.footers)}
         except (DataError, Missing):
             return {}
+
+    def write_footers(self, shards: Sequence[Shard], parent: Version | None) -> str | None:
+        """Gives the table's key. Only the footers that the parent's table lacks are fetched."""
+        if len(shards) > MOST_FOOTERS:
+            return None
+        known = self.footers(parent) if parent else {}
+        footers = ahead(lambda s: known.get(s.key) or Footer.fetch(self._store, s.key, s.bytes), shards, THREADS)
+        return self.write_table(Footer, list(footers))
 
     def write_table(self, kind: type[T], items: Iterable[T]) -> str:
         with tables.written(kind, items, tables.ROWS_PER_GROUP) as path:

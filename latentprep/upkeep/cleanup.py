@@ -8,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
 
+from rich.filesize import decimal
+
 from latentprep.schema.errors import DataError, Missing, NoSpace
 from latentprep.schema.progress import Progress
 from latentprep.store import commits, features, holders, thumbnails
@@ -75,10 +77,13 @@ def cleanup(store: Backend, policy: Policy, delete: bool, progress: Progress | N
         cleaned, needs, doomed = _survey(store, policy, progress, lease.hold)
         # In this order: wherever we stop, no version that can still be opened lacks a file or a feature.
         spare = _spare_first(doomed, needs, Versions(store).survey(cleaned.expired)[0])
-        _making_room(needs.restore, spare, store, lease)
-        for number in cleaned.expired:
-            _making_room(partial(Marks(store, "expired").add, number), spare, store, lease)
-        _making_room(partial(Dropped(store).write, needs.held), spare, store, lease)
+        try:
+            _making_room(needs.restore, spare, store, lease)
+            for number in cleaned.expired:
+                _making_room(partial(Marks(store, "expired").add, number), spare, store, lease)
+            _making_room(partial(Dropped(store).write, needs.held), spare, store, lease)
+        except NoSpace as error:
+            raise NoSpace(f"There is no room for the clean-up's own notes. {_how_to_free_more(cleaned)}") from error
         keys = (file.key for file in doomed)
         while page := list(islice(keys, 1000)):
             _delete(page, store, lease)
@@ -87,20 +92,15 @@ def cleanup(store: Backend, policy: Policy, delete: bool, progress: Progress | N
 
 
 def _delete(keys: list[str], store: Backend, lease: CleanupLease) -> None:
-    def while_held() -> Iterator[str]:
-        for key in keys:
-            lease.hold()
-            yield key
-
     lease.confirm()
-    store.delete(while_held())
+    store.delete_if_allowed(keys, lease.hold)
 
 
 def _making_room(write: Callable[[], None], spare: Iterator[str], store: Backend, lease: CleanupLease) -> None:
     """On a full disk, a write cannot come before all deletions. So as few files as will do go ahead of it."""
     at_a_time = 1
     while True:
-        lease.hold()
+        lease.confirm()
         try:
             return write()
         except NoSpace:
@@ -108,6 +108,12 @@ def _making_room(write: Callable[[], None], spare: Iterator[str], store: Backend
                 raise
             _delete(keys, store, lease)
             at_a_time = min(2 * at_a_time, 1000)
+
+
+def _how_to_free_more(cleaned: Cleaned) -> str:
+    if cleaned.too_young.files:
+        return f"With --orphan-days 0 it may also delete {decimal(cleaned.too_young.bytes)} that nothing needs."
+    return "Keep fewer versions, or free some space in the output and the temporary folder by other means."
 
 
 def _spare_first(doomed: Spool[_File], needs: Needs, expiring: list[Version]) -> Iterator[str]:
@@ -124,7 +130,7 @@ def _survey(
     claimed = dict(commits.claims(store))  # before the versions, since a claim goes once its version is there
     versions, now, marks = Versions(store), datetime.now(UTC), marked(store)
     numbers = versions.numbers()
-    live, unreadable = versions.survey(number for number in numbers if number not in marks["expired"])
+    live, unreadable = versions.survey(sorted({*numbers, *marks["published"], *marks["pinned"]} - marks["expired"]))
     _require_known_needs(versions, marks["pinned"].intersection(unreadable))
     kept = {version.number: version for version in _recent_or_pinned(live, marks["pinned"], policy, now)}
     expiring = [version for version in live if version.number not in kept]
@@ -132,7 +138,9 @@ def _survey(
 
     needs = Needs(store, list(kept.values()), keep_alive)
     for key, claim in claimed.items():
-        if claim.number > max(numbers):
+        if claim.number is None:  # such a claim itself ages like any orphan
+            needs.keys.update(claim.keys)
+        elif claim.number > max(numbers):
             needs.keys.update([key, *claim.keys])
     needs.keys.update(holder.key for holder in holders.listed(store) if holder.is_live)
     oldest_young = (now - timedelta(days=policy.orphan_days)).timestamp()
@@ -169,7 +177,7 @@ def _require_known_needs(versions: Versions, damaged_pins: set[int]) -> None:
         raise DataError(f"Nothing was deleted. {damage}")
     if damaged_pins:
         raise DataError(
-            f"Nothing was deleted. Version {min(damaged_pins)} is pinned, and its file is damaged. "
+            f"Nothing was deleted. Version {min(damaged_pins)} is pinned, and its file is damaged or gone. "
             "Put back a copy of the file, or let it go with `latentprep pin --remove`."
         )
 

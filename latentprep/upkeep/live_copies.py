@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from latentprep.schema.errors import DataError
+from latentprep.schema.errors import DataError, Missing
 from latentprep.schema.hashing import file_sha256
 from latentprep.store.backend import Backend
 from latentprep.store.records import Record
@@ -66,10 +66,15 @@ class Copier:
 
     def _download(self, copy: Copy) -> Copy:
         copy.path.unlink(missing_ok=True)
-        self._store.download(copy.shard.key, copy.path)
+        advice = "`latentprep mend` writes it again."
+        try:
+            self._store.download(copy.shard.key, copy.path)
+        except Missing as error:
+            raise Missing(f"{error} {advice}") from error
         if not is_whole(copy.path, copy.file):
             copy.path.unlink()
-            raise DataError(f"{self._store.url_of(copy.shard.key)} is damaged: its SHA-256 is not the one in its name.")
+            where = self._store.url_of(copy.shard.key)
+            raise DataError(f"{where} is damaged: its SHA-256 is not the one in its name. {advice}")
         return copy
 
     def _link(self, source: Copy) -> None:

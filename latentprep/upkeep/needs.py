@@ -31,7 +31,13 @@ class Needs:
         self.held = Keyed(Held)  # the features that will have no file, in kept shards
         self.to_restore = Keyed(Held)  # those that must get their file back, from shards that will go
         for version in {(version.samples, version.columns.dtype): version for version in kept}.values():
-            self._add_version(version)
+            try:
+                self._add_version(version)
+            except (DataError, Missing) as error:
+                raise DataError(
+                    f"Nothing was deleted, since it is not known what version {version.number} needs: {error} "
+                    "Refresh if it is the newest. Then let it expire, with a lower --keep and --keep-days and no pin."
+                ) from error
 
     def __contains__(self, feature: str) -> bool:
         return feature in self.of_rows or feature in self._others

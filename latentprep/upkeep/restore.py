@@ -16,8 +16,12 @@ from latentprep.upkeep.summary import summarised
 
 def pin(store: Backend, number: int) -> None:
     Versions(store).require_any()  # before anything is written
-    with RunLease(store, new_run_id(datetime.now(UTC)), "latentprep pin"):
+    with RunLease(store, new_run_id(datetime.now(UTC)), "latentprep pin") as lease:
         Marks(store, "pinned").add(Versions(store).get(number).number)
+        lease.renew()  # if it had lapsed, a clean-up may not have seen the pin
+        if number in Marks(store, "expired"):
+            Marks(store, "pinned").remove(number)
+            raise SettingsError(f"Version {number} has just been expired by a clean-up.")
 
 
 def unpin(store: Backend, number: int) -> None:

@@ -1,5 +1,6 @@
 """What every operator shares: finding the store, logging progress, and telling Airflow which errors to retry."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -115,7 +116,9 @@ class StepOperator(DatasetOperator):
     def on_kill(self) -> None:
         """The lease goes first, since the process has only seconds left."""
         if self._lease:
-            self._lease.release()
+            releasing = threading.Thread(target=self._lease.release, daemon=True)
+            releasing.start()
+            releasing.join(timeout=2)  # the store may be away
         self.stop_work()
 
     def stop_work(self) -> None:

@@ -57,7 +57,7 @@ class PublishOperator(StepOperator):
         if not report.changed:
             # Airflow sends the Asset event for any task that succeeds.
             raise AirflowSkipException(f"Nothing to publish ({report.state}). The newest version is {report.version}.")
-        if (newest := max(Versions(run.store).numbers())) != report.version:
+        if (newest := Versions(run.store).head().next_number - 1) != report.version:
             # As when this task is cleared in an old run. A DAG that the event starts would train on the old rows.
             raise AirflowSkipException(f"Version {report.version} gets no Asset event, since {newest} is newer.")
         for asset in self.outlets:

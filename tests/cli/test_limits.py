@@ -82,7 +82,7 @@ def test_a_manifest_may_name_a_file_by_any_way_to_it(project):
     write_clip(project.source / "real/deep/a.mp4", noise("a"))
     (project.source / "best").symlink_to("real")
     (project.source / "real/again").symlink_to("../best/deep")
-    (project.source / "m.csv").write_text("path,caption\nbest/deep/a.mp4,One.\nbest/again/a.mp4,Two.\n")
+    (project.source / "m.csv").write_text("path,caption\nbest/deep/a.mp4,One.\nbest/again/A,Two.\n")
     project.run()
     assert project.file_names() == ["best/again/a.mp4", "best/deep/a.mp4"]
 

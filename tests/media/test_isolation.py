@@ -33,6 +33,8 @@ def strike(step, path):
             ctypes.PyDLL(None).pthread_mutex_lock(mutex)
     if way == "crash" or (way == "once" and len(Path(sys.argv[1]).read_text().split()) == 1):
         signal.raise_signal(signal.SIGSEGV)
+    if way == "stall" and len(Path(sys.argv[1]).read_text().split()) == 1:
+        time.sleep(60)
     if way == "killed":
         signal.raise_signal(signal.SIGKILL)
     if way == "terminated":
@@ -70,14 +72,15 @@ def test_a_decoder_that_hangs_or_crashes_costs_only_its_file_and_only_once(proje
     for _ in range(2):
         rejected = [(r.file_name, r.reason) for r in project.run().rejected]
         assert rejected == [(f"{step}-crash.mp4", "crashed"), (f"{step}-hang.mp4", "timeout")]
-        assert sorted(strikes()) == [f"{step}-crash", f"{step}-crash", f"{step}-hang"]
+        assert sorted(strikes()) == [f"{step}-crash"] * 2 + [f"{step}-hang"] * 2
     assert project.file_names() == ["a.mp4", "b.mp4", "c.mp4"]
     project.set(decode_timeout=1.1).run()
-    assert strikes()[3:] == [f"{step}-hang"]
+    assert strikes()[4:] == [f"{step}-hang"] * 2
 
 
-def test_one_crash_is_not_blamed_on_the_file(project, strikes):
-    project.add("read-once")
+@pytest.mark.parametrize("name", ["read-once", "read-stall", "measure-stall"])
+def test_one_crash_or_one_stall_is_not_blamed_on_the_file(project, strikes, name):
+    project.set(decode_timeout=1).add(name)
     assert (project.run().rows, len(strikes())) == (1, 2)
 
 
@@ -132,6 +135,7 @@ def test_a_pause_is_not_time_spent_decoding(tmp_path, paused):
         for pid in processes:
             os.kill(pid, signal.SIGCONT)
         assert reader.communicate(timeout=60)[0] == b"(5, 1000, 1000, 3)\n"
+    assert (tmp_path / "strikes").read_text() == "read-slow\n"  # at the first try
 
 
 def test_a_decoder_that_hangs_ends_with_its_parent(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 import latentprep
 from latentprep.store.marks import Marks
+from latentprep.store.versions import Versions
 from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
 from tests.support.project import flip_bit
@@ -70,10 +71,11 @@ def test_no_number_of_an_earlier_release_is_used_again(two_versions, evidence):
     assert (project.run().version, 3 in Marks(project.store, "pinned")) == (3, False)
 
 
-def test_a_cleanup_keeps_the_files_of_a_damaged_version_for_as_long_as_it_is_pinned(two_versions):
+@pytest.mark.parametrize("harm", HARMS)
+def test_a_cleanup_keeps_the_files_of_a_lost_version_for_as_long_as_it_is_pinned(two_versions, harm):
     project = two_versions
     project.cli("pin", project.file, 1)
-    project.store.write("versions/000001.json", b"{")
+    HARMS[harm](project.folder / "out/versions/000001.json")
     assert "Version 1 is pinned" in project.cli("cleanup", project.file, "--delete").stderr
     assert project.cli("pin", project.file, 1, "--remove").returncode == 0
     assert cleanup(project.store, Policy(), delete=True).expired == [1]
@@ -92,7 +94,7 @@ def test_the_advice_of_validate_brings_back_a_shard_that_only_an_older_version_h
     assert [project.store.read(key) for key in (shard.key, "versions/000001.json")] == before
 
 
-def test_a_shard_whose_dead_rows_are_lost_is_replaced_and_a_saved_loader_goes_on(project):
+def test_a_shard_whose_dead_rows_are_lost_is_replaced_and_a_saved_loader_goes_on(project, monkeypatch):
     def ids(loader):
         return [batch["info_list"][0]["id"] for batch in loader]
 
@@ -106,6 +108,13 @@ def test_a_shard_whose_dead_rows_are_lost_is_replaced_and_a_saved_loader_goes_on
     state, rest = loader.state_dict(), ids(batches)
 
     flip_bit(project.store, next(shard.key for shard in project.versions.get(2).shards if shard.dead))
+
+    def rewrite_as_a_cleanup_overtakes(versions, version, rewrite=Versions.rewrite):
+        shutil.rmtree(project.folder / "out/marks/leases")
+        cleanup(project.store, Policy(orphan_days=0), delete=True)
+        rewrite(versions, version)
+
+    monkeypatch.setattr(Versions, "rewrite", rewrite_as_a_cleanup_overtakes)
     assert "Version 2 has the live rows of" in project.cli("mend", project.file).stdout
     assert (project.problems(2), project.rows(2)) == ([], rows)
     resumed = latentprep.dataloader(project.store.url, version=2)
@@ -124,3 +133,13 @@ def test_dropped_features_are_read_from_other_shards_and_those_that_are_lost_are
     flip_bit(project.store, project.versions.get(2).shards[0].key)
     refused = project.cli("mend", project.file)
     assert (refused.returncode, "It held the only copy of 1 of its rows' features" in refused.stderr) == (1, True)
+
+
+def test_footers_are_mended_and_a_table_that_cannot_be_is_named_with_its_version(two_versions):
+    project, old = two_versions, two_versions.versions.get(1)
+    flip_bit(project.store, old.footers)
+    assert (project.cli("mend", project.file).returncode, project.problems(1)) == (0, [])
+    flip_bit(project.store, old.samples)
+    assert "Version 1 cannot be mended" in project.cli("mend", project.file).stderr
+    assert "what version 1 needs" in project.cli("cleanup", project.file, "--delete").stderr
+    assert cleanup(project.store, Policy(keep=1, keep_days=0), delete=True).expired == [1]

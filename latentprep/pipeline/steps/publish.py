@@ -12,16 +12,14 @@ from latentprep.pipeline.unchanged import remember_refresh
 from latentprep.schema.errors import DataError, Missing, PassingFault, RunFailed, StartAgain
 from latentprep.schema.progress import Progress
 from latentprep.schema.samples import Notice, Sample
-from latentprep.store.backend import THREADS, Backend
+from latentprep.store.backend import Backend
 from latentprep.store.commits import commit
 from latentprep.store.features import FEATURE_FORMAT, Features
 from latentprep.store.leases import RunLease
 from latentprep.store.marks import Marks
-from latentprep.store.parallel import ahead
-from latentprep.store.ranges import Footer
 from latentprep.store.shards import Shard
 from latentprep.store.soundness import Soundness
-from latentprep.store.versions import MOST_FOOTERS, Version, Versions
+from latentprep.store.versions import Version, Versions
 from latentprep.upkeep.summary import summarised
 
 
@@ -128,14 +126,10 @@ def _samples(laid_out: LaidOut, assembled: Assembled) -> Iterator[Sample]:
 
 
 def _write_footers(shards: list[Shard], parent: Version | None, store: Backend) -> str | None:
-    if len(shards) > MOST_FOOTERS:
-        return None
-    known = Versions(store).footers(parent) if parent else {}
     try:
-        footers = list(ahead(lambda s: known.get(s.key) or Footer.fetch(store, s.key, s.bytes), shards, THREADS))
+        return Versions(store).write_footers(shards, parent)
     except (DataError, Missing) as error:
         raise StartAgain(f"A shard was damaged or deleted during the run: {error}") from error
-    return Versions(store).write_table(Footer, footers)
 
 
 def _write_empty_caption(settings: Settings, store: Backend) -> str | None:

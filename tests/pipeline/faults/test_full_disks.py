@@ -26,6 +26,7 @@ def test_a_cleanup_frees_a_full_disk(project, has_orphans):
         fill(disk)
         output, options = project.folder / "disk/out", ["--keep", 1, "--keep-days", 0, "--orphan-days", 0]
         assert shutil.disk_usage(disk).free == 0
+        assert "With --orphan-days 0" in run(PROGRAM, "cleanup", output, "--delete", *options[:4]).stderr
         done = run(PROGRAM, "cleanup", output, "--delete", *options)
         assert (done.returncode, done.stderr, "Expired: 1" in done.stdout) == (0, "", True)
         assert shutil.disk_usage(disk).free > 0

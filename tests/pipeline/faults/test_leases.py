@@ -87,7 +87,9 @@ def test_a_lease_of_the_first_release_holds_and_a_damaged_one_does_not(project):
     project.add_three().run()
     key, until = holders.key_of("runs", "20260101T000000Z-000000000000"), datetime.now(UTC) + timedelta(hours=6)
     project.store.write(key, json.dumps({"format": 1, "until": until.isoformat()}).encode())
-    with pytest.raises(PassingFault, match="an earlier release"):
+    os.utime(project.store.root / key, (0, 0))
+    project.run()  # such a run writes no claim, so none ends its lease
+    with pytest.raises(PassingFault, match=r"an earlier release.*If it has stopped"):
         cleanup(project.store, Policy(), delete=True)
     project.store.write(key, b"")
     assert cleanup(project.store, Policy(), delete=True).deleted
@@ -128,11 +130,8 @@ def test_nothing_is_published_on_what_a_cleanup_deleted(two_versions, monkeypatc
 
     def interrupted(*arguments):
         monkeypatch.setattr(owner, moment, go_on)
-        runs = {entry.key: project.store.read(entry.key) for entry in project.store.list("runs/")}
         end_all_leases(project)
         cleaned.append(cleanup(project.store, EVERYTHING, delete=True))
-        for key, data in runs.items():  # with the usual orphan_days these are too young to go
-            project.store.write(key, data)
         return go_on(*arguments)
 
     monkeypatch.setattr(owner, moment, interrupted)
@@ -158,3 +157,10 @@ def test_a_cleanup_whose_lease_was_ended_deletes_nothing_more(two_versions, monk
     with pytest.raises(PassingFault, match="its lease was ended"):
         cleanup(project.store, EVERYTHING, delete=True)
     assert (project.problems(3), 3 in Marks(project.store, "expired")) == ([], False)
+
+
+@pytest.mark.parametrize("step", ["plan", "layout", "assemble", "publish"])
+def test_a_run_whose_folder_was_deleted_starts_again(two_versions, steps, step):
+    project = two_versions.add_three()
+    steps.before(step, lambda: (end_all_leases(project), cleanup(project.store, EVERYTHING, delete=True)))
+    assert (project.run().version, project.problems()) == (3, [])

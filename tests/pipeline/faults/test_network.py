@@ -134,3 +134,20 @@ def test_a_cleanup_frees_a_bucket_that_takes_no_more(project, new_bucket, monkey
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         assert cleanup(project.store, Policy(keep=1, keep_days=0, orphan_days=0), delete=True).expired == [1]
         assert (507 in proxy.faults, project.problems()) == (True, [])
+
+
+def test_a_deletion_is_not_sent_again_once_the_lease_has_been_ended(project, new_bucket, monkeypatch):
+    def refuse_one_deletion(method, path, headers):
+        if method == "POST" and not proxy.faults:
+            direct.delete([entry.key for entry in direct.list("marks/leases/")])
+            time.sleep(1.1)
+            return 503
+        return None
+
+    project.set(output=new_bucket("minio")).add_three().run()
+    direct, before = project.store, set(project.store.list("runs/"))
+    with faulty_proxy(os.environ["AWS_ENDPOINT_URL"], refuse_one_deletion) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        with pytest.raises(PassingFault, match="its lease was ended"):
+            cleanup(project.store, Policy(orphan_days=0), delete=True)
+    assert set(direct.list("runs/")) == before
