@@ -8,13 +8,18 @@ import os
 import weakref
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch._subclasses.fake_tensor import (
+    DynamicOutputShapeException,
+    FakeTensor,
+    FakeTensorMode,
+    unset_fake_temporarily,
+)
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -96,6 +101,11 @@ def _fused_attention(query: Any, key: Any, value: Any, attn_mask: Any = None, **
 def _new_tensor_or_parameter(kind: type, *args: Any, _new: Any = FakeTensor.__new__, **kwargs: Any) -> Any:
     """accelerate makes a parameter by calling the class of the old one, which here is FakeTensor."""
     return torch.nn.Parameter(*args, **kwargs) if len(args) == 1 else _new(kind, *args, **kwargs)
+
+
+def until_values_are_needed() -> AbstractContextManager[None]:
+    """Ends quietly where rows are picked by a mask on the GPU, as some pipelines do once their model has run."""
+    return suppress(DynamicOutputShapeException)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from benchmarks.checkpoints import umt5_config
 from benchmarks.measuring import DEVICE, ON_GPU, compare
 from latentprep.encoders.trial import trial_clip
 from latentprep.recipes import WAN
-from latentprep.recipes.tiny import pipelines
+from latentprep.recipes.tiny import wan
 from latentprep.recipes.tiny.pipelines import save_pipeline
 
 SHAPE = (832, 480, 81) if ON_GPU else (416, 240, 17)
@@ -32,7 +32,7 @@ def speed(folder: Path, rounds: int, captions: list[str]) -> None:
 
 def _write(folder: Path, captions: list[str]) -> None:
     """The tokenizer knows the captions' words, as the real one knows nearly all of them."""
-    pipelines.wan(folder, 0)
+    wan.text_to_video(folder, 0)
     tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer")
     words = sorted({f"▁{word.strip('.,')}" for caption in captions for word in caption.split()} - {"▁"})
     pieces = [*sorted(tokenizer.get_vocab(), key=tokenizer.get_vocab().get), *words]

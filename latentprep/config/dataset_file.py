@@ -20,7 +20,10 @@ MAX_FILE_BYTES = 1_000_000
 Share = Annotated[float, Field(ge=0, le=1)]
 Device = Literal["auto", "cpu", "cuda"]
 _ONE_IS_A_LIST = BeforeValidator(lambda given: [given] if isinstance(given, str | int) else given)
+# A bare number is no size. As text, it gets the recipe's own message, which lists what is.
+_Sizes = Annotated[tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...], _ONE_IS_A_LIST]
 _CHOICES = {
+    "checkpoint": "use a hub id, a folder, or a map by encoder such as {base: owner/model, vae: vae.safetensors}",
     "precision": "use auto, float32, float16 or bfloat16, or a map such as {vae: float32}",
     "device": "use auto, cpu or cuda, or a map such as {vae: cuda, qwen: cpu}",
 }
@@ -29,10 +32,14 @@ _CHOICES = {
 class Video(Section, frozen=True):
     """None stands for the recipe's own value."""
 
-    sizes: Annotated[tuple[str, ...], _ONE_IS_A_LIST] | None = Field(None, min_length=1)
+    sizes: _Sizes | None = Field(None, min_length=1)
     frames: Annotated[tuple[StrictInt, ...], _ONE_IS_A_LIST] | None = Field(None, min_length=1)
     fps: float | None = Field(None, gt=0, le=240)
     clips: Literal["first", "all"] = "first"
+
+
+class Image(Section, frozen=True):
+    sizes: _Sizes | None = Field(None, min_length=1)
 
 
 TimeUnit = Literal["seconds", "milliseconds", "microseconds", "frames"]
@@ -65,10 +72,11 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
     output: Text
     manifest: Manifest = Manifest()
     recipe_name: str = Field(default="", alias="recipe")
-    checkpoint: Text | None = None
+    checkpoint: Text | dict[str, Text] | None = None
     precision: Literal["auto"] | Dtype | dict[str, Dtype] = "auto"
     device: Device | dict[str, Device] = "auto"
     video: Video = Video()
+    image: Image = Image()
     options: dict[str, Any] = Field(default_factory=dict)
     decode_timeout: float = Field(300, gt=0, le=86_400)
     storage_dtype: Literal["float32", "bfloat16"] = "float32"
@@ -87,7 +95,7 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
             raise ValueError("use up to 100 letters, digits, _ and -, since it becomes part of the DAG ids")
         return name
 
-    @field_validator("precision", "device", mode="wrap")
+    @field_validator("checkpoint", "precision", "device", mode="wrap")
     @classmethod
     def _one_message_for_a_union(cls, given: Any, validate: Any, about: ValidationInfo) -> Any:
         try:
@@ -101,6 +109,11 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
         if not croniter.is_valid(schedule):
             raise ValueError(f'{schedule!r} is not a cron expression such as "0 3 * * *" or "@daily"')
         return schedule
+
+    @property
+    def checkpoint_places(self) -> dict[str, str]:
+        """`checkpoint` as a map, in which a lone hub id or folder is the base."""
+        return {"base": self.checkpoint} if isinstance(self.checkpoint, str) else self.checkpoint or {}
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -124,7 +137,8 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
         if "/" in allow:
             raise SettingsError("manifest.allow: each place is listed whole, so name the folders that hold the clips.")
         manifest = dataset.manifest.model_copy(update={"allow": allow})
-        checkpoint = _checkpoint(dataset.checkpoint, base)
+        by_name = {name: _checkpoint(place, base) for name, place in dataset.checkpoint_places.items()}
+        checkpoint = by_name if isinstance(dataset.checkpoint, dict) else by_name.get("base")
         dataset = dataset.model_copy(update=places | {"manifest": manifest, "checkpoint": checkpoint})
         if isinstance(dataset.runner, Kubernetes):
             _require_reach(dataset, dataset.runner)
@@ -140,8 +154,9 @@ def _require_reach(dataset: DatasetFile, pods: Kubernetes) -> None:
     if not dataset.output.startswith("s3://"):
         raise SettingsError("output: pods cannot write to a local folder. Give an s3:// address.")
     allowed = (("manifest.allow", place) for place in dataset.manifest.allow)
-    for key, location in [("source", dataset.source), ("checkpoint", dataset.checkpoint), *allowed]:
-        if location and not pods.reaches(location):
+    checkpoints = (("checkpoint", place) for place in dataset.checkpoint_places.values())
+    for key, location in [("source", dataset.source), *checkpoints, *allowed]:
+        if not pods.reaches(location):
             raise SettingsError(f"{key}: pods cannot read {location}. Name the claim that holds it in runner.volumes.")
 
 
@@ -166,10 +181,11 @@ def describe(problem: Any, *within: str) -> str:
     return f"{key}: {message}" if key else message
 
 
-def _checkpoint(given: str | None, base: Path) -> str | None:
-    """A folder becomes an absolute path. What looks like owner/model, and is no folder, stays a hub id."""
-    if given is None or (re.fullmatch(r"\w[\w.-]*/[\w.-]+", given) and not (base / given).exists()):
+def _checkpoint(given: str, base: Path) -> str:
+    """A file or folder becomes an absolute path. What looks like owner/model, and is neither, stays a hub id."""
+    names_weights = given.lower().endswith((".safetensors", ".sft", ".pth", ".pt", ".bin", ".ckpt", ".gguf"))
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", given) and not names_weights and not (base / given).exists():
         return given
     if "://" in given:
-        raise SettingsError("checkpoint: give a hub id such as owner/model, or a local folder.")
+        raise SettingsError("checkpoint: give a hub id such as owner/model, or a local folder or file.")
     return absolute(given, base)

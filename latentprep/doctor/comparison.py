@@ -33,7 +33,7 @@ def verify(dataset: Dataset, progress: Progress) -> Iterator[Comparison]:
     for spec in dataset.recipe.encoders:
         usable_gpus(dataset.device_of(spec.name), spec.name)  # fails before any download
     store = Overlay(open_backend(dataset.output))  # for the hashes that it remembers
-    checkpoint = identify(dataset.checkpoint_location, dataset.recipe, store)
+    checkpoint = identify(dataset.checkpoint_location, dataset.recipe, store, dataset.encoder_locations)
     for spec in dataset.recipe.encoders:
         if precision := dataset.precision_of(spec):
             with ExitStack() as claims, checkpoint.loading(spec):

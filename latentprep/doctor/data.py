@@ -12,6 +12,7 @@ from rich.filesize import decimal
 from latentprep.config.runners import Local
 from latentprep.doctor.findings import Results
 from latentprep.encoders.checkpoint import Checkpoint
+from latentprep.encoders.files import FP8_WARNING, SINGLE_FILE
 from latentprep.recipes.dataset import Dataset
 from latentprep.recipes.identify import identify
 from latentprep.schema.errors import Missing, Rejected, SettingsError
@@ -86,14 +87,14 @@ class Data:
         return None
 
     def try_checkpoint(self) -> Results:
-        recipe = self._dataset.recipe
-        checkpoint = identify(self._dataset.checkpoint_location, recipe, self._remembered)
-        recipe.planner(self._dataset, checkpoint)  # raises if the configs are another model's
-        if checkpoint.commit is None:
-            _require_whole_weights(checkpoint)
+        dataset, recipe = self._dataset, self._dataset.recipe
+        checkpoint = identify(dataset.checkpoint_location, recipe, self._remembered, dataset.encoder_locations)
+        recipe.planner(dataset, checkpoint)  # raises if the configs are another model's
+        _require_whole_weights(checkpoint)
         self._checkpoint = checkpoint
         names = ", ".join(spec.name for spec in recipe.encoders)
-        yield "ok", f"{checkpoint.location} has {names}: {decimal(sum(checkpoint.sizes.values()))}."
+        yield "ok", f"{dataset.checkpoint_in_words} has {names}: {decimal(sum(checkpoint.sizes.values()))}."
+        yield from (("warning", f"{checkpoint.origin_of(name)}: {FP8_WARNING}") for name in checkpoint.in_fp8)
         if checkpoint.stand_in:
             yield "warning", "Its weights are random. Do not train on what it makes."
 
@@ -123,12 +124,13 @@ class Data:
 
     def _downloads(self) -> list[tuple[Path, int, str]]:
         checkpoint = self._checkpoint
-        if checkpoint is None or checkpoint.commit is None or not isinstance(self._dataset.runner, Local):
+        if checkpoint is None or not isinstance(self._dataset.runner, Local):
+            return []
+        if not (sizes := checkpoint.downloads(checkpoint.hashes)):
             return []
         from latentprep.encoders import hub
 
-        sizes = checkpoint.sizes.items()
-        lacking = sum(size for name, size in sizes if not hub.is_cached(checkpoint.location, checkpoint.commit, name))
+        lacking = sum(size for f, size in sizes.items() if not hub.cached(f.location, str(f.commit), f.name))
         return [(hub.cache_folder(), lacking, f"{decimal(lacking)} of weights (HF_HOME)")] if lacking else []
 
 
@@ -137,8 +139,9 @@ def _require_whole_weights(checkpoint: Checkpoint) -> None:
     from safetensors import SafetensorError, safe_open
 
     for name in checkpoint.hashes:
-        try:
-            if name.endswith(".safetensors"):
-                safe_open(Path(checkpoint.location, name), framework="pt")
+        origin = checkpoint.origin_of(name)
+        try:  # a single file has been opened already
+            if name.endswith(".safetensors") and not name.endswith(SINGLE_FILE) and origin.commit is None:
+                safe_open(origin.fetch(), framework="pt")
         except SafetensorError as error:
-            raise SettingsError(f"{checkpoint.location}/{name} is not whole ({error}). Download it again.") from error
+            raise SettingsError(f"{origin} is not whole ({error}). Download it again.") from error

@@ -16,6 +16,14 @@ Fetch = Callable[[str], Path]  # a file's name -> a local copy
 
 # A file of this name among an encoder's marks its weights as random.
 STAND_IN_MARK = "RANDOM_WEIGHTS.txt"
+# A single file of weights goes by this name in its encoder's subfolder, whatever its own name and format are.
+SINGLE_FILE = "single-file.safetensors"
+# In the folder that a loader is given, this stands in its place, and says where it is and which model it should hold.
+SINGLE_FILE_NOTE = "single-file.json"
+FP8_WARNING = (
+    "Its weights are rounded to fp8, so it is not the full model, and its output is off by a few per cent. "
+    "For the model's own values, name the fp16 or bf16 file."
+)
 # What the loaders read. Notes, pickles and variants such as model.fp16.safetensors are left out.
 _MODEL_FILE = re.compile(r"[\w-]+\.(json|safetensors|safetensors\.index\.json|txt|model|jinja)")
 # Two checkpoints that share an encoder may differ in these.
@@ -47,6 +55,7 @@ class Subfolders:
     """diffusers' layout. The first folder holds config.json and the weights."""
 
     folders: tuple[str, ...]
+    more_models: tuple[str, ...] = ()  # those of the other folders that do too. Each one's config is under its name
 
     def select(self, names: Sequence[str], fetch: Fetch) -> Part:
         parts = (name.partition("/") for name in names)
@@ -54,10 +63,15 @@ class Subfolders:
             f"{folder}/{file}" for folder, _, file in parts if folder in self.folders and _MODEL_FILE.fullmatch(file)
         ]
         model, *others = self.folders
-        config_file = f"{model}/config.json"
-        require(ours, [config_file, f"{model}/*.safetensors", *(f"{folder}/*" for folder in others)])
-        config = {key: value for key, value in read_json(fetch(config_file)).items() if key not in _BOOKKEEPING}
-        return Part(hashed=tuple(sorted(set(ours) - {config_file})), config=config, config_files=(config_file,))
+        config_files = tuple(f"{folder}/config.json" for folder in (model, *self.more_models))
+        weights = [f"{folder}/*.safetensors" for folder in (model, *self.more_models)]
+        require(ours, [*config_files, *weights, *(f"{folder}/*" for folder in others)])
+        config, *more = (
+            {key: value for key, value in read_json(fetch(file)).items() if key not in _BOOKKEEPING}
+            for file in config_files
+        )
+        config |= zip(self.more_models, more, strict=True)
+        return Part(hashed=tuple(sorted(set(ours) - set(config_files))), config=config, config_files=config_files)
 
 
 def mark_as_stand_in(folder: Path) -> None:

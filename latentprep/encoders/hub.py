@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
-from huggingface_hub import HfApi, RepoFile, constants, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import HfApi, RepoFile, constants, get_session, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from latentprep.schema.errors import PassingFault, SettingsError
+from latentprep.store.local import LocalBackend
 
 
 class HubFile(NamedTuple):
@@ -38,8 +41,26 @@ def cache_folder() -> Path:
     return Path(constants.HF_HUB_CACHE)
 
 
-def is_cached(repo: str, commit: str, name: str) -> bool:
-    return isinstance(try_to_load_from_cache(repo, name, revision=commit), str)
+def cached(repo: str, commit: str, name: str) -> Path | None:
+    path = try_to_load_from_cache(repo, name, revision=commit)
+    return Path(path) if isinstance(path, str) else None
+
+
+def read_range(repo: str, commit: str, name: str, start: int, size: int) -> bytes:
+    """Reads a part of a file. A mirror that knows no ranges sends it from the start, and is cut off."""
+    if path := cached(repo, commit, name):
+        return LocalBackend(path.parent).read_range(path.name, start, size)
+    url = hf_hub_url(repo, name, revision=commit)
+    headers = build_hf_headers() | {"Range": f"bytes={start}-{start + size - 1}", "Accept-Encoding": "identity"}
+    with _errors(repo), get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=60) as reply:
+        hf_raise_for_status(reply)
+        skipped, found = 0 if reply.status_code == HTTPStatus.PARTIAL_CONTENT else start, bytearray()
+        for piece in reply.iter_bytes():
+            found += piece[skipped:]
+            skipped = max(0, skipped - len(piece))
+            if len(found) >= size:
+                break
+    return bytes(found[:size])
 
 
 @contextmanager

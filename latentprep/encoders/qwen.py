@@ -1,4 +1,4 @@
-"""Qwen2.5-VL's embedding of a caption."""
+"""Qwen2.5-VL's embedding of a caption for HunyuanVideo 1.5."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,12 +6,11 @@ from typing import Any
 
 import diffusers
 import torch
-from transformers import AutoConfig, AutoModel
 
 from latentprep.encoders.catalog import HUNYUAN_VIDEO_PROMPT
 from latentprep.encoders.parts.shared_prefix import TOKENS_PER_PASS, after_prefix
 from latentprep.encoders.parts.tokenizing import load_tokenizer
-from latentprep.encoders.parts.transformers_models import TextEncoder, each_text, load_model
+from latentprep.encoders.parts.transformers_models import TextEncoder, each_text, load_language_model
 from latentprep.encoders.running import Encoder
 from latentprep.schema.errors import SettingsError
 
@@ -35,13 +34,8 @@ class QwenEncoder(TextEncoder):
         unused_blocks: int,
         max_tokens: int,
     ) -> None:
-        config = AutoConfig.from_pretrained(checkpoint / "text_encoder", trust_remote_code=False)
-        config.num_hidden_layers -= unused_blocks
-        if getattr(config, "layer_types", None):
-            config.layer_types = config.layer_types[: config.num_hidden_layers]
-        model = load_model(AutoModel, checkpoint / "text_encoder", dtype, device, config=config)
+        model = load_language_model(checkpoint / "text_encoder", dtype, device, unused_blocks)
         super().__init__(model, TOKENS_PER_PASS)
-        self.model.norm = torch.nn.Identity()
         self.tokenizer = chat_tokenizer(checkpoint)
         self.prefix = prefix_of(self.tokenizer, system_prompt)
         self._system_prompt, self._max_tokens = system_prompt, max_tokens
@@ -83,7 +77,7 @@ def chat(tokenizer: Any, system_prompt: str, caption: str) -> str:
 
 
 def reference(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Encoder:
-    model = load_model(AutoModel, checkpoint / "text_encoder", dtype, device)
+    model = load_language_model(checkpoint / "text_encoder", dtype, device)
     tokenizer = chat_tokenizer(checkpoint)
     crop = len(prefix_of(tokenizer, HUNYUAN_VIDEO_PROMPT))  # diffusers fixes it at the real tokenizer's 108
     embed = diffusers.HunyuanVideo15Pipeline._get_mllm_prompt_embeds

@@ -56,7 +56,9 @@ class TextInput:
     caption_step: CaptionStep | None = None
     # Called with (checkpoint folder, captions, **parameters). Gives how many tokens each takes, before any are cut off.
     token_counter: str | None = None
-    bytes_per_token: float = 1.0  # only to estimate a dataset's size
+    # Only to estimate a dataset's size. The second counts the tokens that are stored besides the caption's own.
+    bytes_per_token: float = 1.0
+    template_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class FramesInput:
     """The encoder is given RGB frames of the bucket's size, as uint8 [T, H, W, 3]."""
 
     first_only: bool = False
+    frozen: bool = False  # every frame is the first, for an encoder that needs only that and the clip's length
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,8 @@ class EncoderSpec:
     reads: TextInput | FramesInput | SoundInput
     outputs: tuple[Output, ...]
     files: Files
+    buffers: tuple[str, ...] = ()  # small tensors among the weights, which its outputs read as keys of the config
+    single_file: str | None = None  # a Layout, if its weights can come as one file
     loader: str  # called with (checkpoint folder, dtype, device, **parameters), and gives an Encoder
     reference: Reference | None = None
     # Called like the reference's loader. Gives a function from the first output back to uint8 [T, H, W, 3].

@@ -26,6 +26,7 @@ class Measures(NamedTuple):
     duration: float  # 0 for a still image
     fps: float
     treatments: str = ""
+    has_sound: bool = False
 
 
 def measure(path: Path) -> Measures:
@@ -55,7 +56,7 @@ def _measure_video(path: Path) -> Measures:
         display, first_pts = survey.finish()
         duration, count = timeline.length_from(first_pts)
         is_predictable = stream.codec_context.codec.canonical_name in _PREDICTABLE and timeline.starts_with_key_frame
-        treatments = survey.treatments
+        treatments, has_sound = survey.treatments, bool(container.streams.audio)
         if timeline.repairs and timeline.repairs.moves_frames:
             treatments.add("time")
     fps = count / duration
@@ -63,7 +64,7 @@ def _measure_video(path: Path) -> Measures:
         # Damage there costs only the windows that it touches.
         with suppress(Rejected, av.InvalidDataError), closing(Player(path)) as player:
             duration = min(duration, player.end_near(duration))
-    return Measures(round(display.width), round(display.height), duration, fps, joined(treatments))
+    return Measures(round(display.width), round(display.height), duration, fps, joined(treatments), has_sound)
 
 
 _EBML, _SEGMENT = bytes.fromhex("1a45dfa3"), bytes.fromhex("18538067")

@@ -3,6 +3,7 @@
 Output frame k is the frame on screen k / fps seconds after the window's start.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,9 @@ from latentprep.schema.errors import Rejected
 
 # Matroska and WebM round timestamps to milliseconds, so a frame may be stamped this much after it is due.
 _ROUNDING = 0.001
+
+# At this rate no time passes between frames, so each is the window's first.
+FROZEN = math.inf
 
 # How a still image gets its size: as a video's frame does, by Lanczos and then a centre crop, or stretched bilinearly.
 Fit = Literal["", "lanczos", "stretch"]

@@ -1,4 +1,4 @@
-"""Warnings about inputs that will become rows, but perhaps not the rows that were meant."""
+"""Warnings about rows that will be made, but are perhaps not the rows that were meant."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pkgutil import resolve_name
 
-from latentprep.encoders.spec import EncoderSpec, TextInput
+from latentprep.encoders.files import FP8_WARNING
+from latentprep.encoders.spec import EncoderSpec, SoundInput, TextInput
 from latentprep.pipeline.artifacts import Settings
 from latentprep.schema.columns import TokenShape
 from latentprep.schema.hashing import digest
@@ -15,7 +16,7 @@ from latentprep.store.backend import Backend
 from latentprep.store.index import Index, Stamped
 from latentprep.store.scratch import Keyed, Scratch, Spool
 
-FOUND_BY_PLAN = ("enlarged", "duplicate", "caption_truncated")
+FOUND_BY_PLAN = ("enlarged", "duplicate", "caption_truncated", "no_sound", "fp8")
 MAX_ENLARGEMENT = 1.5
 _CLOSING_TOKENS = 64  # ample for whatever a chat template puts after the caption
 _COUNTED_AT_ONCE = 20_000  # captions, for one load of the tokenizer
@@ -33,7 +34,9 @@ class PlanWarnings:
     """Is shown each input's first sample, and so gives one warning for an input, however many windows it has."""
 
     def __init__(self, settings: Settings, store: Backend) -> None:
-        self._enlarged: list[Notice] = []
+        origins = [settings.checkpoint.origin_of(name) for name in settings.checkpoint.in_fp8]
+        self._found = [Notice("", origin.name, "fp8", FP8_WARNING) for origin in origins]
+        self._needs_sound = any(isinstance(spec.reads, SoundInput) for spec in settings.dataset.recipe.encoders)
         self._db = Scratch("CREATE TABLE inputs (id, file_name TEXT, line, content, row)")
         self._lengths = [
             _LongCaptions(settings, store, spec, spec.reads.token_counter, shape.max_tokens)
@@ -45,7 +48,9 @@ class PlanWarnings:
     def look_at(self, sample: Sample) -> None:
         if sample.imported:
             return
-        self._enlarged += _enlarged(sample)
+        self._found += _enlarged(sample)
+        if self._needs_sound and sample.file_duration and not sample.file_has_sound:
+            self._found.append(sample.notice("no_sound", "It has no audio track, so it is given silence."))
         # With details, one file rightly serves many samples.
         content = _short(sample.file_sha256 or sample.file_name, sample.details and sample.caption)
         row = _short(repr(float(sample.start)), sample.caption, sample.details)
@@ -56,7 +61,7 @@ class PlanWarnings:
             lengths.look_at(sample)
 
     def found(self) -> list[Notice]:
-        return [*self._enlarged, *self._duplicates(), *(each for long in self._lengths for each in long.truncated())]
+        return [*self._found, *self._duplicates(), *(each for long in self._lengths for each in long.truncated())]
 
     def _duplicates(self) -> Iterator[Notice]:
         for identity, name, line, original, is_repeat in self._db.rows(_DUPLICATES):

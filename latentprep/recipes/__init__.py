@@ -1,65 +1,34 @@
-"""The model families. The rest of latentprep sees only the `Recipe` that `get_recipe` gives."""
+"""The model families. The rest of latentprep sees only the `Recipe` that `get_recipe` gives.
 
-from dataclasses import replace
+Another package adds one with an entry point in the group `latentprep.recipes`, which names a `Recipe`.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from pkgutil import resolve_name
 
-from latentprep.encoders import catalog
 from latentprep.formats import Rows
-from latentprep.media.windows import aspect_buckets
-from latentprep.recipes.hunyuan_image_3 import ImageRecipe
+from latentprep.recipes.families import BUILT_IN
+from latentprep.recipes.families import HUNYUAN_IMAGE as HUNYUAN_IMAGE
+from latentprep.recipes.families import HUNYUAN_VIDEO as HUNYUAN_VIDEO
+from latentprep.recipes.families import WAN as WAN
 from latentprep.recipes.recipe import Recipe
-from latentprep.recipes.video import VideoRecipe
 from latentprep.schema.columns import Columns
 from latentprep.schema.errors import SettingsError
 
-HUNYUAN_VIDEO = VideoRecipe(
-    name="hunyuan-video-1.5",
-    checkpoint="hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_t2v",
-    encoders=(catalog.HUNYUAN_VIDEO_VAE, catalog.QWEN, catalog.BYT5),
-    size_presets={"480p": aspect_buckets(640), "720p": aspect_buckets(960)},
-    frames=(121, 81, 49),
-    fps=24.0,
-    side_multiple=16,
-    frame_step=4,
-    tiny_checkpoint=f"{__name__}.tiny.pipelines:hunyuan_video",
-)
-
-HUNYUAN_VIDEO_I2V = replace(
-    HUNYUAN_VIDEO,
-    name="hunyuan-video-1.5-i2v",
-    checkpoint="hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_i2v",
-    encoders=(*HUNYUAN_VIDEO.encoders, catalog.SIGLIP),
-    first_frame_column=True,
-    tiny_checkpoint=f"{__name__}.tiny.pipelines:hunyuan_video_i2v",
-)
-
-WAN = VideoRecipe(
-    name="wan-2.1",
-    checkpoint="Wan-AI/Wan2.1-T2V-1.3B-Diffusers",
-    encoders=(catalog.WAN_VAE, catalog.UMT5),
-    size_presets={"480p": ((832, 480), (480, 832)), "720p": ((1280, 720), (720, 1280))},
-    frames=(81,),
-    fps=16.0,
-    side_multiple=16,  # the transformer's patch is two latent pixels
-    frame_step=4,
-    tiny_checkpoint=f"{__name__}.tiny.pipelines:wan",
-)
-
-HUNYUAN_IMAGE = ImageRecipe(
-    name="hunyuan-image-3",
-    checkpoint="tencent/HunyuanImage-3.0-Instruct",
-    encoders=(catalog.HUNYUAN_IMAGE_VAE, catalog.HUNYUAN_IMAGE_PATCHES, catalog.HUNYUAN_IMAGE_TOKENS),
-    tiny_checkpoint=f"{__name__}.tiny.hunyuan_image_3:write",
-)
-
-RECIPES: dict[str, Recipe] = {each.name: each for each in (HUNYUAN_VIDEO, HUNYUAN_VIDEO_I2V, WAN, HUNYUAN_IMAGE)}
+RECIPES: dict[str, Recipe] = {each.name: each for each in BUILT_IN}
 DEFAULT_RECIPE = HUNYUAN_VIDEO.name
 
 
 def get_recipe(name: str) -> Recipe:
-    if name not in RECIPES:
-        raise SettingsError(f"There is no recipe {name!r}. Choose from: {', '.join(RECIPES)}.")
-    return RECIPES[name]
+    """Another package's recipe is imported only when it is asked for, so a broken one harms no other dataset."""
+    return RECIPES.get(name) or _from_entry_point(name)
+
+
+def added_recipes() -> Iterator[str]:
+    """Names other packages' recipes. None can take the name of one of ours."""
+    yield from sorted(_entry_points().names - RECIPES.keys())
 
 
 def rows_of(columns: Columns) -> Rows:
@@ -67,3 +36,26 @@ def rows_of(columns: Columns) -> Rows:
     recipe = get_recipe(columns.recipe)
     rows: Rows = resolve_name(recipe.rows)(columns, recipe.encoders)
     return rows
+
+
+@cache
+def _entry_points() -> EntryPoints:
+    """Finding them opens a file in every installed package."""
+    return entry_points(group="latentprep.recipes")
+
+
+def _from_entry_point(name: str) -> Recipe:
+    points = {point.value: point for point in _entry_points().select(name=name)}
+    if not points:
+        choices = ", ".join([*RECIPES, *added_recipes()])
+        raise SettingsError(f"There is no recipe {name!r}. Choose from: {choices}. Or install the package that has it.")
+    if len(points) > 1:
+        raise SettingsError(f"The recipe {name!r} is both {' and '.join(sorted(points))}. Uninstall one of them.")
+    target, point = points.popitem()
+    try:
+        recipe = point.load()
+    except Exception as error:  # another package's code can raise anything
+        raise SettingsError(f"The recipe {name!r} cannot be loaded from {target}: {error!r}") from error
+    if not isinstance(recipe, Recipe) or recipe.name != name:
+        raise SettingsError(f"The entry point {name} = {target} must name a Recipe whose name is {name!r}.")
+    return recipe

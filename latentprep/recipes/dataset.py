@@ -23,6 +23,9 @@ class Dataset(DatasetFile, frozen=True):
             for name in setting if isinstance(setting, dict) else ():
                 if name not in names:
                     problems += [f"{key}: there is no encoder {name!r} with weights. Choose from: {', '.join(names)}."]
+        if unknown := self.encoder_locations.keys() - self.recipe.replaceable:
+            keys = ", ".join(["base", *self.recipe.replaceable])
+            problems += [f"checkpoint: {self.recipe_name} has no key {min(unknown)!r}. Choose from: {keys}."]
         if problems:
             raise ValueError(" ".join(problems))
         asked = set(map(self._device_asked_for, names))
@@ -38,7 +41,19 @@ class Dataset(DatasetFile, frozen=True):
 
     @property
     def checkpoint_location(self) -> str:
-        return self.checkpoint or self.recipe.checkpoint
+        """The base, which has every file that `encoder_locations` does not replace."""
+        return self.checkpoint_places.get("base", self.recipe.checkpoint)
+
+    @property
+    def encoder_locations(self) -> dict[str, str]:
+        return {name: place for name, place in self.checkpoint_places.items() if name != "base"}
+
+    @property
+    def checkpoint_in_words(self) -> str:
+        named = [f"{name} from {place}" for name, place in self.encoder_locations.items()]
+        return (
+            ", ".join([*named, f"anything else from {self.checkpoint_location}"]) if named else self.checkpoint_location
+        )
 
     def device_of(self, encoder: str) -> Device:
         """Where an encoder runs. One without weights has no use for a GPU.

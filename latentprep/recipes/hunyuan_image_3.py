@@ -29,6 +29,7 @@ _DYNAMIC = {"think": "en_think_recaption", "recaption": "en_recaption", "image":
 
 class ImagePlanner:
     video: VideoUsed | None = None
+    image_sizes: tuple[str, ...] = ()
 
     def __init__(self, dataset: DatasetFile, checkpoint: Checkpoint) -> None:
         vae, self._config = checkpoint.parts["vae"].config, checkpoint.parts["tokens"].config
@@ -167,6 +168,8 @@ class ImageRecipe(Recipe):
     def problems(self, file: DatasetFile) -> Iterator[str]:
         if file.video != Video():
             yield f"video: {self.name} has no such settings. Remove them."
+        if file.image.sizes:
+            yield f"image: {self.name} has the buckets of its checkpoint. Remove these settings."
         try:
             Options.model_validate(file.options)
         except ValidationError as error:

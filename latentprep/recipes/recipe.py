@@ -21,6 +21,7 @@ class Planner(Protocol):
 
     columns: Columns
     video: VideoUsed | None
+    image_sizes: tuple[str, ...]  # of stills. Empty if they get the video's, or the checkpoint's own
 
     def fit(self, given: Sample) -> list[Sample]:
         """Cuts a measured input into samples, each in its bucket. Raises Rejected."""
@@ -60,7 +61,7 @@ class Recipe(ABC):
 
     @abstractmethod
     def problems(self, file: DatasetFile) -> Iterator[str]:
-        """Says what is wrong with a dataset file's `video` and `options`."""
+        """Says what is wrong with a dataset file's `video`, `image` and `options`."""
 
     @abstractmethod
     def planner(self, file: DatasetFile, checkpoint: Checkpoint) -> Planner: ...
@@ -81,6 +82,12 @@ class Recipe(ABC):
     @property
     def caption_steps(self) -> list[CaptionStep]:
         return [spec.caption_step for spec in self.encoders if spec.caption_step]
+
+    @property
+    def replaceable(self) -> list[str]:
+        """The encoders that `checkpoint` may name a place for. Of those that share their weights, it is the first."""
+        first = {spec.files.folders[0]: spec.name for spec in reversed(self.encoders)}
+        return [spec.name for spec in self.encoders if spec.files.folders[0] and spec.name in first.values()]
 
     def encoder(self, name: str) -> EncoderSpec:
         return next(spec for spec in self.encoders if spec.name == name)

@@ -101,16 +101,35 @@ class FixedShape(BaseModel, frozen=True):
         return None if fits else f"has shape {shape}, but the checkpoint makes {list(self.sizes)}"
 
 
-Shape = Annotated[LatentShape | TokenShape | FixedShape, Field(discriminator="kind")]
+class SoundShape(BaseModel, frozen=True):
+    """[channels, steps, bins] for the sound of a row's time: a step for each `hop` samples at `rate`, and one more."""
+
+    kind: Literal["sound"] = "sound"
+    channels: int
+    bins: int
+    rate: int
+    hop: int
+
+    def of(self, num_frames: int, fps: float) -> list[int]:
+        return [self.channels, round(num_frames / fps * self.rate) // self.hop + 1, self.bins]
+
+    def mismatch(self, shape: list[int], row: Mapping[str, Any]) -> str | None:
+        expected = self.of(row["num_frames"], row["fps"]) if row["fps"] > 0 else None
+        return None if shape == expected else f"has shape {shape}, but {row['duration_sec']:g} s give {expected}"
+
+
+Shape = Annotated[LatentShape | TokenShape | FixedShape | SoundShape, Field(discriminator="kind")]
 
 
 class Latents(BaseModel, frozen=True):
-    """What a trainer must know about the stored latents."""
+    """What a trainer must know about the stored latents. It takes (latent - shift - mean) / std * scaling_factor."""
 
     posterior: Literal["mean", "sample", "mean and log-variance"]
     scaled: bool
     scaling_factor: float
-    # By channel, for a model that standardises its latents.
+    shift: float = 0.0
+    # For a model that standardises its latents: a value for each place along `axes` of a row's tensor, in C order.
+    axes: tuple[int, ...] = (0,)
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
 
@@ -119,10 +138,16 @@ class Latents(BaseModel, frozen=True):
         """A collator that draws from the posterior also scales what it draws."""
         return 1.0 if self.scaled or self.posterior == "mean and log-variance" else self.scaling_factor
 
+    def once_normalised(self) -> "Latents":
+        """The rule that leaves latents as they are, so that a trainer which still applies one does no harm."""
+        mean, std = ((value,) * len(self.mean) if self.mean else None for value in (0.0, 1.0))
+        return self.model_copy(update={"scaled": True, "scaling_factor": 1.0, "shift": 0.0, "mean": mean, "std": std})
+
     def __str__(self) -> str:
         if self.mean:
             return f"the posterior's {self.posterior}, unscaled: subtract latents_mean, and divide by latents_std"
-        scaled = "scaled by" if self.scaled else "unscaled: multiply by"
+        shifted = f"subtract {self.shift:g}, and " if self.shift else ""
+        scaled = "scaled by" if self.scaled else f"unscaled: {shifted}multiply by"
         return f"the posterior's {self.posterior}, {scaled} {self.scaling_factor:g}"
 
 

@@ -11,7 +11,7 @@ NO_FILE = "text"  # the media type of a sample that is named after its manifest
 IMPORTED = "imported"  # the fingerprint of tensors that were taken from other people's parquet
 # Raise it whenever a file may be measured, treated or rejected otherwise. Every file is then looked at again, once.
 # It is in no feature's name, so only the files whose treatments have changed are encoded again.
-PROBE_REVISION = 3
+PROBE_REVISION = 4
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Sample:
     file_duration: float = field(default=0.0, compare=False)
     file_fps: float = field(default=0.0, compare=False)
     file_treatments: str = field(default="", compare=False)  # see media/treatments.py
+    file_has_sound: bool = field(default=False, compare=False)  # whether it has an audio track
     probe_revision: int = field(default=0, compare=False)  # of the release that measured the file
 
     # For a recipe with manifest keys of its own: their values as JSON, the files among them, and where they stood.

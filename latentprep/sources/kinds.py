@@ -33,6 +33,7 @@ class Probe(Stamped):
     duration: float = 0.0
     fps: float = 0.0
     treatments: str = ""
+    has_sound: bool = False
     # Set if the clip is rejected.
     reason: str = ""
     detail: str = ""
@@ -200,6 +201,7 @@ def _measured(sample: Sample, probes: Keyed[Probe]) -> Sample:
         file_duration=own.duration,
         file_fps=own.fps,
         file_treatments=own.treatments,
+        file_has_sound=own.has_sound,
         probe_revision=PROBE_REVISION,
         attachments=[
             Attachment(name=p.file_name, sha256=p.sha256, width=p.width, height=p.height, treatments=p.treatments)

@@ -28,6 +28,7 @@ TABLES = "tables/"
 # In a pulled folder. The marker is a PulledVersion, and says that pull may replace the folder.
 MARKER = "latentprep-version.json"
 EMPTY_CAPTION = "empty-caption.safetensors"
+BUCKET_NOTE = ".latentprep-bucket.json"  # in each bucket's folder, which may be read or copied alone
 FOOTERS = "latentprep-footers"  # parquet, under a name that FastVideo passes over
 # A version with more shards has no table of footers, which every reader would fetch whole before its first row.
 MOST_FOOTERS = 2000
@@ -48,6 +49,7 @@ class Provenance(BaseModel, frozen=True):
     encoders: dict[str, EncoderUsed]
     decoder_revision: int
     video: VideoUsed | None
+    image_sizes: tuple[str, ...] = ()
     options: dict[str, Any] = {}
     latents: Latents | None  # None where they were imported: a file does not say
     other_latents: dict[str, Latents] = {}  # by column, for further outputs that a trainer normalises
@@ -143,6 +145,8 @@ class Version(Record, frozen=True):
         if video and made.latents:
             words["video"] = f"{', '.join(video.sizes)}; frames {list(video.frames)}; {video.fps:g} fps"
             words["clips"] = video.clips
+        if made.image_sizes:
+            words["image"] = ", ".join(made.image_sizes)
         if made.latents:
             words["latents"] = str(made.latents)
         words |= {column: str(latents) for column, latents in made.other_latents.items()}
@@ -162,6 +166,10 @@ class PulledVersion(Version, frozen=True):
     @property
     def shards_and_files(self) -> list[tuple[Shard, Shard]]:
         return list(zip(self.shards, self.files or self.shards, strict=True))
+
+
+class BucketNote(Record, frozen=True):
+    made_with: Provenance
 
 
 # "resumed": someone has refreshed by hand since this rollback, so it no longer holds scheduled runs.

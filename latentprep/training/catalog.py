@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,12 +16,23 @@ import torch
 from latentprep.formats import RECIPE_COLUMN
 from latentprep.formats.fastvideo import STORED_MASK
 from latentprep.schema.columns import tensor_names
-from latentprep.schema.errors import DataError, SettingsError
+from latentprep.schema.errors import DataError, LatentprepError, SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.store.backend import THREADS, Backend, Entry
+from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer, RangedFile
-from latentprep.store.shards import BUCKET_PATTERN, FOOTER_KEY
-from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, PulledVersion, Version, Versions
+from latentprep.store.shards import BUCKET_PATTERN, columns_in
+from latentprep.store.versions import (
+    BUCKET_NOTE,
+    EMPTY_CAPTION,
+    FOOTERS,
+    MARKER,
+    BucketNote,
+    Provenance,
+    PulledVersion,
+    Version,
+    Versions,
+)
 from latentprep.training.schedule import Numbers
 
 log = logging.getLogger("latentprep")
@@ -49,6 +61,8 @@ class Catalog:
     identity: str  # the same for every copy of these rows
     files: list[File]
     buckets: dict[str, Numbers]
+    recipe: str | None  # None for other people's parquet
+    made_with: Provenance | None
     pulled: bool = False
 
     def empty_caption(self, store: Backend) -> dict[str, torch.Tensor]:
@@ -96,14 +110,15 @@ def _of_version(store: Backend, version: Version) -> Catalog:
         first += shard.rows
     buckets = {bucket: np.concatenate(numbers) for bucket, numbers in parts.items()}
     identity = digest(version.number, [[s.sha256, s.dead] if s.dead else s.sha256 for s in version.shards])
-    return Catalog(store.url, version, identity, files, buckets, pulled)
+    return Catalog(store.url, version, identity, files, buckets, version.columns.recipe, version.made_with, pulled)
 
 
 class _Survey(NamedTuple):
     file: File
     tensors: frozenset[str]
     buckets: list[str]  # of each row
-    our_ids: list[str]  # if latentprep wrote the file. Others may repeat an id
+    recipe: str | None  # if latentprep wrote the file
+    our_ids: list[str]  # and only then, since others may repeat an id
     largest_group: int
 
 
@@ -121,7 +136,30 @@ def _of_files(store: Backend, entries: Sequence[Entry]) -> Catalog:
         )
     files = [survey.file for survey in surveys]
     identity = digest([(file.key, file.size, file.rows) for file in files])
-    return Catalog(store.url, None, identity, files, {bucket: np.array(rows) for bucket, rows in numbers.items()})
+    buckets, recipes = {bucket: np.array(rows) for bucket, rows in numbers.items()}, {each.recipe for each in surveys}
+    recipe = recipes.pop() if len(recipes) == 1 else None
+    return Catalog(store.url, None, identity, files, buckets, recipe, _made_with(store, files) if recipe else None)
+
+
+def _made_with(store: Backend, files: Sequence[File]) -> Provenance | None:
+    """How the rows in the folders of pulled buckets were made, if all of those folders agree on their latents."""
+    found = [_noted(store, folder) for folder in sorted({file.key[: file.key.rfind("/") + 1] for file in files})]
+    first = found[0]
+    agree = (
+        first and each and (each.latents, each.other_latents) == (first.latents, first.other_latents) for each in found
+    )
+    return first if all(agree) else None
+
+
+def _noted(store: Backend, folder: str) -> Provenance | None:
+    """A folder that an earlier release pulled has no notes, but only its marker, beside the buckets' folders."""
+    if store.stat(folder + BUCKET_NOTE):
+        return BucketNote.load(store, folder + BUCKET_NOTE).made_with
+    above, _, bucket = store.url_of(folder).rstrip("/").rpartition("/")
+    with suppress(LatentprepError):  # there may be no such place, or no right to read it
+        pulled = PulledVersion.load(open_backend(above), MARKER)
+        return pulled.made_with if bucket in pulled.buckets else None
+    return None
 
 
 def _require_one_dataset(store: Backend, surveys: list[_Survey]) -> None:
@@ -150,7 +188,8 @@ def _survey(store: Backend, entry: Entry) -> _Survey:
             raise DataError("it is not FastVideo parquet: it has no vae_latent_shape column.")
         if STORED_MASK in tensor_names(names):
             raise DataError("its text embeddings are padded and masked. Only unpadded ones can be read.")
-        is_ours = FOOTER_KEY in (metadata.metadata or {})
+        columns = columns_in(metadata.metadata)
+        is_ours = columns is not None
         rows = list(RangedFile(store, entry.key, entry.size, metadata).values(["vae_latent_shape"] + ["id"] * is_ours))
     except DataError as error:
         raise DataError(f"{store.url_of(entry.key)}: {error}") from error
@@ -158,6 +197,7 @@ def _survey(store: Backend, entry: Entry) -> _Survey:
         File(entry.key, entry.size, metadata.num_rows, footer),
         frozenset(tensor_names(names)),
         [f"latent shape {row['vae_latent_shape']}" for row in rows],
+        columns.recipe if columns else None,
         [row["id"] for row in rows if is_ours],
         max((metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)), default=0),
     )

@@ -2,13 +2,15 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from latentprep.formats import RECIPE_COLUMN
-from latentprep.recipes import DEFAULT_RECIPE, RECIPES, get_recipe
+from latentprep.recipes import DEFAULT_RECIPE, RECIPES, added_recipes, get_recipe
 from latentprep.schema.columns import METADATA_TYPES, tensor_names
 from latentprep.schema.errors import DataError, SettingsError
 
@@ -26,8 +28,11 @@ def collate(rows: Sequence[Mapping[str, Any]], **options: Any) -> dict[str, Any]
 def _recipe_with_the_tensors_of(row: Mapping[str, Any]) -> str:
     """A row in FastVideo's schema does not name its recipe. Recipes with the same columns collate alike."""
     tensors = set(tensor_names(row))
-    fitting = (name for name, recipe in RECIPES.items() if set(recipe.layout) - METADATA_TYPES.keys() == tensors)
-    return next(fitting, DEFAULT_RECIPE)
+    for name in chain(RECIPES, added_recipes()):
+        with suppress(SettingsError):  # another package's recipe may be broken
+            if set(get_recipe(name).layout) - METADATA_TYPES.keys() == tensors:
+                return name
+    return DEFAULT_RECIPE
 
 
 def collator_of(recipe: str, options: Mapping[str, Any]) -> Callable[..., dict[str, Any]]:

@@ -4,6 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, get_args
 
 import torch
@@ -11,11 +12,13 @@ import torch.distributed as dist
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from latentprep.recipes import DEFAULT_RECIPE
+from latentprep.schema.columns import Latents
 from latentprep.schema.errors import NewerFormat, SettingsError
 from latentprep.store.locations import open_backend
 from latentprep.training.batches import Batches, Order
 from latentprep.training.catalog import Catalog, open_catalog
 from latentprep.training.collator import collator_of
+from latentprep.training.normalising import collate_normalised, latents_by_column
 from latentprep.training.schedule import Leftovers, Schedule
 
 log = logging.getLogger("latentprep")
@@ -35,10 +38,12 @@ def dataloader(
     world_size: int | None = None,
     leftovers: Leftovers = "drop",
     empty_caption: bool = False,
+    normalize: bool = False,
     **options: Any,
 ) -> "Loader":
     """Batches from a dataset's output, a pulled folder, or a folder of FastVideo parquet, local or in S3.
 
+    With `normalize`, latents are as the model's transformer takes them, and not as they are stored.
     `options` go to the collator, except for those of torch's DataLoader that tune its workers.
     """
     rank, world_size = _place(rank, world_size)
@@ -53,14 +58,23 @@ def dataloader(
 
     torch_options = {name: options.pop(name) for name in _TORCH_OPTIONS if name in options}
     position = _Position(schedule, rank, options.pop("epoch", 0))
-    recipe = catalog.version.columns.recipe if catalog.version else DEFAULT_RECIPE
+    recipe = catalog.recipe or DEFAULT_RECIPE
     if empty_caption:
         collator_of(recipe, {"empty_caption": {}})  # not every recipe has such a thing
         options["empty_caption"] = catalog.empty_caption(store)
-    batches = Batches(catalog, collator_of(recipe, options | {"seed": seed}))
+    collate = collator_of(recipe, options | {"seed": seed})
+    latents = catalog.made_with.latents if catalog.made_with else None
+    if normalize:
+        if catalog.made_with is None or latents is None:
+            raise SettingsError(
+                f"normalize: nothing in {catalog.location} says how its latents are scaled, as for parquet that was "
+                "imported or is not latentprep's. Scale them yourself, or give a dataset's output or a pulled folder."
+            )
+        collate = partial(collate_normalised, collate, latents_by_column(recipe, catalog.made_with))
+        latents = latents.once_normalised()
     if rank == 0:
         _announce(catalog, schedule)
-    return Loader(catalog, batches, position, num_workers=num_workers, **torch_options)
+    return Loader(catalog, Batches(catalog, collate), position, latents, num_workers=num_workers, **torch_options)
 
 
 class _Position:
@@ -90,15 +104,18 @@ class _Position:
 class Loader(StatefulDataLoader):  # type: ignore[misc]
     """Each pass is a new epoch. Its state is a place in the schedule, and so is the same for any number of workers."""
 
-    def __init__(self, catalog: Catalog, batches: Batches, position: _Position, **options: Any) -> None:
+    def __init__(
+        self, catalog: Catalog, batches: Batches, position: _Position, latents: Latents | None, **options: Any
+    ) -> None:
+        """`latents` says what is left for the trainer to do to a batch's latents."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "'set_vital' is deprecated")  # torchdata's own call
             # With a generator of its own, starting a pass leaves the trainer's random numbers alone.
             super().__init__(batches, None, sampler=position, collate_fn=_as_is, generator=torch.Generator(), **options)
         self._position, self._catalog = position, catalog
-        latents = catalog.version.made_with.latents if catalog.version else None
         self.version = catalog.version.number if catalog.version else None
         self.scaling_factor = latents.factor_for_batches if latents else None
+        self.shift_factor = latents.shift if latents else None
         self.latents_mean, self.latents_std = (latents.mean, latents.std) if latents else (None, None)
         self.dropped, self.padded = max(-position.schedule.surplus, 0), max(position.schedule.surplus, 0)
 
@@ -189,7 +206,7 @@ def _require_a_step(catalog: Catalog, schedule: Schedule) -> None:
 
 
 def _announce(catalog: Catalog, schedule: Schedule) -> None:
-    if catalog.version and catalog.version.made_with.stand_in:
+    if catalog.made_with and catalog.made_with.stand_in:
         log.warning(f"{catalog.location} was made with random weights. It is fit for trials only.")
     if schedule.surplus > 0:
         log.warning(f"Each epoch has its {schedule.rows:,} rows, and repeats {schedule.surplus:,} to fill its batches.")

@@ -82,10 +82,10 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
 
     def _ephemeral_storage(self, run: Run, runner: Kubernetes) -> int:
         """A node that runs short of disk first evicts the pods that use more than they asked for."""
-        checkpoint = run.settings.checkpoint
-        if runner.cache_volume or checkpoint.commit is None:
+        if runner.cache_volume:
             return _SCRATCH_BYTES
-        return _SCRATCH_BYTES + checkpoint.bytes_of(run.dataset.recipe.encoder(self.encoder))
+        checkpoint, spec = run.settings.checkpoint, run.dataset.recipe.encoder(self.encoder)
+        return _SCRATCH_BYTES + sum(checkpoint.downloads(checkpoint.files_of(spec)).values())
 
     def _pod(self, run: Run, runner: Kubernetes, secrets: list[str]) -> dict[str, Any]:
         """Describes the pod, within the `restricted` Pod Security Standard."""

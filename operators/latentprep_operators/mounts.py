@@ -11,8 +11,9 @@ from latentprep.pipeline.run import Run
 
 def folders_to_read(run: Run, spec: EncoderSpec, batch: int) -> list[Path]:
     needed, checkpoint = set[Path](), run.settings.checkpoint
-    if checkpoint.commit is None:
-        needed |= _with_links(Path(checkpoint.location), checkpoint.files_of(spec))
+    for origin in map(checkpoint.origin_of, checkpoint.files_of(spec)):
+        if origin.commit is None:
+            needed |= _with_links(Path(origin.location), [origin.name])
     work = Planned(run.folder).work(spec).read(batch) if spec.reads_files else []
     files = [run.source.files.url_of(item.file_name) for item in work]
     for place in (run.source.files.root.url, *run.dataset.manifest.allow):

@@ -5,8 +5,8 @@ import torch
 
 from latentprep.encoders.parts import offloading, transformers_models
 from latentprep.encoders.running import Running
-from latentprep.encoders.trial import outputs, relative_error
-from tests.support.encoders import ENCODERS, small_inputs
+from latentprep.encoders.trial import relative_error
+from tests.support.encoders import ENCODERS, results, small_inputs
 
 CPU = torch.device("cpu")
 TEXT_ENCODERS = [each for each in ENCODERS if not each.values[1].reads_files]
@@ -20,11 +20,11 @@ def offloaded_share(running):
 @pytest.mark.parametrize(("recipe", "spec"), ENCODERS)
 def test_every_step_of_backing_off_gives_the_references_values(tiny_checkpoints, recipe, spec):
     folder, inputs, steps = tiny_checkpoints(recipe), small_inputs(spec, frames=13), 0
-    expected = outputs(spec.load_reference(folder, torch.float32, CPU), inputs)
+    expected = results(spec, spec.load_reference(folder, torch.float32, CPU), inputs)
     running = spec.load(folder, torch.float32, CPU)
     while running.back_off():
         steps += 1
-        assert max(map(relative_error, outputs(running, inputs), expected)) < 1e-5
+        assert max(map(relative_error, results(spec, running, inputs), expected)) < 1e-5
     assert steps
 
 
@@ -40,7 +40,7 @@ def test_a_model_that_is_offloaded_from_the_start_gives_the_same_bits(
         monkeypatch.setattr(module, "free_memory", lambda device: room)
     partly = getattr(spec, loader)(*given)
     assert offloaded_share(whole) == 0 < offloaded_share(partly) < 0.5  # only the last block
-    assert all(map(torch.equal, outputs(partly, inputs), outputs(whole, inputs)))
+    assert all(map(torch.equal, results(spec, partly, inputs), results(spec, whole, inputs)))
 
 
 class Scarce:

@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 
-from benchmarks.fake_cuda import CUDA, IS_POSSIBLE, WrongDevice, fake_gpu
+from benchmarks.fake_cuda import CUDA, IS_POSSIBLE, WrongDevice, fake_gpu, until_values_are_needed
 from latentprep.encoders import devices
 from latentprep.encoders.parts import offloading
 from latentprep.encoders.spec import EncoderSpec
@@ -18,21 +18,21 @@ from latentprep.recipes import get_recipe
 from latentprep.recipes.video import VideoRecipe
 from latentprep.schema.errors import PassingFault, SettingsError
 from latentprep.schema.tensors import DTYPES
-from tests.support.encoders import ENCODERS, small_inputs
+from tests.support.encoders import ENCODERS, TRANSFORMERS, results, small_inputs
 
 pytestmark = pytest.mark.skipif(not IS_POSSIBLE, reason="needs a CUDA build of PyTorch, though no GPU")
 CPU = torch.device("cpu")
 VAES = [each for each in ENCODERS if each.values[1].name == "vae"]
-TRANSFORMERS = [each for each in ENCODERS if each not in VAES]
+WINOGRAD_VAES = [each for each in VAES if each.values[0] in ("hunyuan-video-1.5", "wan-2.1", "hunyuan-image-3")]
 
 
 @pytest.mark.parametrize(("recipe", "spec"), ENCODERS)
 def test_an_encoder_and_its_reference_stay_on_the_gpu_and_use_less_after_backing_off(tiny_checkpoints, recipe, spec):
     folder, dtype, inputs = tiny_checkpoints(recipe), DTYPES[spec.precision], small_inputs(spec, frames=5)
-    if not isinstance(get_recipe(recipe), VideoRecipe):
+    if spec.reads_files and not isinstance(get_recipe(recipe), VideoRecipe):
         inputs = [trial_clip(192, 128, 1)]  # so that the activations outweigh the weights, as at the real size
-    expected = [(output.shape, dtype, CPU) for output in outputs(spec.load(folder, torch.float32, CPU), inputs)]
-    with fake_gpu():
+    expected = [(output.shape, dtype, CPU) for output in results(spec, spec.load(folder, torch.float32, CPU), inputs)]
+    with fake_gpu(), until_values_are_needed():
         outputs(spec.load_reference(folder, dtype, CUDA), inputs[:1])
     with fake_gpu() as gpu:
         running, peaks = spec.load(folder, dtype, CUDA), []
@@ -40,7 +40,9 @@ def test_an_encoder_and_its_reference_stay_on_the_gpu_and_use_less_after_backing
             running.encoder.fuse.enabled = True  # as at the real width
         for _ in range(2):
             gpu.peak = gpu.used
-            assert [(output.shape, output.dtype, output.device) for output in outputs(running, inputs)] == expected
+            assert [
+                (output.shape, output.dtype, output.device) for output in results(spec, running, inputs)
+            ] == expected
             peaks.append(gpu.peak)
             while running.back_off():
                 pass
@@ -49,10 +51,10 @@ def test_an_encoder_and_its_reference_stay_on_the_gpu_and_use_less_after_backing
 
 @pytest.mark.parametrize(("recipe", "spec"), [each for each in VAES if each.values[1].decoder])
 def test_a_decoder_stays_on_the_gpu(tiny_checkpoints, recipe, spec):
-    (latent,) = outputs(spec.load(tiny_checkpoints(recipe), torch.float32, CPU), small_inputs(spec, frames=1))
+    (latent,) = outputs(spec.load(tiny_checkpoints(recipe), torch.float32, CPU), inputs := small_inputs(spec, frames=1))
     with fake_gpu():
         decode = resolve_name(spec.decoder)(tiny_checkpoints(recipe), DTYPES[spec.precision], CUDA)
-        assert decode(latent).shape == (1, 32, 48, 3)
+        assert decode(latent).shape == inputs[0].shape
 
 
 def test_a_run_puts_each_encoder_on_its_own_device(project, tiny_checkpoints, monkeypatch):
@@ -79,7 +81,7 @@ def test_a_weight_that_is_left_on_the_cpu_fails(checkpoint):
             outputs(running, small_inputs(spec))
 
 
-@pytest.mark.parametrize(("recipe", "spec"), VAES)
+@pytest.mark.parametrize(("recipe", "spec"), WINOGRAD_VAES)
 def test_a_vae_turns_to_the_plain_convolution_when_triton_cannot_compile(tiny_checkpoints, recipe, spec):
     def convolutions(compile):
         with fake_gpu() as gpu, patch.object(torch, "compile", compile):

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
+from latentprep import read_clip
+from latentprep.media.resampling import resampled
 from latentprep.media.sound import read_sound
 from latentprep.media.windows import SoundWindow
-from tests.support.clips import noise, write_clip, write_clip_with_sound
+from latentprep.schema.errors import Rejected
+from tests.support.clips import damage_sound, noise, write_clip, write_clip_with_sound
 
 RATE = 8000
 RAMPS = np.stack([np.linspace(0, 1, RATE), np.linspace(0, -1, RATE)]).astype(np.float32)
@@ -47,3 +50,53 @@ def test_compressed_sound_is_resampled_and_stays_in_step_with_the_picture(tmp_pa
 def test_a_clip_without_sound_is_silent(tmp_path):
     found = read_sound(write_clip(tmp_path / "a.mp4", noise(0)), SoundWindow(0, 100, RATE, 2))
     assert (found.shape, found.any()) == ((2, 100), False)
+
+
+def test_mono_is_doubled_at_its_own_level(tmp_path):
+    path = write_clip_with_sound(tmp_path / "a.mov", noise(0, 24), tone(RATE), RATE)
+    assert np.array_equal(read_sound(path, SoundWindow(0, RATE, RATE, 2)), tone(RATE).repeat(2, axis=0))
+
+
+@pytest.mark.parametrize("rate", [8000, 22_050, 44_101, 48_000])
+def test_resampling_keeps_a_tone_in_phase_and_removes_what_is_too_high_for_the_new_rate(rate):
+    too_high = np.sin(2 * np.pi * 11_000 * np.arange(rate) / rate, dtype=np.float32) * (rate > 40_000) / 2
+    found = resampled(tone(rate) + too_high, rate, 16_000, 16_000)
+    assert np.abs(found - tone(16_000))[:, 20:-20].max() < 5e-3
+
+
+def test_damage_costs_only_the_windows_that_it_touches(tmp_path):
+    path = write_clip_with_sound(tmp_path / "a.mp4", noise(0, 72), tone(RATE, 3), RATE, codec="aac")
+    damage_sound(path, slice(11, 13))  # each has 1,024 samples
+    for start in (0, 2):
+        assert np.abs(read_sound(path, SoundWindow(start, 4000, RATE, 1)) - tone(RATE)[:, :4000])[:, 500:].max() < 0.1
+    with pytest.raises(Rejected, match="Its audio track is damaged") as rejected:
+        read_sound(path, SoundWindow(1, RATE, RATE, 1))
+    assert rejected.value.reason == "bad_sound"
+
+
+def test_a_track_that_holds_nan_or_has_no_decoder_is_rejected_and_not_taken_for_silence(tmp_path):
+    with_nan = write_clip_with_sound(tmp_path / "a.mov", noise(0, 24), tone(RATE) * np.nan, RATE)
+    unknown = write_clip_with_sound(tmp_path / "a.mkv", noise(0, 24), tone(RATE), RATE)
+    unknown.write_bytes(unknown.read_bytes().replace(b"A_PCM/FLOAT", b"A_XYZ/FLOAT"))
+    for path, message in {with_nan: "holds NaN", unknown: "has no decoder"}.items():
+        with pytest.raises(Rejected, match=message):
+            read_sound(path, SoundWindow(0, 100, RATE, 2))
+
+
+@pytest.mark.parametrize(("picture_starts", "sound_starts"), [(0, 0), (10, 9.3), (1.4, 2)])
+@pytest.mark.parametrize(
+    ("container", "codec"), [("mp4", "aac"), ("mkv", "libopus"), ("ts", "aac"), ("mov", "pcm_s16le")]
+)
+def test_a_flash_and_a_click_at_one_instant_are_read_at_one_time(
+    tmp_path, container, codec, picture_starts, sound_starts
+):
+    frames, sound = np.zeros((72, 32, 32, 3), np.uint8), np.zeros((2, 3 * 48_000), np.float32)
+    click = round((picture_starts + 1.5 - sound_starts) * 48_000)
+    frames[36], sound[:, click - 3 : click + 4] = 255, 0.9
+    path = write_clip_with_sound(
+        tmp_path / f"a.{container}", frames, sound, 48_000, 24, lambda s: s + sound_starts, codec, picture_starts
+    )
+    shown = read_clip(path, width=32, height=32, num_frames=25, fps=24, start=1)
+    heard = read_sound(path, SoundWindow(1, 16_000, 16_000, 2))
+    assert shown.mean(axis=(1, 2, 3)).argmax() / 24 == 0.5
+    assert heard[0].argmax() / 16_000 == pytest.approx(0.5, abs=0.002)

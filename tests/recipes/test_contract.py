@@ -75,7 +75,7 @@ def test_it_does_no_work_twice(project, recipe, calls):
 
 
 def test_each_encoder_with_weights_matches_its_reference(project, recipe, monkeypatch):
-    monkeypatch.setattr(trial, "trial_clips", lambda *_: [trial.trial_clip(48, 32, 9)])
+    monkeypatch.setattr(trial, "trial_clips", lambda *_: [trial.trial_clip(64, 32, 9)])
     monkeypatch.setattr(trial, "trial_images", lambda *_: [trial.trial_clip(64, 48, 1)])
     monkeypatch.setattr(trial.Trial, "seconds", lambda self, encoder: 1.0)  # the timing would run each once more
     found = json.loads(command("verify", project.file, "--json").stdout)["encoders"]
@@ -89,7 +89,9 @@ def test_preview_draws_the_input_and_decodes_if_it_can(project, recipe):
     assert command("preview", project.file, "--out", plain, "--samples", 1).exit_code == 0
     result = command("preview", project.file, "--out", decoded, "--samples", 1, "--decode")
     if recipe.encoders[0].decoder:
-        assert Image.open(decoded).height == Image.open(plain).height + 208  # one more line of frames
+        sample = project.samples()[0]
+        line = min(200, 300 * sample.height // sample.width) + 8
+        assert Image.open(decoded).height == Image.open(plain).height + line  # one more line of frames
     else:
         assert "has no decoder" in str(result.exception)
 

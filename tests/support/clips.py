@@ -40,19 +40,35 @@ def write_clip(path, frames, fps=24, *, times_ms=None, yuv=None, prepare=None, o
     return path
 
 
-def write_clip_with_sound(path, frames, sound, rate, fps=24, time_of=lambda seconds: seconds, codec="pcm_f32le"):
+def write_clip_with_sound(
+    path, frames, sound, rate, fps=24, time_of=lambda seconds: seconds, codec="pcm_f32le", picture_starts=0
+):
     """`sound` is float32 [channels, samples], and `time_of` says when each piece of it is played."""
     layout = "mono" if len(sound) == 1 else "stereo"
     with av.open(path, "w") as container:
         video = container.add_stream("libx264rgb", rate=fps, pix_fmt="rgb24", options={"qp": "0"})
         video.height, video.width = frames[0].shape[:2]
         audio = container.add_stream(codec, rate=rate, layout=layout)
-        for pixels in frames:
-            container.mux(video.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")))
+        video.time_base = video.codec_context.time_base = Fraction(1, 1200 * fps)
+        for index, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            frame.pts, frame.time_base = round(1200 * (picture_starts * fps + index)), Fraction(1, 1200 * fps)
+            container.mux(video.encode(frame))
         container.mux(video.encode())
         for first in range(0, sound.shape[1], 1024):
             piece = av.AudioFrame.from_ndarray(np.ascontiguousarray(sound[:, first : first + 1024]), "fltp", layout)
             piece.rate, piece.time_base, piece.pts = rate, Fraction(1, rate), round(time_of(first / rate) * rate)
             container.mux(audio.encode(piece))
         container.mux(audio.encode())
+    return path
+
+
+def damage_sound(path, packets=slice(None)):
+    """Overwrites these packets of an MP4's audio track, and nothing else."""
+    with av.open(path) as container:
+        places = [(packet.pos, packet.size) for packet in container.demux(audio=0) if packet.size][packets]
+    data = bytearray(path.read_bytes())
+    for start, size in places:
+        data[start : start + size] = b"\x7f" * size
+    path.write_bytes(data)
     return path

@@ -20,6 +20,7 @@ from latentprep.upkeep.restore import rollback
 from tests.support.faults import Stopped, Stopping
 from tests.support.image_project import as_image_project
 from tests.support.project import flip_bit
+from tests.support.recipes import with_recipe
 
 DROP, DROP_KEEPING_TWO, TIDY = Policy(1, 0, 0, True), Policy(2, 0, 0, True), Policy(1, 0, 0)
 
@@ -184,7 +185,8 @@ def test_each_formats_rows_give_back_their_features_bit_for_bit(toy_project, tin
     if recipe == "hunyuan-image-3":
         as_image_project(project, tiny_checkpoints(recipe))
     else:
-        project.add_three().set(video={"sizes": ["48x32"], "frames": [5], "fps": 24})
+        project.set(video={"sizes": ["48x32"], "frames": [5], "fps": 24})
+        with_recipe(project, recipe, tiny_checkpoints(recipe))
     project.set(precision="bfloat16", storage_dtype="bfloat16").run()
     rows, found = rows_of(project.versions.get().columns), project.rows()
     exact = exact_encoders(project.versions.get())

@@ -20,6 +20,7 @@ from latentprep.encoders.hunyuan_video_vae.layers import Attention, Downsample, 
 from latentprep.encoders.parts.fusing import WORTH_COMPILING, Fuser
 from latentprep.encoders.parts.memory import KeptOnCpu, free_memory
 from latentprep.encoders.parts.weights import Weights, read_prefixed, weight_files
+from latentprep.encoders.single_files.loading import single_file_in
 
 _CHUNKS = (16, 8, 4, 2)  # frames; the convolutions work on pairs
 # Longer chunks only spread the cost of a call, which is negligible past this many values in an activation.
@@ -34,8 +35,11 @@ class StreamingVae:
         self.dtype, self.device, self.channels = dtype, device, config["block_out_channels"][0]
         self.fuse = Fuser(enabled=self.channels >= WORTH_COMPILING, device=device)
         self.longest_chunk = self._last_chunk = _CHUNKS[0]
-        files = weight_files(checkpoint / "vae")
-        weights = Weights(read_prefixed(files, "encoder."), "encoder.", dtype, device)
+        if (single_file := single_file_in(checkpoint / "vae", torch.float32)) is None:
+            tensors = read_prefixed(weight_files(checkpoint / "vae"), "encoder.")
+        else:
+            tensors = {name.removeprefix("encoder."): weight for name, weight in single_file.items()}
+        weights = Weights(tensors, "encoder.", dtype, device)
         self.stages = _stages(config, weights, self.fuse)
         weights.require_all_taken()
 

@@ -3,17 +3,25 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+import transformers
+from numpy.typing import NDArray
+from PIL import Image
 from safetensors import safe_open
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils._pytree import tree_map
 from transformers.utils import logging
 
+from latentprep.encoders.language_models import LANGUAGE_MODEL_PREFIX, language_config
 from latentprep.encoders.parts import offloading
 from latentprep.encoders.parts.memory import free_memory, is_out_of_memory, release_memory
 from latentprep.encoders.parts.weights import weight_files
+from latentprep.encoders.single_files.loading import single_file_in
 from latentprep.schema.errors import SettingsError
 
 # Padded tokens in one forward pass.
@@ -22,17 +30,44 @@ TOKEN_BUDGET = 8192
 _SHORTEST_PASS = 512
 
 
-def load_model(model_class: Any, folder: Path, dtype: torch.dtype, device: torch.device, **options: Any) -> Any:
+def load_model(
+    model_class: Any, folder: Path, dtype: torch.dtype, device: torch.device, config: Any = None, **options: Any
+) -> Any:
     """Loads straight onto the device if the model fits there, and otherwise offloads a part of it."""
-    if _count_weights(folder) * dtype.itemsize + offloading.HEADROOM <= free_memory(device):
+    if (single_file := single_file_in(folder, dtype)) is None:
+        count = _count_weights(folder)
+        options |= {"use_safetensors": True}
+    else:
+        count, config = (
+            sum(map(torch.numel, single_file.values())),
+            config or model_class.config_class.from_pretrained(folder),
+        )
+        options |= {"state_dict": single_file}
+    load = partial(_from_pretrained, model_class, folder, dtype=dtype, config=config, **options)
+    if count * dtype.itemsize + offloading.HEADROOM <= free_memory(device):
         try:
-            return _from_pretrained(model_class, folder, dtype, device, options)
+            return load(device_map=device)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
         release_memory()
-    model = _from_pretrained(model_class, folder, dtype, torch.device("cpu"), options)
+    model = load(device_map=torch.device("cpu"))
     offloading.place(model, device)
+    return model
+
+
+def load_language_model(folder: Path, dtype: torch.dtype, device: torch.device, unused_blocks: int = 0) -> Any:
+    """Loads a decoder without its head or vision tower. Without its last blocks, it has no final norm either."""
+    config = language_config(folder)
+    if config.is_encoder_decoder or not hasattr(config, "rope_parameters"):
+        raise SettingsError(f"{folder} holds a {config.model_type} model, which is not the recipe's text encoder.")
+    config.num_hidden_layers -= unused_blocks
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[: config.num_hidden_layers]
+    renaming = {LANGUAGE_MODEL_PREFIX: ""}
+    model = load_model(transformers.MODEL_MAPPING[type(config)], folder, dtype, device, config, key_mapping=renaming)
+    if unused_blocks:
+        model.norm = torch.nn.Identity()
     return model
 
 
@@ -40,24 +75,23 @@ def _count_weights(folder: Path) -> int:
     count = 0
     for path in weight_files(folder):
         with safe_open(path, framework="pt") as file:
-            count += sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118 (not a dict)
+            weights = [file.get_slice(name) for name in file.keys()]  # noqa: SIM118 (not a dict)
+        # transformers would cast such weights and drop their factors, which gives nonsense and no error.
+        if any(weight.get_dtype().startswith("F8") for weight in weights):
+            raise SettingsError(f"{path} is in fp8. Name it in `checkpoint` as its encoder's single file.")
+        count += sum(math.prod(weight.get_shape()) for weight in weights)
     return count
 
 
-def _from_pretrained(
-    model_class: Any, folder: Path, dtype: torch.dtype, device: torch.device, options: dict[str, Any]
-) -> Any:
+def _from_pretrained(model_class: Any, folder: Path, **options: Any) -> Any:
     # On a GPU, transformers would fetch kernels from the hub and run them: by default, and where config.json names one.
     os.environ["USE_HUB_KERNELS"] = "NO"
     # Its report would list every weight that we leave out on purpose.
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     model, loading = model_class.from_pretrained(
-        folder,
-        dtype=dtype,
-        device_map=device,
+        None if "state_dict" in options else folder,
         attn_implementation="sdpa",
-        use_safetensors=True,
         trust_remote_code=False,
         ignore_mismatched_sizes=True,
         output_loading_info=True,
@@ -88,11 +122,11 @@ class TextEncoder:
 class OneByOne:
     """An encoder made of a function that puts one input through a model."""
 
-    def __init__(self, model: Any, encode: Callable[[Any], torch.Tensor]) -> None:
+    def __init__(self, model: Any, encode: Callable[[Any], Any]) -> None:
         self.model, self._encode = model, torch.no_grad()(encode)
 
-    def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, torch.Tensor]]:
-        return enumerate(self._encode(given).cpu() for given in inputs)
+    def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        return enumerate(tree_map(lambda tensor: tensor.cpu(), self._encode(given)) for given in inputs)
 
     def back_off(self) -> bool:
         return offloading.offload_more(self.model)
@@ -108,6 +142,17 @@ def each_text(model: Any, embed: Callable[[str], tuple[torch.Tensor, torch.Tenso
     return OneByOne(model, unpadded)
 
 
+def first_frame_encoder(model: Any, processor: Any) -> OneByOne:
+    """Makes an encoder that gives a vision model's last hidden state for a clip's first frame."""
+
+    def encode(frames: NDArray[np.uint8]) -> torch.Tensor:
+        pixels = processor(Image.fromarray(frames[0]), return_tensors="pt").pixel_values
+        hidden: torch.Tensor = model(pixels.to(model.device, model.dtype)).last_hidden_state
+        return hidden[0]
+
+    return OneByOne(model, encode)
+
+
 def similar_lengths(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
     """Groups positions so that each group, padded, fits the budget. The longest come first, to fail early on memory."""
     order = sorted(range(len(lengths)), key=lambda position: -lengths[position])
@@ -116,6 +161,18 @@ def similar_lengths(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
         count = max(1, budget // lengths[order[start]])
         yield order[start : start + count]
         start += count
+
+
+def padded_passes(
+    token_ids: Sequence[list[int]], budget: int, device: torch.device
+) -> Iterator[tuple[list[int], dict[str, torch.Tensor]]]:
+    """Yields the positions of the texts in each pass, and a model's arguments for them."""
+    for group in similar_lengths([len(ids) for ids in token_ids], budget):
+        sequences = [torch.tensor(token_ids[position]) for position in group]
+        # Padding on the right leaves every position as it is alone. The mask hides it, so any id will do.
+        ids = pad_sequence(sequences, batch_first=True).to(device)
+        mask = pad_sequence([*map(torch.ones_like, sequences)], batch_first=True).to(device)
+        yield group, {"input_ids": ids, "attention_mask": mask}
 
 
 class PaddedTextEncoder(TextEncoder):
@@ -127,12 +184,8 @@ class PaddedTextEncoder(TextEncoder):
 
     def __call__(self, inputs: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
         token_ids = self.tokenizer(list(inputs), truncation=True, max_length=self._max_tokens).input_ids
-        for group in similar_lengths([len(ids) for ids in token_ids], self.tokens_per_pass):
-            sequences = [torch.tensor(token_ids[position]) for position in group]
-            # Padding on the right leaves every position as it is alone. The mask hides it, so any id will do.
-            ids = pad_sequence(sequences, batch_first=True).to(self.model.device)
-            mask = pad_sequence([*map(torch.ones_like, sequences)], batch_first=True).to(self.model.device)
+        for group, batch in padded_passes(token_ids, self.tokens_per_pass, self.model.device):
             with torch.inference_mode():
-                hidden = self.model(input_ids=ids, attention_mask=mask).last_hidden_state.cpu()
+                hidden = self.model(**batch).last_hidden_state.cpu()
             for position, states in zip(group, hidden, strict=True):
                 yield position, states[: len(token_ids[position])]

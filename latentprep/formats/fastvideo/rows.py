@@ -19,6 +19,8 @@ class VideoRows:
         self._columns, self._outputs = columns, [output for spec in encoders for output in spec.outputs]
         self._slots = [(spec, slot, output) for spec in encoders for slot, output in spec.slots(spec.name).items()]
         self._latent = self._outputs[0].column
+        # A causal VAE gives the first frame alone the same latent, so that column may need no encoder.
+        self._repeats_first_frame = FIRST_FRAME in columns.layout and FIRST_FRAME not in columns.shapes
 
     def metadata(self, sample: Sample) -> dict[str, Any]:
         return {
@@ -53,7 +55,7 @@ class VideoRows:
             is_absent = slot not in features
             tensor = torch.empty(0, *shape.token) if is_absent and isinstance(shape, TokenShape) else features[slot]
             tensors[output.column] = tensor.to(DTYPES[columns.stored_dtype(output.column, dtype_name(tensor.dtype))])
-        if FIRST_FRAME in columns.layout:  # a causal VAE gives the first frame alone the same latent
+        if self._repeats_first_frame:
             tensors[FIRST_FRAME] = tensors[self._latent][:, :1]
         return tensors
 
@@ -72,7 +74,7 @@ class VideoRows:
                 state, given = ("not empty", "nothing") if tensor.numel() else ("empty", "an input")
                 yield f"{name} is {state}, but the caption gives {spec.name} {given}."
         latent = tensors[self._latent]
-        if FIRST_FRAME in tensors and latent.ndim == 4 and not tensors[FIRST_FRAME].equal(latent[:, :1]):
+        if self._repeats_first_frame and latent.ndim == 4 and not tensors[FIRST_FRAME].equal(latent[:, :1]):
             yield f"{FIRST_FRAME} is not the first frame of {self._latent}."
 
     def check_collator(self, rows: Sequence[Row], features: Sequence[Tensors]) -> Iterator[tuple[int, str]]:

@@ -16,7 +16,8 @@ from latentprep.pipeline.unchanged import LastRefresh
 from latentprep.recipes import get_recipe
 from latentprep.recipes.dataset import Dataset
 from latentprep.recipes.identify import identify
-from latentprep.schema.columns import Columns, Latents, VideoUsed
+from latentprep.recipes.recipe import Planner
+from latentprep.schema.columns import Columns, Latents
 from latentprep.schema.errors import RunFailed, SettingsError
 from latentprep.schema.progress import Progress
 from latentprep.schema.samples import IMPORTED, Sample, input_of, sample_id
@@ -51,7 +52,7 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
     def frozen() -> Settings:
         """Called as late as can be, so that a mistake in the source is reported without a look at the checkpoint."""
         recipe = dataset.recipe
-        checkpoint = identify(dataset.checkpoint_location, recipe, store)
+        checkpoint = identify(dataset.checkpoint_location, recipe, store, dataset.encoder_locations)
         planner = recipe.planner(dataset, checkpoint)
         imported = bool(parent.columns.imported if parent and from_parent else parquet)
         columns = planner.columns.model_copy(update={"imported": recipe.importable if imported else ()})
@@ -63,7 +64,7 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
             parent=parent.number if parent else None,
             reads_parquet=bool(parquet),
             checkpoint=checkpoint,
-            made_with=_provenance(dataset, checkpoint, columns, planner.video),
+            made_with=_provenance(dataset, checkpoint, columns, planner),
             columns=columns,
             source_digest=source.files.listed.digest if request.kind == "refresh" else "",
         )
@@ -145,7 +146,7 @@ def _listing_of(version: Version, versions: Versions, files: SourceFiles) -> Lis
     return Listing([each for each in rejections if sample_id(*input_of(each)) not in seen], warnings, inputs, to_probe)
 
 
-def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, video: VideoUsed | None) -> Provenance:
+def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, planner: Planner) -> Provenance:
     encoders, latents = {}, dict[str, Latents]()
     for spec in dataset.recipe.encoders:
         column = spec.outputs[0].column
@@ -158,12 +159,13 @@ def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, vide
         latents |= {o.column: checkpoint.from_config(spec, o.normalisation) for o in spec.outputs if o.normalisation}
     main_latent = next(output.column for output in dataset.recipe.outputs if output.role == "latent")
     return Provenance(
-        checkpoint=checkpoint.location,
+        checkpoint=dataset.checkpoint_in_words,
         checkpoint_commit=checkpoint.commit,
         stand_in=checkpoint.stand_in,
         encoders=encoders,
         decoder_revision=DECODER_REVISION,
-        video=video,
+        video=planner.video,
+        image_sizes=planner.image_sizes,
         options=dataset.options,
         latents=latents.pop(main_latent, None),
         other_latents=latents,

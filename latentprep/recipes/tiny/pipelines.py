@@ -1,14 +1,14 @@
-"""Random models in diffusers' layout. Each public function writes one recipe's checkpoint."""
+"""Random models in diffusers' layout: what writes them for any recipe, and HunyuanVideo 1.5's."""
 
 import json
-import string
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from diffusers import AutoencoderKLHunyuanVideo15, AutoencoderKLWan
+from diffusers import AutoencoderKLHunyuanVideo15
 from transformers import (
     ByT5Tokenizer,
     Qwen2_5_VLTextConfig,
@@ -19,15 +19,21 @@ from transformers import (
     SiglipVisionModel,
     T5Config,
     T5EncoderModel,
-    T5Tokenizer,
-    UMT5Config,
-    UMT5EncoderModel,
 )
 from transformers.utils import logging
 
 from latentprep.encoders.catalog import HUNYUAN_VIDEO_PROMPT
 from latentprep.encoders.files import mark_as_stand_in
 from latentprep.encoders.qwen import CHATML
+
+LANGUAGE_MODEL: dict[str, Any] = {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.1,
+}
 
 
 @contextmanager
@@ -42,6 +48,13 @@ def randomise_vectors(model: Any) -> None:
     for parameter in model.parameters():
         if parameter.squeeze().ndim == 1:
             parameter.data += 0.1 * torch.randn_like(parameter)
+
+
+def statistics(count: int, seed: int) -> dict[str, Any]:
+    """A VAE's means and deviations. They are not the real ones, which would hide code that did not read them."""
+    draw = random.Random(seed)
+    ranges = {"latents_mean": (-1, 1), "latents_std": (0.5, 3)}
+    return {name: [round(draw.uniform(*ends), 4) for _ in range(count)] for name, ends in ranges.items()}
 
 
 def save_pipeline(folder: Path, pipeline: str, parts: Mapping[str, Any]) -> None:
@@ -61,8 +74,9 @@ def save_pipeline(folder: Path, pipeline: str, parts: Mapping[str, Any]) -> None
 
 def hunyuan_video(folder: Path, seed: int) -> None:
     tokenizer = qwen_tokenizer()
+    config = qwen_config(len(tokenizer))
     with seeded(seed):
-        models = {"vae": _vae(), "text_encoder": _qwen(len(tokenizer)), "text_encoder_2": _byt5()}
+        models = {"vae": _vae(), "text_encoder": Qwen2_5_VLTextModel(config), "text_encoder_2": _byt5()}
         save_pipeline(
             folder, "HunyuanVideo15Pipeline", models | {"tokenizer": tokenizer, "tokenizer_2": ByT5Tokenizer()}
         )
@@ -72,20 +86,14 @@ def _vae() -> Any:
     return AutoencoderKLHunyuanVideo15(block_out_channels=(8, 16, 32, 64, 64), layers_per_block=1)
 
 
-def _qwen(vocabulary: int) -> Any:
-    config = Qwen2_5_VLTextConfig(
+def qwen_config(vocabulary: int) -> Any:
+    return Qwen2_5_VLTextConfig(
         vocab_size=vocabulary,
-        hidden_size=64,
-        intermediate_size=128,
-        num_hidden_layers=4,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        initializer_range=0.1,
         rope_parameters={"rope_type": "default", "rope_theta": 1e6, "mrope_section": [2, 3, 3]},
         bos_token_id=None,
         eos_token_id=None,
+        **LANGUAGE_MODEL,
     )
-    return Qwen2_5_VLTextModel(config)
 
 
 def _byt5() -> Any:
@@ -115,12 +123,3 @@ def hunyuan_video_i2v(folder: Path, seed: int) -> None:
     with seeded(seed):
         parts = {"image_encoder": SiglipVisionModel(config), "feature_extractor": processor}
         save_pipeline(folder, "HunyuanVideo15ImageToVideoPipeline", parts)
-
-
-def wan(folder: Path, seed: int) -> None:
-    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_letters, *string.digits, *string.punctuation, *"é猫"]
-    tokenizer = T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
-    config = UMT5Config(vocab_size=len(pieces), d_model=48, d_ff=96, d_kv=8, num_heads=4, num_layers=2)
-    with seeded(seed):
-        parts = {"vae": AutoencoderKLWan(base_dim=8, num_res_blocks=1), "text_encoder": UMT5EncoderModel(config)}
-        save_pipeline(folder, "WanPipeline", parts | {"tokenizer": tokenizer})

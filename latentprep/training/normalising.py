@@ -1,0 +1,41 @@
+"""Turns a batch's stored latents into those that the model's transformer takes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from latentprep.formats.fastvideo import FIRST_FRAME
+from latentprep.recipes import get_recipe
+from latentprep.schema.columns import Latents
+from latentprep.store.versions import Provenance
+
+
+def latents_by_column(recipe: str, made_with: Provenance) -> dict[str, Latents]:
+    """Gives the rule of each column that a batch has raw. A condition that is stored normalised has none."""
+    assert made_with.latents, "imported latents have no rule"
+    if made_with.latents.posterior == "mean and log-variance":  # such a collator scales what it draws
+        return {}
+    outputs = get_recipe(recipe).outputs
+    raw = [next(output.column for output in outputs if output.role == "latent")]
+    if FIRST_FRAME in get_recipe(recipe).layout and all(output.column != FIRST_FRAME for output in outputs):
+        raw.append(FIRST_FRAME)  # it is cut from the latent
+    return dict.fromkeys(raw, made_with.latents) | made_with.other_latents
+
+
+def normalised(latents: torch.Tensor, rule: Latents) -> torch.Tensor:
+    """Takes a batch of one column, and gives it in the same dtype. The arithmetic is in float32."""
+    values = latents.float() - rule.shift
+    if rule.mean and rule.std:
+        shape = [size if axis in rule.axes else 1 for axis, size in enumerate(latents.shape[1:])]
+        values = (values - torch.tensor(rule.mean).view(shape)) / torch.tensor(rule.std).view(shape)
+    return (values * rule.scaling_factor).to(latents.dtype)
+
+
+def collate_normalised(
+    collate: Callable[..., dict[str, Any]], rules: Mapping[str, Latents], *rows: Any, **options: Any
+) -> dict[str, Any]:
+    batch = collate(*rows, **options)
+    for column, rule in rules.items():
+        batch[column] = normalised(batch[column], rule)
+    return batch
