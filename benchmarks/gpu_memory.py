@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from diffusers import AutoencoderKLHunyuanVideo15, AutoencoderKLWan
 
-from benchmarks import checkpoints, fake_cuda
+from benchmarks import fake_cuda, real_sizes
 from benchmarks.image_vae import FULL_SIZE
 from benchmarks.measuring import ON_GPU
 from latentprep.encoders.parts.memory import free_memory, release_memory
-from latentprep.encoders.spec import EncoderSpec
+from latentprep.encoders.spec import EncoderSpec, SoundInput
 from latentprep.recipes import RECIPES
 from latentprep.recipes.tiny import hunyuan_image_3 as tiny_image
 from latentprep.schema.errors import LatentprepError
@@ -29,8 +28,16 @@ from latentprep.schema.tensors import DTYPES
 
 # Of a GPU's memory, for CUDA itself and for cuDNN's workspace, neither of which an estimate counts.
 OVERHEAD = 1e9
-# Frames, height and width by recipe. Image to video has all the encoders of text to video.
-SHAPES = {"hunyuan-video-1.5-i2v": (121, 480, 848), "wan-2.1": (81, 480, 832), "hunyuan-image-3": (1, 1024, 1024)}
+# Frames, height and width by recipe. Each encoder is measured once, for the first of these that has it.
+SHAPES = {
+    "hunyuan-video-1.5-i2v": (121, 480, 848),
+    "wan-2.1-i2v": (81, 480, 832),
+    "wan-2.2-ti2v-5b": (121, 704, 1280),
+    "ltx-2": (121, 512, 768),
+    "qwen-image": (1, 1024, 1024),
+    "z-image": (1, 1024, 1024),
+    "hunyuan-image-3": (1, 1024, 1024),
+}
 # They fill any encoder's pass, since a character is a token here. Qwen takes two at once, and the others cut them off.
 LONG_TEXTS = ["~" * 960] * 32
 
@@ -44,16 +51,24 @@ def peaks(folder: Path, rounds: int) -> None:
     print(f"Peak GB of tensors on the GPU, weights included: estimated{' / measured' if ON_GPU else ''}")
     titles = [f"{whole / 1e9:.0f} GB free", f"{small / 1e9:.0f} GB free", "least", "check", "check, least"]
     print(_line("", [*titles, "least_memory"]), flush=True)
+    measured: list[EncoderSpec] = []
     for recipe, shape in SHAPES.items():
         _write(recipe, checkpoint := folder / recipe)
-        for spec in filter(lambda spec: spec.precision, RECIPES[recipe].encoders):
-            inputs = [np.zeros((*shape, 3), np.uint8)] if spec.reads_files else LONG_TEXTS
+        for spec in [spec for spec in RECIPES[recipe].encoders if spec.precision and spec not in measured]:
+            measured.append(spec)
+            inputs = _inputs(spec, shape)
             ours, check = partial(_ours, spec, checkpoint, inputs), partial(_check, spec, checkpoint)
             cases = [(ours, whole, False), (ours, small, False), (ours, small, True)]
             cases += [(check, small, False), (check, small, True)]
             gpus = [_pretend, _real] if ON_GPU else [_pretend]
             cells = [" / ".join(_peak(gpu, *case) for gpu in gpus) for case in cases]
             print(_line(f"{recipe} {spec.name}", [*cells, f"{spec.least_memory / 1e9:.1f}"]), flush=True)
+
+
+def _inputs(spec: EncoderSpec, shape: tuple[int, int, int]) -> list[Any]:
+    if isinstance(spec.reads, SoundInput):
+        return [np.zeros((spec.reads.channels, spec.reads.rate * shape[0] // 24), np.float32)]
+    return [np.zeros((*shape, 3), np.uint8)] if spec.reads_files else LONG_TEXTS
 
 
 def _ours(spec: EncoderSpec, checkpoint: Path, inputs: list[Any]) -> tuple[Any, list[Any]]:
@@ -77,7 +92,8 @@ def _peak(gpu: Any, load: Callable[[], tuple[Any, list[Any]]], free: float, leas
                 while running.back_off():
                     pass
                 peak_since_last_asked()
-            next(running(inputs))  # later passes are no larger
+            with fake_cuda.until_values_are_needed():
+                next(running(inputs))  # later passes are no larger
         except LatentprepError:
             return "no fit"
         return f"{peak_since_last_asked() / 1e9:.1f}"
@@ -116,45 +132,23 @@ def _write(recipe: str, folder: Path) -> None:
         return
     resolve_name(RECIPES[recipe].tiny_checkpoint)(folder, 0)
     with torch.device("meta"):
-        models = _wan() if recipe == "wan-2.1" else _hunyuan_video()
-    for spec in RECIPES[recipe].encoders:
-        _save_zeros(models[spec.name], DTYPES[spec.precision], folder / spec.files.folders[0])
-    if "siglip" in models:
-        transformers.SiglipImageProcessorPil(size={"height": 384, "width": 384}).save_pretrained(
-            folder / "feature_extractor"
-        )
-
-
-def _hunyuan_video() -> dict[str, Any]:
-    byt5 = transformers.T5Config(
-        vocab_size=1510, d_model=1472, d_ff=3584, num_heads=6, num_layers=12, feed_forward_proj="gated-gelu"
-    )
-    siglip = transformers.SiglipVisionConfig(
-        hidden_size=1152,
-        intermediate_size=4304,
-        num_hidden_layers=27,
-        num_attention_heads=16,
-        image_size=384,
-        patch_size=14,
-    )
-    return {
-        "vae": AutoencoderKLHunyuanVideo15(),
-        "qwen": transformers.Qwen2_5_VLTextModel(checkpoints.qwen_config(vocabulary=152_064, blocks=28)),
-        "byt5": transformers.T5EncoderModel(byt5),
-        "siglip": transformers.SiglipVisionModel(siglip),
+        models = real_sizes.MODELS[recipe]()
+    dtypes = {
+        subfolder: DTYPES[spec.precision] for spec in RECIPES[recipe].encoders for subfolder in spec.files.folders
     }
-
-
-def _wan() -> dict[str, Any]:
-    umt5 = checkpoints.umt5_config(vocabulary=256_384, blocks=24)
-    return {"vae": AutoencoderKLWan(), "umt5": transformers.UMT5EncoderModel(umt5)}
+    for subfolder, model in models.items():
+        if isinstance(model, torch.nn.Module):
+            _save_zeros(model, dtypes[subfolder], folder / subfolder)
+        else:
+            model.save_pretrained(folder / subfolder)
 
 
 def _save_zeros(model: Any, dtype: torch.dtype, folder: Path) -> None:
     """Replaces the folder's model by one whose weights are a hole in the file, which takes no time and no disk."""
     header, end = {}, 0
     code = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}[dtype]
-    for name, weight in model.named_parameters():
+    statistics = [(name, buffer) for name, buffer in model.named_buffers() if name.startswith("latents_")]
+    for name, weight in [*model.named_parameters(), *statistics]:
         start, end = end, end + weight.numel() * dtype.itemsize
         header[name] = {"dtype": code, "shape": weight.shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()

@@ -41,12 +41,12 @@ def verify(file: File, as_json: Json = False) -> None:
     if as_json:
         print(to_json({"ok": not problems, "encoders": [*map(asdict, found)]}, inf_nan_mode="null").decode())
     else:
-        say(f"encoder  precision  against   {'error':>8}  reference's   seconds  reference's  speed")
+        say(f"encoder    precision  against   {'error':>8}  reference's   seconds  reference's  speed")
         for c in found:
             errors = f"{c.error:8.1e}  {c.reference_error:11.1e}"
             times = f"{c.seconds:8.3f}  {c.reference_seconds:11.3f}"
             speed = c.reference_seconds / c.seconds
-            say(f"{c.encoder:<7}  {c.precision:<9}  {c.against:<8}  {errors}  {times}  {speed:4.1f}x")
+            say(f"{c.encoder:<9}  {c.precision:<9}  {c.against:<8}  {errors}  {times}  {speed:4.1f}x")
     for problem in problems:
         complain(problem)
     if problems:

@@ -30,7 +30,7 @@ name: {name}  # the DAGs are <name>_refresh, <name>_backfill and <name>_cleanup
 source: {source}  # a folder with a .txt caption beside each file, or a manifest
 output: {output}
 recipe: {recipe.name}
-checkpoint: {checkpoint}  # a hub id or a folder
+checkpoint: {checkpoint}  # a hub id or a folder; or files by encoder, as in {{vae: vae.safetensors}}
 
 # precision: auto  # the model's own; or float32, float16, bfloat16; or a map such as {{vae: float32}}
 # device: auto  # or cpu, cuda; or a map such as {{vae: cuda}}

@@ -93,7 +93,8 @@ class Data:
         _require_whole_weights(checkpoint)
         self._checkpoint = checkpoint
         names = ", ".join(spec.name for spec in recipe.encoders)
-        yield "ok", f"{dataset.checkpoint_in_words} has {names}: {decimal(sum(checkpoint.sizes.values()))}."
+        found = "The places that it names have" if checkpoint.elsewhere else f"{checkpoint.location} has"
+        yield "ok", f"{found} {names}: {decimal(sum(checkpoint.sizes.values()))}."
         yield from (("warning", f"{checkpoint.origin_of(name)}: {FP8_WARNING}") for name in checkpoint.in_fp8)
         if checkpoint.stand_in:
             yield "warning", "Its weights are random. Do not train on what it makes."

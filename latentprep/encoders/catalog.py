@@ -79,7 +79,7 @@ WAN_5B_VAE = replace(
     WAN_VAE,
     outputs=(Output("vae_latent", "latent", shapes.wan_5b_shape, shapes.unscaled_mean),),
     single_file=f"{_LAYOUTS}:WAN_5B_VAE",
-    least_memory=6_000_000_000,
+    least_memory=7_500_000_000,
 )
 
 # Its output is normalised already, as FastVideo reads it.
@@ -98,7 +98,7 @@ WAN_CONDITION = replace(
 QWEN_IMAGE_VAE = replace(
     WAN_VAE,
     reference=Reference(f"{_HERE}.parts.diffusers_vae:qwen_image_reference", _IMAGES),
-    least_memory=6_000_000_000,
+    least_memory=4_500_000_000,
 )
 
 IMAGE_VAE = EncoderSpec(
@@ -191,7 +191,7 @@ GEMMA = EncoderSpec(
     loader=f"{_HERE}.ltx_2.text:GemmaEncoder",
     reference=Reference(f"{_HERE}.ltx_2.text:reference", _CAPTIONS, in_float32=False),
     precision="bfloat16",
-    least_memory=7_000_000_000,
+    least_memory=8_500_000_000,
 )
 
 BYT5 = EncoderSpec(

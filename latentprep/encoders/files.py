@@ -21,7 +21,7 @@ SINGLE_FILE = "single-file.safetensors"
 # In the folder that a loader is given, this stands in its place, and says where it is and which model it should hold.
 SINGLE_FILE_NOTE = "single-file.json"
 FP8_WARNING = (
-    "Its weights are rounded to fp8, so it is not the full model, and its output is off by a few per cent. "
+    "Its weights are rounded to fp8, so it is not the full model, and gives other embeddings. "
     "For the model's own values, name the fp16 or bf16 file."
 )
 # What the loaders read. Notes, pickles and variants such as model.fp16.safetensors are left out.

@@ -6,9 +6,10 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
+import diffusers
 import numpy as np
 import torch
-from diffusers import AutoencoderKLWan, WanImageToVideoPipeline
+from diffusers import AutoencoderKLWan
 from diffusers.models.autoencoders.autoencoder_kl_wan import patchify
 from numpy.typing import NDArray
 from PIL import Image
@@ -72,7 +73,7 @@ class WanCondition(WanVae):
 
 def condition_reference(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Encoder:
     model = load_vae(AutoencoderKLWan, checkpoint, dtype, device, without="decoder")
-    pipeline = WanImageToVideoPipeline(None, None, model, None)
+    pipeline = diffusers.WanImageToVideoPipeline(None, None, model, None)
 
     @torch.no_grad()
     def encode(frames: NDArray[np.uint8]) -> torch.Tensor:

@@ -11,9 +11,10 @@ import numpy as np
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 from av.stream import Disposition
+from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from latentprep.media.container import ffmpeg_errors, open_video, seconds
+from latentprep.media.container import ffmpeg_errors, has_only_decoding_times, open_video, seconds
 from latentprep.media.frames import first_frame
 from latentprep.media.image_files import kind_of
 from latentprep.media.resampling import resampled
@@ -37,7 +38,7 @@ def read_sound(path: Path, window: SoundWindow) -> NDArray[np.float32]:
     with ffmpeg_errors(), open_video(path) as (container, video):
         if not container.streams.audio:
             return silence
-        start = (first_frame(container.demux(video)).time or 0) + window.start
+        start = _first_shown(container, video) + window.start
         repairs = None if index_shows_no_jump(video) else repairs_of(path)
         # Where the pictures' timestamps jump, the sound's do too. So a stamp may be off by any of these.
         shifts = [seconds(video, shift) for shift in sorted(repairs.distinct_shifts, key=abs)] if repairs else [0.0]
@@ -58,6 +59,14 @@ def read_sound(path: Path, window: SoundWindow) -> NDArray[np.float32]:
         raise _bad_sound("is damaged: it holds NaN, or values far beyond full scale")
     sound = stereo.mean(axis=0, keepdims=True) if window.channels == 1 else stereo
     return resampled(sound, rate, window.rate, window.length)
+
+
+def _first_shown(container: InputContainer, video: VideoStream) -> float:
+    """When the first picture is shown. FFmpeg's guess for an AVI with B-frames is late, and its sound's is not."""
+    packets = container.demux(video)
+    if has_only_decoding_times(video):
+        return seconds(video, next((packet.dts for packet in packets if packet.is_keyframe), 0) or 0)
+    return first_frame(packets).time or 0
 
 
 def _best_track(container: InputContainer) -> AudioStream:

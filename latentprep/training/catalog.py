@@ -66,6 +66,8 @@ class Catalog:
     pulled: bool = False
 
     def empty_caption(self, store: Backend) -> dict[str, torch.Tensor]:
+        if self.version is None and self.recipe:
+            raise SettingsError(f"{self.location} is only a part of a version. For empty_caption, give the whole.")
         if self.version is None or (named := self.version.empty_caption) is None:
             raise SettingsError(
                 f"{self.location} has no embedding of the empty caption, since latentprep did not run its text "

@@ -1,5 +1,7 @@
 """The other recipes, through their DAGs and onto the pages."""
 
+import pytest
+
 from latentprep_dags.factory import build_dags
 from tests.support.image_project import FIVE_TASKS, as_image_project, write_lines
 from tests.support.recipes import with_recipe
@@ -17,6 +19,24 @@ def test_wans_dag_has_no_quote_or_byt5_task(project, run_dag, tiny_checkpoints, 
     assert [task for task in result.tasks if "quote" in task or "byt5" in task] == []
     page = client.get(f"datasets/{project.settings['name']}").text
     assert ("divide by latents_std" in page, "quoted text" in page) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "encoders", "shown"),
+    [
+        ("wan-2.1-i2v", {"vae", "umt5", "condition", "clip"}, "first_frame_latent"),
+        ("ltx-2", {"vae", "gemma", "audio_vae"}, "audio_text_embedding"),
+        ("z-image", {"vae", "qwen"}, "text_embedding"),
+    ],
+)
+@pytest.mark.real_models
+def test_each_kind_of_recipe_has_a_task_for_each_encoder_and_a_gallery(
+    project, run_dag, tiny_checkpoints, client, recipe, encoders, shown
+):
+    with_recipe(project, recipe, tiny_checkpoints(recipe))
+    assert (encoders_that_ran(run_dag()), project.problems()) == (encoders, [])
+    gallery = client.get(f"datasets/{project.settings['name']}/gallery").text
+    assert (gallery.count("<img "), gallery.count(shown)) == (3, 3)
 
 
 def test_the_backfill_dag_takes_a_dataset_to_image_to_video(project, run_dag, tiny_checkpoints, calls):

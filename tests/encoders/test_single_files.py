@@ -91,7 +91,7 @@ def test_fp8_in_a_folder_is_not_cast_without_its_factors(tiny_checkpoints, tmp_p
     folder = shutil.copytree(tiny_checkpoints("wan-2.1"), tmp_path / "own")
     stored, _ = files.in_scaled_fp8(files.weights_in(folder / "text_encoder"), "scale_weight")
     files.save(tmp_path / "new", stored).replace(folder / "text_encoder/model.safetensors")
-    with pytest.raises(SettingsError, match="is in fp8. Name it"):
+    with pytest.raises(SettingsError, match=r"is in fp8\. Name it"):
         get_recipe("wan-2.1").encoder("umt5").load(folder, torch.float32, CPU)
 
 

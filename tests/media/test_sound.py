@@ -16,7 +16,7 @@ def tone(rate, seconds=1):
     return np.sin(2 * np.pi * 220 * np.arange(rate * seconds) / rate).astype(np.float32)[None] / 2
 
 
-@pytest.mark.parametrize("container", ["mov", "mkv"])
+@pytest.mark.parametrize("container", ["mov", "mkv", "avi"])
 def test_a_window_has_exactly_the_samples_of_its_time(tmp_path, container):
     path = write_clip_with_sound(tmp_path / f"a.{container}", noise(0, 24), RAMPS, RATE)
     assert np.array_equal(read_sound(path, SoundWindow(0.25, 3000, RATE, 2)), RAMPS[:, 2000:5000])
@@ -83,7 +83,7 @@ def test_a_track_that_holds_nan_or_has_no_decoder_is_rejected_and_not_taken_for_
             read_sound(path, SoundWindow(0, 100, RATE, 2))
 
 
-@pytest.mark.parametrize(("picture_starts", "sound_starts"), [(0, 0), (10, 9.3), (1.4, 2)])
+@pytest.mark.parametrize(("picture_starts", "sound_starts"), [(0, 0), (10, 9.3), (1.5, 2.1)])
 @pytest.mark.parametrize(
     ("container", "codec"), [("mp4", "aac"), ("mkv", "libopus"), ("ts", "aac"), ("mov", "pcm_s16le")]
 )

@@ -11,6 +11,7 @@ import torch
 import latentprep
 from latentprep.encoders.ltx_2.audio import log_mel, trial_sounds
 from latentprep.encoders.ltx_2.text import gemma_tokenizer
+from latentprep.media.resampling import resampled
 from latentprep.recipes.tiny import ltx_2
 from latentprep.schema.errors import SettingsError
 from tests.support import hub, pipelines, reference
@@ -36,6 +37,18 @@ def test_the_mel_is_that_of_an_independent_implementation(samples):
     sound = np.ascontiguousarray(trial_sounds(False, None)[0][:, :samples])
     assert log_mel(sound).shape == (2, samples // 160 + 1, 64)
     torch.testing.assert_close(log_mel(sound), pipelines.log_mel(sound), rtol=0, atol=1e-5)
+
+
+def test_resampling_and_the_mel_give_what_torchaudio_gave():
+    """Recorded from torchaudio 2.11's `resample` and `MelSpectrogram`, with the settings of Lightricks' trainer."""
+    sound = np.random.default_rng(0).uniform(-1, 1, (2, 11_025)).astype(np.float32)
+    recorded = [
+        [-1.8068, -0.6591, -0.7912, -1.1479, -1.3616],
+        [-0.6235, -0.7569, -0.9096, -1.2887, -1.1854],
+        [-0.9568, -0.8167, -1.0350, -1.4608, -1.4291],
+    ]
+    found = log_mel(resampled(sound, 44_100, 16_000, 4000))[1, ::12][:, [0, 21, 42, 62, 63]]
+    torch.testing.assert_close(found, torch.tensor(recorded), rtol=0, atol=1e-4)
 
 
 def test_one_frame_at_a_high_rate_has_less_sound_than_a_window_and_still_gets_a_latent(project):

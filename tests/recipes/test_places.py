@@ -6,8 +6,10 @@ import shutil
 import pytest
 import torch
 
+from latentprep.pipeline.run import Run
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
+from latentprep_operators.mounts import folders_to_read
 from tests.support import hub, reference
 from tests.support import single_files as files
 from tests.support.project import tensor_of
@@ -108,6 +110,22 @@ def test_another_pipelines_folder_serves_for_one_encoder(project, tiny_checkpoin
 def test_a_wrong_place_is_named(project, recipe, checkpoint, message):
     with pytest.raises(SettingsError, match=message):
         project.add_three().set(recipe=recipe, checkpoint=checkpoint, video=None).attempt(dry_run=True)
+
+
+def test_a_container_is_given_the_folders_of_its_own_encoders_files(wan, monkeypatch):
+    (wan.folder / "vaes").mkdir()
+    (wan.folder / "models/vae.pth").rename(wan.folder / "vaes/vae.pth")
+    mounted, perform = {}, Run.perform
+
+    def noting(run, step, batches=None):
+        if step.name.startswith("encode_"):
+            mounted[step.subject.name] = [folder.name for folder in folders_to_read(run, step.subject, 0)]
+        return perform(run, step, batches)
+
+    monkeypatch.setattr(Run, "perform", noting)
+    wan.set(checkpoint=wan.settings["checkpoint"] | {"vae": "vaes/vae.pth"}).run()
+    frames = ["base", "clips", "vaes"]
+    assert mounted == {"vae": frames, "condition": frames, "umt5": ["base", "models"]}
 
 
 def test_pods_must_be_able_to_reach_each_file(tmp_path):

@@ -46,13 +46,15 @@ def write_clip_with_sound(
     """`sound` is float32 [channels, samples], and `time_of` says when each piece of it is played."""
     layout = "mono" if len(sound) == 1 else "stereo"
     with av.open(path, "w") as container:
-        video = container.add_stream("libx264rgb", rate=fps, pix_fmt="rgb24", options={"qp": "0"})
+        if path.suffix == ".avi":  # as such files usually are, with B-frames
+            video = container.add_stream("mpeg4", rate=fps, pix_fmt="yuv420p", options={"bf": "2"})
+        else:
+            video = container.add_stream("libx264rgb", rate=fps, pix_fmt="rgb24", options={"qp": "0"})
         video.height, video.width = frames[0].shape[:2]
         audio = container.add_stream(codec, rate=rate, layout=layout)
-        video.time_base = video.codec_context.time_base = Fraction(1, 1200 * fps)
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
-            frame.pts, frame.time_base = round(1200 * (picture_starts * fps + index)), Fraction(1, 1200 * fps)
+            frame.pts, frame.time_base = round(picture_starts * fps) + index, Fraction(1, fps)
             container.mux(video.encode(frame))
         container.mux(video.encode())
         for first in range(0, sound.shape[1], 1024):

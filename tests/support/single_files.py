@@ -45,7 +45,7 @@ def wan_vae(folder):
     flat = [("down_blocks", "downsamples"), (r"up_blocks\.(\d)\.(resnets|upsamplers)\.(\d)", in_one_list)]
     return _replaced(
         weights_in(folder),
-        *(nested if config["is_residual"] else flat),
+        *(nested if config.get("is_residual") else flat),
         *[(r"\.norm1\.", ".residual.0."), (r"\.conv1\.", ".residual.2."), (r"\.norm2\.", ".residual.3.")],
         *[(r"\.conv2\.", ".residual.6."), ("conv_shortcut", "shortcut"), ("conv_in", "conv1")],
         *[("mid_block.resnets.0", "middle.0"), ("mid_block.attentions.0", "middle.1")],

@@ -17,6 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils._pytree import tree_map
 from transformers.utils import logging
 
+from latentprep.encoders.files import read_json
 from latentprep.encoders.language_models import LANGUAGE_MODEL_PREFIX, language_config
 from latentprep.encoders.parts import offloading
 from latentprep.encoders.parts.memory import free_memory, is_out_of_memory, release_memory
@@ -76,8 +77,9 @@ def _count_weights(folder: Path) -> int:
     for path in weight_files(folder):
         with safe_open(path, framework="pt") as file:
             weights = [file.get_slice(name) for name in file.keys()]  # noqa: SIM118 (not a dict)
-        # transformers would cast such weights and drop their factors, which gives nonsense and no error.
-        if any(weight.get_dtype().startswith("F8") for weight in weights):
+        # Unless the config tells it of them, transformers drops such weights' factors, and gives nonsense.
+        is_fp8 = any(weight.get_dtype().startswith("F8") for weight in weights)
+        if is_fp8 and "quantization_config" not in read_json(folder / "config.json"):
             raise SettingsError(f"{path} is in fp8. Name it in `checkpoint` as its encoder's single file.")
         count += sum(math.prod(weight.get_shape()) for weight in weights)
     return count

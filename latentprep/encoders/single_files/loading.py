@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 import torch
 from accelerate import init_empty_weights
 
 from latentprep.encoders.files import SINGLE_FILE_NOTE
-from latentprep.encoders.single_files.layouts import Layout, recognise
 from latentprep.encoders.single_files.reading import Weights, has_fp8, in_dtype, open_weights, require_plain_or_fp8
 from latentprep.schema.errors import SettingsError
+
+if TYPE_CHECKING:  # it imports every model's class, which an encoder that is given a folder has no need of
+    from latentprep.encoders.single_files.layouts import Layout
 
 # A VAE is loaded one half at a time, and the other half is not looked at.
 _HALVES = {"encoder": r"^(encoder|quant_conv)\.", "decoder": r"^(decoder|post_quant_conv)\."}
@@ -35,13 +38,13 @@ def examine(path: Path, layout_name: str, config_file: Path) -> bool:
     return has_fp8(shapes)
 
 
-def _used(path: Path, layout: Layout) -> Weights:
-    weights = open_weights(path)
+def _used(path: Path, layout: "Layout") -> Weights:
+    weights = {name: weight for name, weight in open_weights(path).items() if not re.search(layout.unused, name)}
     require_plain_or_fp8(path, weights)
-    return {name: weight for name, weight in weights.items() if not re.search(layout.unused, name)}
+    return weights
 
 
-def _fitted(path: Path, given: Weights, layout: Layout, folder: Path, dtype: torch.dtype, without: str) -> Weights:
+def _fitted(path: Path, given: Weights, layout: "Layout", folder: Path, dtype: torch.dtype, without: str) -> Weights:
     try:
         with init_empty_weights():
             model = layout.build(folder)
@@ -66,7 +69,9 @@ def _misfits(found: Weights, expected: Weights) -> Iterator[str]:
     yield from (f"the model has no place for its {name}" for name in sorted(found.keys() - expected.keys()))
 
 
-def _refusal(path: Path, layout: Layout, misfits: list[str]) -> SettingsError:
+def _refusal(path: Path, layout: "Layout", misfits: list[str]) -> SettingsError:
+    from latentprep.encoders.single_files.layouts import recognise
+
     model = recognise(open_weights(path))
     if model and layout.name not in model:
         return SettingsError(f"{path} is {model}. This encoder needs {layout.name}.")

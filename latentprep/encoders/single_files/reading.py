@@ -61,7 +61,10 @@ def _from_safetensors(path: Path) -> Weights:
 
 def _from_pickle(path: Path) -> Weights:
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        # Only a path can be mapped, and PyTorch believes a path's suffix.
+        can_map = zipfile.is_zipfile(path) and path.suffix != ".safetensors"
+        with path.open("rb") as file:
+            stored = torch.load(path if can_map else file, map_location="cpu", weights_only=True, mmap=can_map)
     except pickle.UnpicklingError:  # its own message advises running the file's code
         raise SettingsError(
             f"{path} is a pickle with more than tensors in it, and loading that could run code. Use a safetensors file."
