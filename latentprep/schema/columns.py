@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -151,6 +151,13 @@ class Latents(BaseModel, frozen=True):
         return f"the posterior's {self.posterior}, {scaled} {self.scaling_factor:g}"
 
 
+class Scaling(BaseModel, frozen=True):
+    """The rules for all of a row's latents."""
+
+    main: Latents
+    others: dict[str, Latents]  # by column
+
+
 class VideoUsed(BaseModel, frozen=True):
     """A dataset file's `video`, with its recipe's defaults filled in."""
 
@@ -170,6 +177,16 @@ class Columns(BaseModel, frozen=True):
     imported: tuple[str, ...] = ()  # columns taken from other people's parquet
     types: dict[str, str] = METADATA_TYPES  # of the columns that are not tensors. "int64[]" is a list
     constants: dict[str, int | float | str] = {}  # what else the recipe must know of the checkpoint
+    scaling: Scaling | None = None  # so that a shard which is found without its version can be normalised
+
+    @model_serializer(mode="wrap")
+    def _without_an_unknown_scaling(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The first release did not write that key, and its shards must come out the same to be mended."""
+        return {key: value for key, value in serialise(self).items() if key != "scaling" or value}
+
+    def with_scaling(self, scaling: Scaling | None, before: "Columns | None") -> "Columns":
+        """A dataset whose shards have all but this goes on without it, since adding it would rewrite them all."""
+        return self if self == before else self.model_copy(update={"scaling": scaling})
 
     def stored_dtype(self, column: str, dtype: str) -> str:
         """An imported tensor is never widened, so that it stays the same byte for byte."""

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import pyarrow as pa
 from pydantic import BaseModel
 
-from latentprep.schema.columns import Columns, Dtype, Latents, VideoUsed
+from latentprep.schema.columns import Columns, Dtype, Latents, Scaling, VideoUsed
 from latentprep.schema.errors import DataError, Missing, SettingsError
 from latentprep.schema.hashing import file_sha256
 from latentprep.schema.samples import Notice, Sample
@@ -28,7 +28,6 @@ TABLES = "tables/"
 # In a pulled folder. The marker is a PulledVersion, and says that pull may replace the folder.
 MARKER = "latentprep-version.json"
 EMPTY_CAPTION = "empty-caption.safetensors"
-BUCKET_NOTE = ".latentprep-bucket.json"  # in each bucket's folder, which may be read or copied alone
 FOOTERS = "latentprep-footers"  # parquet, under a name that FastVideo passes over
 # A version with more shards has no table of footers, which every reader would fetch whole before its first row.
 MOST_FOOTERS = 2000
@@ -53,6 +52,10 @@ class Provenance(BaseModel, frozen=True):
     options: dict[str, Any] = {}
     latents: Latents | None  # None where they were imported: a file does not say
     other_latents: dict[str, Latents] = {}  # by column, for further outputs that a trainer normalises
+
+    @property
+    def scaling(self) -> Scaling | None:
+        return Scaling(main=self.latents, others=self.other_latents) if self.latents else None
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -166,10 +169,6 @@ class PulledVersion(Version, frozen=True):
     @property
     def shards_and_files(self) -> list[tuple[Shard, Shard]]:
         return list(zip(self.shards, self.files or self.shards, strict=True))
-
-
-class BucketNote(Record, frozen=True):
-    made_with: Provenance
 
 
 # "resumed": someone has refreshed by hand since this rollback, so it no longer holds scheduled runs.

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import safetensors.torch
@@ -15,7 +16,7 @@ import torch
 
 from latentprep.formats import RECIPE_COLUMN
 from latentprep.formats.fastvideo import STORED_MASK
-from latentprep.schema.columns import tensor_names
+from latentprep.schema.columns import Columns, Scaling, tensor_names
 from latentprep.schema.errors import DataError, LatentprepError, SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.store.backend import THREADS, Backend, Entry
@@ -23,12 +24,9 @@ from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer, RangedFile
 from latentprep.store.shards import BUCKET_PATTERN, columns_in
 from latentprep.store.versions import (
-    BUCKET_NOTE,
     EMPTY_CAPTION,
     FOOTERS,
     MARKER,
-    BucketNote,
-    Provenance,
     PulledVersion,
     Version,
     Versions,
@@ -36,6 +34,7 @@ from latentprep.store.versions import (
 from latentprep.training.schedule import Numbers
 
 log = logging.getLogger("latentprep")
+T = TypeVar("T")
 
 
 class File(NamedTuple):
@@ -62,7 +61,7 @@ class Catalog:
     files: list[File]
     buckets: dict[str, Numbers]
     recipe: str | None  # None for other people's parquet
-    made_with: Provenance | None
+    scaling: Scaling | None  # None if nothing says, or the files disagree
     pulled: bool = False
 
     def empty_caption(self, store: Backend) -> dict[str, torch.Tensor]:
@@ -112,14 +111,16 @@ def _of_version(store: Backend, version: Version) -> Catalog:
         first += shard.rows
     buckets = {bucket: np.concatenate(numbers) for bucket, numbers in parts.items()}
     identity = digest(version.number, [[s.sha256, s.dead] if s.dead else s.sha256 for s in version.shards])
-    return Catalog(store.url, version, identity, files, buckets, version.columns.recipe, version.made_with, pulled)
+    return Catalog(
+        store.url, version, identity, files, buckets, version.columns.recipe, version.made_with.scaling, pulled
+    )
 
 
 class _Survey(NamedTuple):
     file: File
     tensors: frozenset[str]
     buckets: list[str]  # of each row
-    recipe: str | None  # if latentprep wrote the file
+    columns: Columns | None  # if latentprep wrote the file
     our_ids: list[str]  # and only then, since others may repeat an id
     largest_group: int
 
@@ -138,29 +139,25 @@ def _of_files(store: Backend, entries: Sequence[Entry]) -> Catalog:
         )
     files = [survey.file for survey in surveys]
     identity = digest([(file.key, file.size, file.rows) for file in files])
-    buckets, recipes = {bucket: np.array(rows) for bucket, rows in numbers.items()}, {each.recipe for each in surveys}
-    recipe = recipes.pop() if len(recipes) == 1 else None
-    return Catalog(store.url, None, identity, files, buckets, recipe, _made_with(store, files) if recipe else None)
+    buckets = {bucket: np.array(rows) for bucket, rows in numbers.items()}
+    recipe = _agreed([survey.columns.recipe if survey.columns else None for survey in surveys])
+    noted = cache(partial(_scaling_above, store))
+    scalings = [
+        (each.columns.scaling or noted(each.file.key.rpartition("/")[0])) if each.columns else None for each in surveys
+    ]
+    return Catalog(store.url, None, identity, files, buckets, recipe, _agreed(scalings))
 
 
-def _made_with(store: Backend, files: Sequence[File]) -> Provenance | None:
-    """How the rows in the folders of pulled buckets were made, if all of those folders agree on their latents."""
-    found = [_noted(store, folder) for folder in sorted({file.key[: file.key.rfind("/") + 1] for file in files})]
-    first = found[0]
-    agree = (
-        first and each and (each.latents, each.other_latents) == (first.latents, first.other_latents) for each in found
-    )
-    return first if all(agree) else None
+def _agreed(values: Sequence[T]) -> T | None:
+    return values[0] if all(value == values[0] for value in values) else None
 
 
-def _noted(store: Backend, folder: str) -> Provenance | None:
-    """A folder that an earlier release pulled has no notes, but only its marker, beside the buckets' folders."""
-    if store.stat(folder + BUCKET_NOTE):
-        return BucketNote.load(store, folder + BUCKET_NOTE).made_with
+def _scaling_above(store: Backend, folder: str) -> Scaling | None:
+    """The first release's shards do not say how they are scaled. The marker beside their bucket's folder does."""
     above, _, bucket = store.url_of(folder).rstrip("/").rpartition("/")
     with suppress(LatentprepError):  # there may be no such place, or no right to read it
         pulled = PulledVersion.load(open_backend(above), MARKER)
-        return pulled.made_with if bucket in pulled.buckets else None
+        return pulled.made_with.scaling if bucket in pulled.buckets else None
     return None
 
 
@@ -199,7 +196,7 @@ def _survey(store: Backend, entry: Entry) -> _Survey:
         File(entry.key, entry.size, metadata.num_rows, footer),
         frozenset(tensor_names(names)),
         [f"latent shape {row['vae_latent_shape']}" for row in rows],
-        columns.recipe if columns else None,
+        columns,
         [row["id"] for row in rows if is_ours],
         max((metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)), default=0),
     )

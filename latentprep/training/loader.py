@@ -63,15 +63,15 @@ def dataloader(
         collator_of(recipe, {"empty_caption": {}})  # not every recipe has such a thing
         options["empty_caption"] = catalog.empty_caption(store)
     collate = collator_of(recipe, options | {"seed": seed})
-    latents = catalog.made_with.latents if catalog.made_with else None
+    latents = catalog.scaling.main if catalog.scaling else None
     if normalize:
-        if catalog.made_with is None or latents is None:
+        if catalog.scaling is None:
             raise SettingsError(
-                f"normalize: nothing in {catalog.location} says how its latents are scaled, as for parquet that was "
-                "imported or is not latentprep's. Scale them yourself, or give a dataset's output or a pulled folder."
+                f"normalize: {catalog.location} does not give one rule for its latents. They may be imported, not "
+                "latentprep's, or of several VAEs. Scale them yourself, or give a dataset's output or a pulled folder."
             )
-        collate = partial(collate_normalised, collate, latents_by_column(recipe, catalog.made_with))
-        latents = latents.once_normalised()
+        collate = partial(collate_normalised, collate, latents_by_column(recipe, catalog.scaling))
+        latents = catalog.scaling.main.once_normalised()
     if rank == 0:
         _announce(catalog, schedule)
     return Loader(catalog, Batches(catalog, collate), position, latents, num_workers=num_workers, **torch_options)
@@ -206,7 +206,7 @@ def _require_a_step(catalog: Catalog, schedule: Schedule) -> None:
 
 
 def _announce(catalog: Catalog, schedule: Schedule) -> None:
-    if catalog.made_with and catalog.made_with.stand_in:
+    if catalog.version and catalog.version.made_with.stand_in:
         log.warning(f"{catalog.location} was made with random weights. It is fit for trials only.")
     if schedule.surplus > 0:
         log.warning(f"Each epoch has its {schedule.rows:,} rows, and repeats {schedule.surplus:,} to fill its batches.")

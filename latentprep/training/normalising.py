@@ -7,20 +7,18 @@ import torch
 
 from latentprep.formats.fastvideo import FIRST_FRAME
 from latentprep.recipes import get_recipe
-from latentprep.schema.columns import Latents
-from latentprep.store.versions import Provenance
+from latentprep.schema.columns import Latents, Scaling
 
 
-def latents_by_column(recipe: str, made_with: Provenance) -> dict[str, Latents]:
+def latents_by_column(recipe: str, scaling: Scaling) -> dict[str, Latents]:
     """Gives the rule of each column that a batch has raw. A condition that is stored normalised has none."""
-    assert made_with.latents, "imported latents have no rule"
-    if made_with.latents.posterior == "mean and log-variance":  # such a collator scales what it draws
+    if scaling.main.posterior == "mean and log-variance":  # such a collator scales what it draws
         return {}
     outputs = get_recipe(recipe).outputs
     raw = [next(output.column for output in outputs if output.role == "latent")]
     if FIRST_FRAME in get_recipe(recipe).layout and all(output.column != FIRST_FRAME for output in outputs):
         raw.append(FIRST_FRAME)  # it is cut from the latent
-    return dict.fromkeys(raw, made_with.latents) | made_with.other_latents
+    return dict.fromkeys(raw, scaling.main) | scaling.others
 
 
 def normalised(latents: torch.Tensor, rule: Latents) -> torch.Tensor:

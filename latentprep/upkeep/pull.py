@@ -14,16 +14,7 @@ from latentprep.schema.progress import Progress
 from latentprep.store.backend import Backend
 from latentprep.store.parallel import ahead
 from latentprep.store.shards import AT_ONCE, Shard
-from latentprep.store.versions import (
-    BUCKET_NOTE,
-    EMPTY_CAPTION,
-    FOOTERS,
-    MARKER,
-    BucketNote,
-    PulledVersion,
-    Version,
-    Versions,
-)
+from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, PulledVersion, Version, Versions
 from latentprep.upkeep.live_copies import Copier, Copy, is_whole
 
 _FASTVIDEO_CACHE = "map_style_cache"
@@ -55,8 +46,6 @@ def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -
                 downloaded += was_downloaded
                 progress.advance("pull")
             _remove_all_but(staging, {staging / file.name for file in files})
-            for bucket in version.buckets:
-                (staging / bucket / BUCKET_NOTE).write_bytes(BucketNote(made_with=version.made_with).dump())
             if version.empty_caption:
                 (staging / EMPTY_CAPTION).write_bytes(Versions(store).read_file(version.empty_caption))
             if version.footers:
@@ -126,7 +115,6 @@ def _require_ours(folder: Path) -> None:
         ours |= {
             folder / EMPTY_CAPTION,
             folder / FOOTERS,
-            *(folder / bucket / BUCKET_NOTE for bucket in earlier.buckets),
             *(folder / shard.name for _, shard in earlier.shards_and_files),
         }
     for path in folder.rglob("*"):

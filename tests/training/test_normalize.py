@@ -10,7 +10,7 @@ import latentprep
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
-from latentprep.store.versions import BUCKET_NOTE
+from latentprep.store.versions import Versions
 from latentprep.upkeep.pull import pull
 from tests.compatibility import fixed
 from tests.support import quick_models
@@ -46,8 +46,6 @@ def test_a_pulled_folder_and_one_buckets_folder_give_what_the_store_gives(ltx, p
     copied = shutil.copytree(bucket, tmp_path / "elsewhere" / "renamed")
     for place in (pulled, bucket, copied, copied.parent):
         torch.testing.assert_close(tensors(place), expected, rtol=0, atol=0)
-    (bucket / BUCKET_NOTE).unlink()  # as an earlier release pulled it
-    torch.testing.assert_close(tensors(bucket), expected, rtol=0, atol=0)
 
 
 def test_a_buckets_folder_in_s3_and_a_spawned_worker_do_too(ltx, pulled, new_bucket):
@@ -58,25 +56,43 @@ def test_a_buckets_folder_in_s3_and_a_spawned_worker_do_too(ltx, pulled, new_buc
     torch.testing.assert_close(found, tensors(ltx.store.url), rtol=0, atol=0)
 
 
-def test_rows_whose_scale_is_unknown_or_mixed_are_refused(pulled, tmp_path):
-    mixed = tmp_path / "mixed"
-    shutil.copytree(pulled / "64x32x9", mixed / "a")
-    (mixed / "a" / BUCKET_NOTE).unlink()
-    with pytest.raises(SettingsError, match=r"normalize: nothing in .* says how its latents are scaled"):
-        latentprep.dataloader(mixed, normalize=True)
-    assert latentprep.dataloader(mixed).scaling_factor is None
+def test_a_bucket_of_the_first_release_is_normalised_in_its_pulled_folder_and_refused_outside_it(tmp_path):
+    store = open_backend(str(fixed.RELEASED / "wan-2.1"))
+    pull(store, tmp_path / "pulled", None, Progress())
+    bucket, rule = next((tmp_path / "pulled").glob("*/")), Versions(store).get().made_with.latents
+    (raw,), (scaled,) = (latentprep.dataloader(bucket, normalize=each) for each in (False, True))
+    expected = (raw["vae_latent"][0, 3].float() - rule.mean[3]) / rule.std[3]
+    torch.testing.assert_close(scaled["vae_latent"][0, 3], expected.to(raw["vae_latent"].dtype))
+    alone = bucket.rename(tmp_path / bucket.name)
+    with pytest.raises(SettingsError, match="does not give one rule for its latents"):
+        latentprep.dataloader(alone, normalize=True)
+    assert latentprep.dataloader(alone).scaling_factor is None
 
 
-def test_buckets_of_two_vaes_are_not_normalised_as_one(tmp_path):
-    pull(open_backend(str(fixed.RELEASED / "wan-2.1")), tmp_path / "pulled", None, Progress())
-    (tmp_path / "pulled" / "latentprep-version.json").unlink()
-    assert len(latentprep.dataloader(tmp_path / "pulled", normalize=True)) == 3
-    note = next((tmp_path / "pulled").glob(f"*/{BUCKET_NOTE}"))
-    noted = json.loads(note.read_text())
-    noted["made_with"]["latents"]["std"][0] += 1
-    note.write_text(json.dumps(noted))
-    with pytest.raises(SettingsError, match="says how its latents are scaled"):
-        latentprep.dataloader(tmp_path / "pulled", normalize=True)
+def test_buckets_of_two_vaes_are_not_normalised_as_one(project):
+    config = project.own_checkpoint() / "vae/config.json"
+    for name, factor in {"a": 1.0, "b": 2.0}.items():
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"scaling_factor": factor}))
+        project.add(name)
+        project.run()
+        project.remove(name)
+        pull(project.store, project.folder / "both" / name, None, Progress())
+        assert latentprep.dataloader(project.folder / "both" / name / "48x32x5").scaling_factor == factor
+        project.set(output=str(project.folder / "second"))
+    with pytest.raises(SettingsError, match="of several VAEs"):
+        latentprep.dataloader(project.folder / "both", normalize=True)
+
+
+@pytest.mark.real_models
+def test_the_means_in_a_footer_do_not_take_a_shard_past_its_cap(project, tiny_checkpoints):
+    with_recipe(project, "wan-2.2-ti2v-5b", tiny_checkpoints("wan-2.2-ti2v-5b"))
+    config = project.own_checkpoint() / "vae/config.json"
+    many = torch.rand(2000, generator=torch.Generator().manual_seed(0)).tolist()
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"latents_mean": many}))
+    project.run()
+    (whole,) = project.versions.get().shards
+    project.set(shard_size=whole.bytes - 1).run()
+    assert max(shard.bytes for shard in project.versions.get().shards) < whole.bytes
 
 
 def test_a_released_dataset_is_normalised_and_so_is_the_first_frame_that_is_cut_from_its_latent():

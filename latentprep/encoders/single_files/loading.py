@@ -8,7 +8,6 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 import torch
-from accelerate import init_empty_weights
 
 from latentprep.encoders.files import SINGLE_FILE_NOTE
 from latentprep.encoders.single_files.reading import Weights, has_fp8, in_dtype, open_weights, require_plain_or_fp8
@@ -46,7 +45,7 @@ def _used(path: Path, layout: "Layout") -> Weights:
 
 def _fitted(path: Path, given: Weights, layout: "Layout", folder: Path, dtype: torch.dtype, without: str) -> Weights:
     try:
-        with init_empty_weights():
+        with torch.device("meta"):
             model = layout.build(folder)
     except (ValueError, TypeError, KeyError, OSError) as error:
         raise SettingsError(f"The base's config.json for {path} is not that of {layout.name}: {error}") from error

@@ -43,7 +43,9 @@ def layout(
         return
     results = (result for spec in settings.dataset.recipe.encoders for result in encoded.finished(spec, planned))
     changed = {name for result in results for name in result.changed}
-    cap = settings.dataset.shard_size - _FILE_OVERHEAD
+    # A footer has the columns twice, once in base64. Their means and deviations may be hundreds of numbers.
+    scaling = settings.columns.scaling.model_dump_json(indent=4) if settings.columns.scaling else ""
+    cap = settings.dataset.shard_size - _FILE_OVERHEAD - 3 * len(scaling)
     packing = Packing(parent.reusable, partial(_sizes, settings, planner, inventory, store, cap), cap)
     for sample in _accepted(settings, planned.samples, parent, inventory, changed, rejections):
         packing.add(sample)

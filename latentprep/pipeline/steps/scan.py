@@ -56,6 +56,7 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         planner = recipe.planner(dataset, checkpoint)
         imported = bool(parent.columns.imported if parent and from_parent else parquet)
         columns = planner.columns.model_copy(update={"imported": recipe.importable if imported else ()})
+        made_with = _provenance(dataset, checkpoint, columns, planner)
         return Settings(
             request=request,
             dataset=dataset,
@@ -64,8 +65,8 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
             parent=parent.number if parent else None,
             reads_parquet=bool(parquet),
             checkpoint=checkpoint,
-            made_with=_provenance(dataset, checkpoint, columns, planner),
-            columns=columns,
+            made_with=made_with,
+            columns=columns.with_scaling(made_with.scaling, parent.columns if parent else None),
             source_digest=source.files.listed.digest if request.kind == "refresh" else "",
         )
 
