@@ -67,7 +67,7 @@ def report_of(run: Run, error: Exception | None = None, most_accepted: int | Non
         report.accepted = [Accepted(id=s.id, file_name=s.file_name, bucket=s.bucket) for s in samples]
         report.encoded = plan.to_encode
         if not error and not (plan.up_to_date and run.parent.has_record(report.rejected)):
-            report.changed, report.version = True, (run.settings.parent or 0) + 1
+            report.changed, report.version = True, run.settings.next_number
     else:
         _add_results(report, run)
     return report
@@ -97,7 +97,8 @@ def _add_results(report: Report, run: Run) -> None:
     except Missing:
         return  # a guard stopped the plan before any batch was cut
     if outcome := Published(run.folder).outcome.find():
-        version = Versions(run.store).read(outcome.version)
+        parent = run.parent.version if outcome.state == "unchanged" else None
+        version = parent or Versions(run.store).read(outcome.version)
         report.state, report.version, report.changed = outcome.state, version.number, outcome.state == "published"
         if outcome.state != "superseded":
             report.bytes, report.buckets = version.bytes, version.buckets

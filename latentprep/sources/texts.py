@@ -12,7 +12,7 @@ import webencodings
 
 from latentprep.schema.errors import SettingsError
 from latentprep.sources.files import SourceFiles
-from latentprep.store.backend import temporary_file
+from latentprep.store.temporary import temporary_file
 
 MAX_MANIFEST_BYTES = 20_000_000_000
 MAX_RECORD = 100_000_000  # characters in a line, or in an item of a JSON array
@@ -54,6 +54,16 @@ def lines_of(text: TextIO) -> Iterator[str]:
         if len(line) > MAX_RECORD:
             raise SettingsError(f"line {number} has over {MAX_RECORD:,} characters. Give each clip a line of its own.")
         yield line
+
+
+def require_modest_values(text: TextIO) -> None:
+    """Refuses JSON in which no quote comes for longer than any record may be, before it is read whole."""
+    text.seek(0)
+    unbroken = 0
+    for piece in iter(partial(text.read, _PIECE), ""):
+        unbroken = 0 if '"' in piece else unbroken + len(piece)
+        if unbroken > MAX_RECORD:
+            raise SettingsError(f"one of its values has over {MAX_RECORD:,} characters.")
 
 
 class JsonArray:
@@ -109,7 +119,10 @@ class JsonArray:
 
     def _read_more(self) -> bool:
         left = len(self._held) - self._at
-        if left > MAX_RECORD or not (more := self._text.read(max(_PIECE, left))):
+        if left > MAX_RECORD:
+            found = f"item {self._items + 1:,} has not ended after {MAX_RECORD:,} characters"
+            raise SettingsError(f"{found}. Is a quote or a bracket missing?")
+        if not (more := self._text.read(max(_PIECE, left))):
             return False
         self._lines_before += self._held.count("\n", 0, self._at)
         self._held, self._at = self._held[self._at :] + more, 0

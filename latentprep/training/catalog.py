@@ -110,10 +110,10 @@ def _of_version(store: Backend, version: Version) -> Catalog:
         parts[shard.bucket].append(np.arange(first, first + shard.rows))
         first += shard.rows
     buckets = {bucket: np.concatenate(numbers) for bucket, numbers in parts.items()}
-    identity = digest(version.number, [[s.sha256, s.dead] if s.dead else s.sha256 for s in version.shards])
-    return Catalog(
-        store.url, version, identity, files, buckets, version.columns.recipe, version.made_with.scaling, pulled
-    )
+    published = version.shards_as_published or version.shards
+    identity = digest(version.number, [[s.sha256, s.dead] if s.dead else s.sha256 for s in published])
+    recipe, scaling = version.columns.recipe, version.made_with.scaling
+    return Catalog(store.url, version, identity, files, buckets, recipe, scaling, pulled)
 
 
 class _Survey(NamedTuple):
