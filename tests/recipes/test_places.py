@@ -43,7 +43,8 @@ def test_single_files_give_the_folders_rows_and_may_be_moved(wan):
     assert wan.cli("preview", wan.file, "--decode").returncode == 0
 
 
-def test_fp8_is_a_warning_in_the_plan_the_version_and_the_doctors_report(wan):
+def test_fp8_is_a_warning_in_the_plan_the_version_and_the_doctors_report(wan, monkeypatch):
+    monkeypatch.setattr("latentprep.encoders.parts.fusing.compiler_problem", lambda device: None)  # which is slow
     path = wan.folder / "models/umt5.safetensors"
     stored, _ = files.in_scaled_fp8(files.weights_in(path.parent), "scale_weight")
     files.save(wan.folder / "new", stored).replace(path)
