@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from latentprep.encoders.single_files.reading import in_dtype, require_plain_or_fp8
 from latentprep.encoders.trial import relative_error
 from latentprep.recipes import get_recipe
 from latentprep.recipes.identify import identify
@@ -87,6 +88,14 @@ def test_scaled_fp8_is_multiplied_out(subfolder, identified, tmp_path, recipe, n
     assert len({checkpoint.fingerprint(spec, "float32") for checkpoint in found.values()}) == 3
 
 
+def test_a_factor_for_each_row_is_multiplied_along_its_row():
+    weights = {"a.weight": torch.ones(2, 2).to(torch.float8_e4m3fn), "a.weight_scale": torch.tensor([[2.0], [3.0]])}
+    require_plain_or_fp8(None, weights)
+    assert {name: each.tolist() for name, each in in_dtype(weights, torch.float32).items()} == {
+        "a.weight": [[2, 2], [3, 3]]
+    }
+
+
 def test_fp8_in_a_folder_is_not_cast_without_its_factors(tiny_checkpoints, tmp_path):
     folder = shutil.copytree(tiny_checkpoints("wan-2.1"), tmp_path / "own")
     stored, _ = files.in_scaled_fp8(files.weights_in(folder / "text_encoder"), "scale_weight")
@@ -128,9 +137,9 @@ NVFP4 = torch.tensor(list(b'{"format": "nvfp4"}'), dtype=torch.uint8)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({f"{LAYER}weight": None}, f"it lacks {LAYER}weight"),
+        ({f"{LAYER}weight": None}, f"the file lacks {LAYER}weight"),
         ({f"{LAYER}weight": torch.ones(8, 48)}, r"has shape \[8, 48\], not \[32, 48\]"),
-        ({"encoder.block.2.layer.0.layer_norm.weight": torch.ones(48)}, "no place for its encoder.block.2"),
+        ({"encoder.block.2.layer.0.layer_norm.weight": torch.ones(48)}, "no place for the file's encoder.block.2"),
         ({f"{LAYER}lora_up.weight": torch.ones(1)}, "is a LoRA"),
         ({f"{LAYER}weight": BYTES, f"{LAYER}comfy_quant": NVFP4}, "is in fp4"),
         ({f"{LAYER}weight": BYTES, f"{LAYER}weight_scale": torch.ones(32, 3)}, "is in fp4"),
@@ -150,7 +159,7 @@ def test_a_file_must_have_exactly_the_models_weights(subfolder, identified, tmp_
 
 
 @pytest.mark.parametrize(
-    ("extra", "message"), [("bn.running_mean", "is FLUX.2's VAE"), ("x.y", "no place for its x.y")]
+    ("extra", "message"), [("bn.running_mean", "is FLUX.2's VAE"), ("x.y", "no place for the file's x.y")]
 )
 def test_a_weight_that_diffusers_converter_would_drop_is_noticed(subfolder, identified, tmp_path, extra, message):
     path = files.save(tmp_path / "ae", files.ldm_vae(subfolder("z-image", "vae")) | {extra: torch.ones(4)})

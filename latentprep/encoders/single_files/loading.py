@@ -63,17 +63,17 @@ def _fitted(path: Path, given: Weights, layout: "Layout", folder: Path, dtype: t
 def _misfits(found: Weights, expected: Weights) -> Iterator[str]:
     for name in sorted(expected.keys() & found.keys()):
         if found[name].shape != expected[name].shape:
-            yield f"{name} has shape {list(found[name].shape)}, not {list(expected[name].shape)}"
-    yield from (f"it lacks {name}" for name in sorted(expected.keys() - found.keys()))
-    yield from (f"the model has no place for its {name}" for name in sorted(found.keys() - expected.keys()))
+            yield f"the file's {name} has shape {list(found[name].shape)}, not {list(expected[name].shape)}"
+    yield from (f"the file lacks {name}" for name in sorted(expected.keys() - found.keys()))
+    yield from (f"the model has no place for the file's {name}" for name in sorted(found.keys() - expected.keys()))
 
 
 def _refusal(path: Path, layout: "Layout", misfits: list[str]) -> SettingsError:
     from latentprep.encoders.single_files.layouts import recognise
 
     model = recognise(open_weights(path))
-    if model and layout.name not in model:
-        return SettingsError(f"{path} is {model}. This encoder needs {layout.name}.")
+    if model not in (None, layout.name):
+        return SettingsError(f"{path} is {model}. This encoder needs {layout.name}, and {misfits[0]}.")
     more = f", and {len(misfits) - 1:,} more weights do not fit" if len(misfits) > 1 else ""
     return SettingsError(
         f"{path} is not {layout.name} as the base's config.json describes it: {misfits[0]}{more}. "

@@ -92,7 +92,8 @@ def require_plain_or_fp8(path: Path, weights: Weights) -> None:
             raise _in_four_bits(path)  # two to a byte, with a factor for each few
         if not weight.is_floating_point():
             raise SettingsError(f"{path} is quantised to whole numbers, as in {name}. {_INSTEAD}")
-        is_by_block = factor is not None and factor.numel() > 1 and factor.shape != (len(weight), 1)
+        by_row = (len(weight), *[1] * (weight.ndim - 1))
+        is_by_block = factor is not None and factor.numel() > 1 and factor.shape != by_row
         if is_by_block or f"{name}_scale_inv" in weights:
             raise SettingsError(f"{path} is in fp8 with block-wise factors, which latentprep does not read. {_INSTEAD}")
         if is_scaled and factor is None and weight.dtype in _FP8:
