@@ -63,7 +63,7 @@ def image_vae_shape(config: Config) -> LatentShape:
 
 def shifted_mean(config: Config) -> Latents:
     """Stable Diffusion's configs have neither key. The factor is then AutoencoderKL's own default."""
-    factor, shift = config.get("scaling_factor", 0.18215), config.get("shift_factor") or 0.0
+    factor, shift = config.get("scaling_factor", 0.18215), config.get("shift_factor")
     return Latents(posterior="mean", scaled=False, scaling_factor=factor, shift=shift)
 
 

@@ -127,9 +127,9 @@ class Latents(BaseModel, frozen=True):
     posterior: Literal["mean", "sample", "mean and log-variance"]
     scaled: bool
     scaling_factor: float
-    shift: float = 0.0
+    shift: float | None = None
     # For a model that standardises its latents: a value for each place along `axes` of a row's tensor, in C order.
-    axes: tuple[int, ...] = (0,)
+    axes: tuple[int, ...] | None = None  # None for the channels alone
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
 
@@ -141,7 +141,7 @@ class Latents(BaseModel, frozen=True):
     def once_normalised(self) -> "Latents":
         """The rule that leaves latents as they are, so that a trainer which still applies one does no harm."""
         mean, std = ((value,) * len(self.mean) if self.mean else None for value in (0.0, 1.0))
-        return self.model_copy(update={"scaled": True, "scaling_factor": 1.0, "shift": 0.0, "mean": mean, "std": std})
+        return self.model_copy(update={"scaled": True, "scaling_factor": 1.0, "shift": None, "mean": mean, "std": std})
 
     def __str__(self) -> str:
         if self.mean:

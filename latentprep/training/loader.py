@@ -115,7 +115,7 @@ class Loader(StatefulDataLoader):  # type: ignore[misc]
         self._position, self._catalog = position, catalog
         self.version = catalog.version.number if catalog.version else None
         self.scaling_factor = latents.factor_for_batches if latents else None
-        self.shift_factor = latents.shift if latents else None
+        self.shift_factor = (latents.shift or 0.0) if latents else None
         self.latents_mean, self.latents_std = (latents.mean, latents.std) if latents else (None, None)
         self.dropped, self.padded = max(-position.schedule.surplus, 0), max(position.schedule.surplus, 0)
 

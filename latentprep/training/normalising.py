@@ -23,9 +23,9 @@ def latents_by_column(recipe: str, scaling: Scaling) -> dict[str, Latents]:
 
 def normalised(latents: torch.Tensor, rule: Latents) -> torch.Tensor:
     """Takes a batch of one column, and gives it in the same dtype. The arithmetic is in float32."""
-    values = latents.float() - rule.shift
+    values = latents.float() - (rule.shift or 0)
     if rule.mean and rule.std:
-        shape = [size if axis in rule.axes else 1 for axis, size in enumerate(latents.shape[1:])]
+        shape = [size if axis in (rule.axes or (0,)) else 1 for axis, size in enumerate(latents.shape[1:])]
         values = (values - torch.tensor(rule.mean).view(shape)) / torch.tensor(rule.std).view(shape)
     return (values * rule.scaling_factor).to(latents.dtype)
 

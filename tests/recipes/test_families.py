@@ -35,16 +35,9 @@ CAPTIONS = {
 }
 
 
-@pytest.fixture(scope="module", params=PIPELINES)
-def built(request, tmp_path_factory, tiny_checkpoints):
-    """A published dataset, and by file name what the pipeline makes of each sample."""
-    recipe = request.param.replace("ltx-2.3", "ltx-2")
-    checkpoint = tiny_checkpoints(recipe)
-    if recipe != request.param:
-        ltx_2.write(checkpoint := tmp_path_factory.mktemp("checkpoint"), 0, per_modality=True)
-    project = Project(tmp_path_factory.mktemp("family"), checkpoint).set(recipe=recipe)
-    pipeline, project.expected = torch.no_grad()(PIPELINES[request.param](checkpoint).__call__), {}
-    takes_stills = isinstance(get_recipe(recipe), StillRecipe)
+def add_samples(project, takes_stills):
+    """Gives the frames and the sound of each file, by its name."""
+    given = {}
     for length, caption in CAPTIONS.items():
         frames = noise(length, 1 if takes_stills else length, 64, 32)
         sound = np.random.default_rng(length).uniform(-1, 1, (2, round(length / 24 * 16_000))).astype(np.float32)
@@ -53,18 +46,33 @@ def built(request, tmp_path_factory, tiny_checkpoints):
             Image.fromarray(frames[0]).save(path)
         else:
             write_clip_with_sound(path, frames, sound, 16_000)
-        project.expected[path.name] = partial(pipeline, frames, sound=sound)
         project.caption(length, caption)
-    sizes = {"sizes": "64x32"}
-    project.set(
-        **{"video": None, "image": sizes} if takes_stills else {"video": sizes | {"frames": list(CAPTIONS), "fps": 24}}
-    )
+        given[path.name] = frames, sound
+    if takes_stills:
+        project.set(video=None, image={"sizes": "64x32"})
+    else:
+        project.set(video={"sizes": "64x32", "frames": list(CAPTIONS), "fps": 24})
+    return given
+
+
+@pytest.fixture(scope="module", params=PIPELINES)
+def built(request, tmp_path_factory, tiny_checkpoints):
+    """A published dataset. Its `expected` has what the pipeline makes of each sample, by file name."""
+    if request.param == "ltx-2.3":
+        recipe, checkpoint = "ltx-2", tmp_path_factory.mktemp("checkpoint")
+        ltx_2.write(checkpoint, 0, per_modality=True)
+    else:
+        recipe, checkpoint = request.param, tiny_checkpoints(request.param)
+    project = Project(tmp_path_factory.mktemp("family"), checkpoint).set(recipe=recipe)
+    given = add_samples(project, takes_stills=isinstance(get_recipe(recipe), StillRecipe))
     with pytest.MonkeyPatch.context() as patch:
         quick_models.skip_the_automatic_check(patch.setattr)
         project.report = project.run()
-    project.expected = {
-        row["file_name"]: project.expected[row["file_name"]](row["caption"]) for row in project.rows().values()
-    }
+    pipeline, project.expected = PIPELINES[request.param](checkpoint), {}
+    for row in project.rows().values():
+        frames, sound = given[row["file_name"]]
+        with torch.no_grad():
+            project.expected[row["file_name"]] = pipeline(frames, row["caption"], sound)
     return project
 
 

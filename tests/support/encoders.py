@@ -18,9 +18,7 @@ ENCODERS = [
     for spec in recipe.encoders
     if spec.precision and _RECIPE_OF[id(spec)] == recipe.name
 ]
-TRANSFORMERS = [
-    each for each in ENCODERS if not each.values[1].files.folders[0].endswith("vae") and each.values[1].name != "vae"
-]
+TRANSFORMERS = [each for each in ENCODERS if each.values[1].name not in ("vae", "condition", "audio_vae")]
 
 
 def results(spec, encoder, inputs):
@@ -28,7 +26,7 @@ def results(spec, encoder, inputs):
     return [tensor for result in outputs(encoder, inputs) for tensor in spec.tensors(result)]
 
 
-def small_inputs(spec, frames=9, size=(48, 32)):
+def small_inputs(spec, frames=9):
     """An encoder that takes stills, or has longer steps, gets a size and a length that it can take."""
     if isinstance(spec.reads, SoundInput):
         return resolve_name(spec.reference.inputs)(False, None)
@@ -37,4 +35,4 @@ def small_inputs(spec, frames=9, size=(48, 32)):
     recipe = RECIPES[_RECIPE_OF[id(spec)]]
     count = {4: frames, 8: 4 * frames - 3}[recipe.frame_step] if isinstance(recipe, VideoRecipe) else 1
     multiple = getattr(recipe, "side_multiple", 16)
-    return [trial_clip(*(math.ceil(side / multiple) * multiple for side in size), count)]
+    return [trial_clip(*(math.ceil(side / multiple) * multiple for side in (48, 32)), count)]
