@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -101,16 +101,35 @@ class FixedShape(BaseModel, frozen=True):
         return None if fits else f"has shape {shape}, but the checkpoint makes {list(self.sizes)}"
 
 
-Shape = Annotated[LatentShape | TokenShape | FixedShape, Field(discriminator="kind")]
+class SoundShape(BaseModel, frozen=True):
+    """[channels, steps, bins] for the sound of a row's time: a step for each `hop` samples at `rate`, and one more."""
+
+    kind: Literal["sound"] = "sound"
+    channels: int
+    bins: int
+    rate: int
+    hop: int
+
+    def of(self, num_frames: int, fps: float) -> list[int]:
+        return [self.channels, round(num_frames / fps * self.rate) // self.hop + 1, self.bins]
+
+    def mismatch(self, shape: list[int], row: Mapping[str, Any]) -> str | None:
+        expected = self.of(row["num_frames"], row["fps"]) if row["fps"] > 0 else None
+        return None if shape == expected else f"has shape {shape}, but {row['duration_sec']:g} s give {expected}"
+
+
+Shape = Annotated[LatentShape | TokenShape | FixedShape | SoundShape, Field(discriminator="kind")]
 
 
 class Latents(BaseModel, frozen=True):
-    """What a trainer must know about the stored latents."""
+    """What a trainer must know about the stored latents. It takes (latent - shift - mean) / std * scaling_factor."""
 
     posterior: Literal["mean", "sample", "mean and log-variance"]
     scaled: bool
     scaling_factor: float
-    # By channel, for a model that standardises its latents.
+    shift: float | None = None
+    # For a model that standardises its latents: a value for each place along `axes` of a row's tensor, in C order.
+    axes: tuple[int, ...] | None = None  # None for the channels alone
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
 
@@ -119,11 +138,24 @@ class Latents(BaseModel, frozen=True):
         """A collator that draws from the posterior also scales what it draws."""
         return 1.0 if self.scaled or self.posterior == "mean and log-variance" else self.scaling_factor
 
+    def once_normalised(self) -> "Latents":
+        """The rule that leaves latents as they are, so that a trainer which still applies one does no harm."""
+        mean, std = ((value,) * len(self.mean) if self.mean else None for value in (0.0, 1.0))
+        return self.model_copy(update={"scaled": True, "scaling_factor": 1.0, "shift": None, "mean": mean, "std": std})
+
     def __str__(self) -> str:
         if self.mean:
             return f"the posterior's {self.posterior}, unscaled: subtract latents_mean, and divide by latents_std"
-        scaled = "scaled by" if self.scaled else "unscaled: multiply by"
+        shifted = f"subtract {self.shift:g}, and " if self.shift else ""
+        scaled = "scaled by" if self.scaled else f"unscaled: {shifted}multiply by"
         return f"the posterior's {self.posterior}, {scaled} {self.scaling_factor:g}"
+
+
+class Scaling(BaseModel, frozen=True):
+    """The rules for all of a row's latents."""
+
+    main: Latents
+    others: dict[str, Latents]  # by column
 
 
 class VideoUsed(BaseModel, frozen=True):
@@ -145,6 +177,16 @@ class Columns(BaseModel, frozen=True):
     imported: tuple[str, ...] = ()  # columns taken from other people's parquet
     types: dict[str, str] = METADATA_TYPES  # of the columns that are not tensors. "int64[]" is a list
     constants: dict[str, int | float | str] = {}  # what else the recipe must know of the checkpoint
+    scaling: Scaling | None = None  # so that a shard which is found without its version can be normalised
+
+    @model_serializer(mode="wrap")
+    def _without_an_unknown_scaling(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The first release did not write that key, and its shards must come out the same to be mended."""
+        return {key: value for key, value in serialise(self).items() if key != "scaling" or value}
+
+    def with_scaling(self, scaling: Scaling | None, before: "Columns | None") -> "Columns":
+        """A dataset whose shards have all but this goes on without it, since adding it would rewrite them all."""
+        return self if self == before else self.model_copy(update={"scaling": scaling})
 
     def stored_dtype(self, column: str, dtype: str) -> str:
         """An imported tensor is never widened, so that it stays the same byte for byte."""

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import pyarrow as pa
 from pydantic import BaseModel
 
-from latentprep.schema.columns import Columns, Dtype, Latents, VideoUsed
+from latentprep.schema.columns import Columns, Dtype, Latents, Scaling, VideoUsed
 from latentprep.schema.errors import DataError, Missing, SettingsError
 from latentprep.schema.hashing import file_sha256
 from latentprep.schema.samples import Notice, Sample
@@ -54,9 +54,14 @@ class Provenance(BaseModel, frozen=True):
     encoders: dict[str, EncoderUsed]
     decoder_revision: int
     video: VideoUsed | None
+    image_sizes: tuple[str, ...] = ()
     options: dict[str, Any] = {}
     latents: Latents | None  # None where they were imported: a file does not say
     other_latents: dict[str, Latents] = {}  # by column, for further outputs that a trainer normalises
+
+    @property
+    def scaling(self) -> Scaling | None:
+        return Scaling(main=self.latents, others=self.other_latents) if self.latents else None
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -150,6 +155,8 @@ class Version(Record, frozen=True):
         if video and made.latents:
             words["video"] = f"{', '.join(video.sizes)}; frames {list(video.frames)}; {video.fps:g} fps"
             words["clips"] = video.clips
+        if made.image_sizes:
+            words["image"] = ", ".join(made.image_sizes)
         if made.latents:
             words["latents"] = str(made.latents)
         words |= {column: str(latents) for column, latents in made.other_latents.items()}

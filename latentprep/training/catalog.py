@@ -5,8 +5,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import safetensors.torch
@@ -14,16 +16,25 @@ import torch
 
 from latentprep.formats import RECIPE_COLUMN
 from latentprep.formats.fastvideo import STORED_MASK
-from latentprep.schema.columns import tensor_names
-from latentprep.schema.errors import DataError, SettingsError
+from latentprep.schema.columns import Columns, Scaling, tensor_names
+from latentprep.schema.errors import DataError, LatentprepError, SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.store.backend import THREADS, Backend, Entry
+from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer, RangedFile
-from latentprep.store.shards import BUCKET_PATTERN, FOOTER_KEY
-from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, PulledVersion, Version, Versions
+from latentprep.store.shards import BUCKET_PATTERN, columns_in
+from latentprep.store.versions import (
+    EMPTY_CAPTION,
+    FOOTERS,
+    MARKER,
+    PulledVersion,
+    Version,
+    Versions,
+)
 from latentprep.training.schedule import Numbers
 
 log = logging.getLogger("latentprep")
+T = TypeVar("T")
 
 
 class File(NamedTuple):
@@ -49,9 +60,13 @@ class Catalog:
     identity: str  # the same for every copy of these rows
     files: list[File]
     buckets: dict[str, Numbers]
+    recipe: str | None  # None for other people's parquet
+    scaling: Scaling | None  # None if nothing says, or the files disagree
     pulled: bool = False
 
     def empty_caption(self, store: Backend) -> dict[str, torch.Tensor]:
+        if self.version is None and self.recipe:
+            raise SettingsError(f"{self.location} is only a part of a version. For empty_caption, give the whole.")
         if self.version is None or (named := self.version.empty_caption) is None:
             raise SettingsError(
                 f"{self.location} has no embedding of the empty caption, since latentprep did not run its text "
@@ -97,14 +112,16 @@ def _of_version(store: Backend, version: Version) -> Catalog:
     buckets = {bucket: np.concatenate(numbers) for bucket, numbers in parts.items()}
     published = version.shards_as_published or version.shards
     identity = digest(version.number, [[s.sha256, s.dead] if s.dead else s.sha256 for s in published])
-    return Catalog(store.url, version, identity, files, buckets, pulled)
+    recipe, scaling = version.columns.recipe, version.made_with.scaling
+    return Catalog(store.url, version, identity, files, buckets, recipe, scaling, pulled)
 
 
 class _Survey(NamedTuple):
     file: File
     tensors: frozenset[str]
     buckets: list[str]  # of each row
-    our_ids: list[str]  # if latentprep wrote the file. Others may repeat an id
+    columns: Columns | None  # if latentprep wrote the file
+    our_ids: list[str]  # and only then, since others may repeat an id
     largest_group: int
 
 
@@ -122,7 +139,26 @@ def _of_files(store: Backend, entries: Sequence[Entry]) -> Catalog:
         )
     files = [survey.file for survey in surveys]
     identity = digest([(file.key, file.size, file.rows) for file in files])
-    return Catalog(store.url, None, identity, files, {bucket: np.array(rows) for bucket, rows in numbers.items()})
+    buckets = {bucket: np.array(rows) for bucket, rows in numbers.items()}
+    recipe = _agreed([survey.columns.recipe if survey.columns else None for survey in surveys])
+    noted = cache(partial(_scaling_above, store))
+    scalings = [
+        (each.columns.scaling or noted(each.file.key.rpartition("/")[0])) if each.columns else None for each in surveys
+    ]
+    return Catalog(store.url, None, identity, files, buckets, recipe, _agreed(scalings))
+
+
+def _agreed(values: Sequence[T]) -> T | None:
+    return values[0] if all(value == values[0] for value in values) else None
+
+
+def _scaling_above(store: Backend, folder: str) -> Scaling | None:
+    """The first release's shards do not say how they are scaled. The marker beside their bucket's folder does."""
+    above, _, bucket = store.url_of(folder).rstrip("/").rpartition("/")
+    with suppress(LatentprepError):  # there may be no such place, or no right to read it
+        pulled = PulledVersion.load(open_backend(above), MARKER)
+        return pulled.made_with.scaling if bucket in pulled.buckets else None
+    return None
 
 
 def _require_one_dataset(store: Backend, surveys: list[_Survey]) -> None:
@@ -151,7 +187,8 @@ def _survey(store: Backend, entry: Entry) -> _Survey:
             raise DataError("it is not FastVideo parquet: it has no vae_latent_shape column.")
         if STORED_MASK in tensor_names(names):
             raise DataError("its text embeddings are padded and masked. Only unpadded ones can be read.")
-        is_ours = FOOTER_KEY in (metadata.metadata or {})
+        columns = columns_in(metadata.metadata)
+        is_ours = columns is not None
         rows = list(RangedFile(store, entry.key, entry.size, metadata).values(["vae_latent_shape"] + ["id"] * is_ours))
     except DataError as error:
         raise DataError(f"{store.url_of(entry.key)}: {error}") from error
@@ -159,6 +196,7 @@ def _survey(store: Backend, entry: Entry) -> _Survey:
         File(entry.key, entry.size, metadata.num_rows, footer),
         frozenset(tensor_names(names)),
         [f"latent shape {row['vae_latent_shape']}" for row in rows],
+        columns,
         [row["id"] for row in rows if is_ours],
         max((metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)), default=0),
     )
