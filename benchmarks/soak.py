@@ -16,9 +16,9 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -51,6 +51,7 @@ class Soak:
     def __init__(self, folder: Path, proxy: Any, seed: int) -> None:
         self._folder, self._proxy, self._draw = folder, proxy, random.Random(seed)
         self.faults, self.starts = Counter[str](), Counter[str]()
+        self.aimed = 0  # faults that came just as an encoder had finished an input
         self._series: list[str] = []
         self._store = open_backend(SOAKED)
 
@@ -59,11 +60,15 @@ class Soak:
             self.starts[command] += 1
             with self._started(command, *options) as process:
                 # Starting takes a few seconds, in which a fault would meet no work.
-                while process.poll() is None and not self._holds_a_lease(process):
-                    time.sleep(0.02)
+                _wait_until(process, lambda: self._holds_a_lease(process))
                 signalled = False
-                while not _ends_within(process, self._draw.expovariate(1 / (6 if command == "run" else 0.4))):
-                    signalled |= self._strike(process)
+                while not _ends_within(process, self._draw.expovariate(1 / (8 if command == "run" else 0.4))):
+                    # Loading a tiny model takes longer than using it, so half of a run's faults wait for an encoder.
+                    if is_aimed := command == "run" and self._draw.random() < 0.5:
+                        _wait_until(process, partial(self._has_encoded_since, self._encoded_bytes()))
+                    if process.poll() is None:
+                        self.aimed += is_aimed
+                        signalled |= self._strike(process)
             if process.returncode == 0:
                 return
             if not signalled:
@@ -94,6 +99,12 @@ class Soak:
             _signal_each(family, signal.SIGCONT)
         return False
 
+    def _encoded_bytes(self) -> int:
+        return (self._folder / "soaked.encoded").stat().st_size
+
+    def _has_encoded_since(self, size: int) -> bool:
+        return self._encoded_bytes() > size
+
     def _holds_a_lease(self, process: "subprocess.Popen[bytes]") -> bool:
         return any(h.term.process and h.term.process.pid == process.pid for h in holders.listed(self._store))
 
@@ -119,6 +130,11 @@ def started(
             yield process
         finally:
             process.kill()
+
+
+def _wait_until(process: "subprocess.Popen[bytes]", condition: Callable[[], bool]) -> None:
+    while process.poll() is None and not condition():
+        time.sleep(0.05)
 
 
 def _ends_within(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
@@ -222,7 +238,7 @@ def main() -> None:
         encoded = Counter((folder / "soaked.encoded").read_text().splitlines())
 
     print(f"Seed {given.seed}, {time.monotonic() - began:.0f} s. Faults: {dict(soak.faults)}")
-    print(f"Starts: {dict(soak.starts)}")
+    print(f"{soak.aimed} of them came in the midst of encoding. Starts: {dict(soak.starts)}")
     for encoder in sorted({line.split()[0] for line in encoded}):
         times = [count for line, count in encoded.items() if line.split()[0] == encoder]
         again = sum(times) - len(times)
@@ -234,6 +250,7 @@ def main() -> None:
 
 def _prepare(folder: Path) -> None:
     (folder / "tmp").mkdir()
+    (folder / "soaked.encoded").touch()
     with started(folder, "clean", ["tiny-checkpoint", "checkpoint", "--recipe", "wan-2.1"], {}) as writing:
         writing.wait()
     for name, output in (("soaked", SOAKED), ("clean", CLEAN)):
