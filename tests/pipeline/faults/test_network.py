@@ -138,7 +138,8 @@ def test_a_cleanup_frees_a_bucket_that_takes_no_more(project, new_bucket, monkey
 
 def test_a_deletion_is_not_sent_again_once_the_lease_has_been_ended(project, new_bucket, monkeypatch):
     def refuse_one_deletion(method, path, headers):
-        if method == "POST" and not proxy.faults:
+        # The first and shorter one only removes the table of dropped features.
+        if method == "POST" and int(headers["Content-Length"]) > 1000 and not proxy.faults:
             direct.delete([entry.key for entry in direct.list("marks/leases/")])
             time.sleep(1.1)
             return 503
