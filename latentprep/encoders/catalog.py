@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from latentprep.encoders import quotes, shapes
-from latentprep.encoders.files import Subfolders
+from latentprep.encoders.files import DIFFUSERS_WEIGHTS, Subfolders
 from latentprep.encoders.hunyuan_image_3.files import TokenFiles, VaeFiles, VitFiles
 from latentprep.encoders.spec import CaptionStep, EncoderSpec, FramesInput, Output, Reference, SoundInput, TextInput
 
@@ -187,7 +187,11 @@ GEMMA = EncoderSpec(
     parameters={"max_tokens": 1024},
     reads=TextInput(token_counter=f"{_HERE}.ltx_2.text:count_tokens", bytes_per_token=4.0, template_tokens=1),
     outputs=(_ltx_text("video"), _ltx_text("audio")),
-    files=Subfolders(("text_encoder", "tokenizer", "connectors"), more_models=("connectors",)),
+    files=Subfolders(
+        ("text_encoder", "tokenizer", "connectors"),
+        more_models=("connectors",),
+        unread=(f"text_encoder/{DIFFUSERS_WEIGHTS}",),  # Lightricks/LTX-2 has a second copy of Gemma there
+    ),
     loader=f"{_HERE}.ltx_2.text:GemmaEncoder",
     reference=Reference(f"{_HERE}.ltx_2.text:reference", _CAPTIONS, in_float32=False),
     precision="bfloat16",

@@ -24,6 +24,8 @@ FP8_WARNING = (
     "Its weights are rounded to fp8, so it is not the full model, and gives other embeddings. "
     "For the model's own values, name the fp16 or bf16 file."
 )
+# How diffusers names its files of weights. transformers never reads these.
+DIFFUSERS_WEIGHTS = "diffusion_pytorch_model"
 # What the loaders read. Notes, pickles and variants such as model.fp16.safetensors are left out.
 _MODEL_FILE = re.compile(r"[\w-]+\.(json|safetensors|safetensors\.index\.json|txt|model|jinja)")
 # Two checkpoints that share an encoder may differ in these.
@@ -56,9 +58,10 @@ class Subfolders:
 
     folders: tuple[str, ...]
     more_models: tuple[str, ...] = ()  # those of the other folders that do too. Each one's config is under its name
+    unread: tuple[str, ...] = ()  # how the names begin of files that look like the model's, and are never loaded
 
     def select(self, names: Sequence[str], fetch: Fetch) -> Part:
-        parts = (name.partition("/") for name in names)
+        parts = (name.partition("/") for name in names if not name.startswith(self.unread))
         ours = [
             f"{folder}/{file}" for folder, _, file in parts if folder in self.folders and _MODEL_FILE.fullmatch(file)
         ]

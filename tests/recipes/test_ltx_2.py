@@ -147,6 +147,17 @@ def test_the_means_are_read_from_the_hub_without_keeping_the_weights(project, mo
     assert latentprep.dataloader(project.store.url).latents_std == tuple(weights["latents_std"].tolist())
 
 
+def test_the_second_copy_of_gemma_in_lightricks_checkpoint_is_never_read(project, monkeypatch):
+    folder = with_recipe(project, "ltx-2", project.settings["checkpoint"]).own_checkpoint()
+    (folder / "text_encoder/diffusion_pytorch_model-00001-of-00012.safetensors").write_text("not downloaded whole")
+    project.run()
+    (folder / "text_encoder/diffusion_pytorch_model.safetensors.index.json").write_text("{}")
+    with hub.serve(folder) as (endpoint, downloads):
+        hub.use(monkeypatch, endpoint, project.folder / "hub-cache")
+        assert not project.set(checkpoint="owner/model").run().changed
+    assert [name for name in downloads if name.startswith("text_encoder/diffusion")] == []
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils._pytree import tree_map
 from transformers.utils import logging
 
-from latentprep.encoders.files import read_json
+from latentprep.encoders.files import DIFFUSERS_WEIGHTS, read_json
 from latentprep.encoders.language_models import LANGUAGE_MODEL_PREFIX, language_config
 from latentprep.encoders.parts import offloading
 from latentprep.encoders.parts.memory import free_memory, is_out_of_memory, release_memory
@@ -75,6 +75,8 @@ def load_language_model(folder: Path, dtype: torch.dtype, device: torch.device, 
 def _count_weights(folder: Path) -> int:
     count = 0
     for path in weight_files(folder):
+        if path.name.startswith(DIFFUSERS_WEIGHTS):
+            continue
         with safe_open(path, framework="pt") as file:
             weights = [file.get_slice(name) for name in file.keys()]  # noqa: SIM118 (not a dict)
         # Unless the config tells it of them, transformers drops such weights' factors, and gives nonsense.
