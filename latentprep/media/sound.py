@@ -50,6 +50,11 @@ def read_sound(path: Path, window: SoundWindow) -> NDArray[np.float32]:
                 container.seek(int((start - _WORTH_SEEKING) * av.time_base))
         frames = _decoded(container.demux(track), starts, window.length / window.rate)
         try:
+            # An MPEG stream has no header that gives the rate, and FFmpeg looks only at its first seconds.
+            if not rate and (first := next(frames, None)):
+                rate, frames = first.rate, chain([first], frames)
+            if not 0 < rate <= MAX_RATE:
+                raise _bad_sound(f"is damaged: its rate is {rate:,} Hz")
             stereo = _placed(_as_floats(frames, rate), starts, rate, math.ceil(window.length * rate / window.rate))
         except av.FFmpegError as error:
             if isinstance(error, MemoryError):
@@ -73,10 +78,7 @@ def _best_track(container: InputContainer) -> AudioStream:
     """Picks the track that a player would: the default one, or else the first, of those that can be decoded."""
     if not (tracks := [track for track in container.streams.audio if track.codec_context]):
         raise _bad_sound("is in a format that FFmpeg has no decoder for")
-    track = max(tracks, key=lambda track: bool(track.disposition & Disposition.default))
-    if not 0 < track.codec_context.sample_rate <= MAX_RATE:
-        raise _bad_sound(f"is damaged: its rate is {track.codec_context.sample_rate:,} Hz")
-    return track
+    return max(tracks, key=lambda track: bool(track.disposition & Disposition.default))
 
 
 def _decoded(

@@ -47,6 +47,13 @@ def test_compressed_sound_is_resampled_and_stays_in_step_with_the_picture(tmp_pa
     assert (min(errors, key=errors.get), errors[0] < 0.1 * np.linalg.norm(found)) == (0, True)
 
 
+def test_sound_that_starts_long_after_the_picture_of_a_broadcast_is_not_taken_for_damage(tmp_path):
+    frames = np.zeros((60, 16, 16, 3), np.uint8)
+    path = write_clip_with_sound(tmp_path / "a.ts", frames, tone(RATE), RATE, 4, lambda s: s + 12, "aac")
+    assert not read_sound(path, SoundWindow(0, RATE, RATE, 1)).any()
+    assert np.abs(read_sound(path, SoundWindow(12.5, 2000, RATE, 1)) - tone(RATE)[:, 4000:6000]).max() < 0.1
+
+
 def test_a_clip_without_sound_is_silent(tmp_path):
     found = read_sound(write_clip(tmp_path / "a.mp4", noise(0)), SoundWindow(0, 100, RATE, 2))
     assert (found.shape, found.any()) == ((2, 100), False)
