@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import latentprep
+from latentprep.encoders.ltx_2 import video as video_vae
 from latentprep.encoders.ltx_2.audio import log_mel, trial_sounds
 from latentprep.encoders.ltx_2.text import gemma_tokenizer
 from latentprep.media.resampling import resampled
@@ -126,6 +127,13 @@ def test_a_padded_batch_gives_the_transformer_what_the_pipeline_does(project, tm
         )
         found, _ = connector(batch[f"{modality}_text_embedding"], (mask[:, None, None] - 1) * 1e9)
         assert reference.error(found[1:2], its_own) < 1e-4
+
+
+def test_a_side_of_480_is_decoded_although_diffusers_tiles_would_leave_one_row_to_reflect(tiny_checkpoints, tmp_path):
+    file = shutil.copytree(tiny_checkpoints("ltx-2") / "vae", tmp_path / "vae") / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"decoder_spatial_padding_mode": "reflect"}))  # as in 2.0
+    decode = video_vae.decoder(tmp_path, torch.float32, torch.device("cpu"))
+    assert decode(torch.zeros(16, 1, 15, 17)).shape == (1, 480, 544, 3)
 
 
 def test_a_tokenizer_that_adds_no_bos_is_given_one(tiny_checkpoints, tmp_path):

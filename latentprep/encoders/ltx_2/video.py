@@ -4,7 +4,7 @@ Only its convolutions look along time, and only back. So each remembers the last
 result is that of the whole clip, with activations that do not grow with the clip's length.
 """
 
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,9 +23,9 @@ from latentprep.encoders.trial import trial_clip
 from latentprep.schema.errors import SettingsError
 
 _STEPS_PER_CHUNK = 4  # of the latent
+_TILE_STRIDE = 14  # of the latent: diffusers' own, for tiles of 16
 
 reference = partial(diffusers_vae.Vae, AutoencoderKLLTX2Video)
-decoder = partial(diffusers_vae.decoder, AutoencoderKLLTX2Video)
 
 
 class LtxVae:
@@ -86,6 +86,27 @@ def _folded(x: Tensor, block: Sequence[int]) -> Tensor:
     split = x.unflatten(4, (-1, w)).unflatten(3, (-1, h)).unflatten(2, (-1, t))
     folded: Tensor = split.permute(0, 1, 3, 5, 7, 2, 4, 6).flatten(1, 4)
     return folded
+
+
+def decoder(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Callable[[Tensor], NDArray[np.uint8]]:
+    """Gives a function from a latent to its frames. It decodes in tiles, since a whole clip may not fit in memory."""
+    model = diffusers_vae.load_vae(AutoencoderKLLTX2Video, checkpoint, dtype, device, without="encoder")
+    model.spatial_compression_ratio = space = ltx_shape(model.config).space
+    # A decoder that is told how much noise its latent has is told of none.
+    timestep = torch.zeros(1, dtype=dtype, device=device) if model.config.timestep_conditioning else None
+
+    @torch.no_grad()
+    def decode(latent: Tensor) -> NDArray[np.uint8]:
+        down, across = (space * _tile_stride(side) for side in latent.shape[2:])
+        model.enable_tiling(tile_sample_stride_height=down, tile_sample_stride_width=across)
+        return diffusers_vae.to_frames(model.decode(latent[None].to(device, dtype), timestep).sample[0])
+
+    return decode
+
+
+def _tile_stride(side: int) -> int:
+    """The decoder pads by reflection, so the last tile must have two rows or more. 480 pixels would leave it one."""
+    return next((stride for stride in range(_TILE_STRIDE, 1, -1) if side % stride != 1), _TILE_STRIDE)
 
 
 def trial_clips(long: bool, device: torch.device) -> list[NDArray[np.uint8]]:

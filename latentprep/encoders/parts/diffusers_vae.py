@@ -74,9 +74,7 @@ def decoder(
 
     @torch.no_grad()
     def decode(latent: torch.Tensor) -> NDArray[np.uint8]:
-        # A decoder that is told how much noise its latent has, as some of LTX's are, is told of none.
-        timestep = [torch.zeros(1, dtype=dtype, device=device)] if model.config.get("timestep_conditioning") else []
-        return to_frames(model.decode(latent[None].to(device, dtype), *timestep).sample[0])
+        return to_frames(model.decode(latent[None].to(device, dtype)).sample[0])
 
     return decode
 
