@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import latentprep
+from latentprep.encoders.ltx_2 import video as video_vae
 from latentprep.encoders.ltx_2.audio import log_mel, trial_sounds
 from latentprep.encoders.ltx_2.text import gemma_tokenizer
 from latentprep.media.resampling import resampled
@@ -128,6 +129,13 @@ def test_a_padded_batch_gives_the_transformer_what_the_pipeline_does(project, tm
         assert reference.error(found[1:2], its_own) < 1e-4
 
 
+def test_a_side_of_480_is_decoded_although_diffusers_tiles_would_leave_one_row_to_reflect(tiny_checkpoints, tmp_path):
+    file = shutil.copytree(tiny_checkpoints("ltx-2") / "vae", tmp_path / "vae") / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"decoder_spatial_padding_mode": "reflect"}))  # as in 2.0
+    decode = video_vae.decoder(tmp_path, torch.float32, torch.device("cpu"))
+    assert decode(torch.zeros(16, 1, 15, 17)).shape == (1, 480, 544, 3)
+
+
 def test_a_tokenizer_that_adds_no_bos_is_given_one(tiny_checkpoints, tmp_path):
     file = shutil.copytree(tiny_checkpoints("ltx-2") / "tokenizer", tmp_path / "tokenizer") / "tokenizer.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"post_processor": None}))
@@ -145,6 +153,17 @@ def test_the_means_are_read_from_the_hub_without_keeping_the_weights(project, mo
         assert not list(project.folder.glob("hub-cache/**/*.safetensors"))
         project.run()
     assert latentprep.dataloader(project.store.url).latents_std == tuple(weights["latents_std"].tolist())
+
+
+def test_the_second_copy_of_gemma_in_lightricks_checkpoint_is_never_read(project, monkeypatch):
+    folder = with_recipe(project, "ltx-2", project.settings["checkpoint"]).own_checkpoint()
+    (folder / "text_encoder/diffusion_pytorch_model-00001-of-00012.safetensors").write_text("not downloaded whole")
+    project.run()
+    (folder / "text_encoder/diffusion_pytorch_model.safetensors.index.json").write_text("{}")
+    with hub.serve(folder) as (endpoint, downloads):
+        hub.use(monkeypatch, endpoint, project.folder / "hub-cache")
+        assert not project.set(checkpoint="owner/model").run().changed
+    assert [name for name in downloads if name.startswith("text_encoder/diffusion")] == []
 
 
 @pytest.mark.parametrize(
