@@ -38,6 +38,10 @@ checkpoint: {checkpoint}  # a hub id or a folder; or files by encoder, as in {{v
 # Only for a manifest with unusual column names, or with paths outside its folder.
 # manifest: {{columns: {{path: clip, caption: description}}, allow: [/mnt/footage]}}
 
+# None of these is set by default. `sources`, in place of `source`, joins several and gives each its own.
+# captions: {{prefix: "ohwx, ", default: a person}}
+# select: {{exclude: ["drafts/**"], limit: 200, holdout: 0.02}}
+
 # max_rejected: 0.05  # a larger share of rejected inputs fails the run
 # max_removed: 0.5  # and so does a source that has lost a larger share
 # storage_dtype: float32  # or bfloat16, which FastVideo 0.2.1 cannot read

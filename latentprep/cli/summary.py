@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from latentprep.cli.console import count, say, say_some, size
 from latentprep.recipes import get_recipe
-from latentprep.schema.samples import Notice
+from latentprep.schema.progress import duration
+from latentprep.schema.samples import TRAIN, Notice
 
 if TYPE_CHECKING:
     from latentprep.pipeline.report import Report
@@ -21,13 +22,21 @@ def print_report(report: "Report", everything: bool = False, dry: bool = False) 
     if headline := _headline(report):
         say(headline)
     if report.inputs:
-        say(f"  inputs   {report.inputs:,}: {count(report.rows, 'row')}, {len(report.rejected):,} rejected")
+        excluded = f", {report.excluded:,} excluded" if report.excluded else ""
+        say(f"  inputs   {report.inputs:,}: {count(report.rows, 'row')}, {len(report.rejected):,} rejected{excluded}")
+        if report.splits.keys() - {TRAIN}:
+            say(f"  splits   {', '.join(f'{name} {rows:,}' for name, rows in report.splits.items())}")
         work = ", ".join(f"{name} {number:,}" for name, number in report.encoded.items())
         say(f"  {'encode ' if dry else 'encoded'}  {work}")
+    if report.seconds and report.state != "failed":
+        say(f"  time     {_time_in_words(report.seconds)}")
     for name, timing in report.timing.items():
         say(f"  {name:<8} {timing}")
     if report.rows and report.state != "failed":
         say(f"  size     {f'about {size(report.bytes)} before compression' if dry else size(report.bytes)}")
+        if dry:
+            total, features = size(report.bytes + report.feature_bytes), size(report.feature_bytes)
+            say(f"  storage  about {total}, with {features} of features")
         print_buckets(report.recipe, report.buckets, limit)
     if report.accepted:
         say("Accepted:")
@@ -35,10 +44,22 @@ def print_report(report: "Report", everything: bool = False, dry: bool = False) 
         rows = Counter(sample.file_name for sample in report.accepted)
         lines = [f"{s.bucket:<{width}} {s.id if rows[s.file_name] > 1 else s.file_name}" for s in report.accepted]
         say_some(lines, limit, total=report.rows)
+    if report.excluded:
+        say(f"Excluded ({report.excluded:,}):")
+        say_some([f"{inputs:,} by {rule}" for rule, inputs in report.excluded_by.items()], limit)
     print_notices("Rejected", report.rejected, limit)
     print_notices("Warning", report.warnings, limit)
     if report.stand_in:
         say(STAND_IN)
+
+
+def _time_in_words(seconds: dict[str, float | None]) -> str:
+    known = [each for each in seconds.values() if each is not None]
+    unknown = ", ".join(name for name, each in seconds.items() if each is None)
+    if not known:
+        return "not known until a first run. A short one, with `select: {limit: 20}`, will tell"
+    total = f"about {duration(sum(known))} of encoding on one device, at the speed of earlier runs"
+    return f"{total}, and more for {unknown}, which has not run here" if unknown else total
 
 
 def print_buckets(recipe: str, buckets: dict[str, int], limit: int | None) -> None:

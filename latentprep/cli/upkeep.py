@@ -171,16 +171,19 @@ def pull(
     output: Output,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder, or an earlier pull to replace.")],
     number: Number = None,
+    split: Annotated[str, typer.Option(metavar="NAME", help="Only the rows of one split, such as train.")] = "all",
 ) -> None:
     """Make a verified local copy of one version, for FastVideo."""
     from latentprep.upkeep.pull import pull
 
     with progress_bars() as progress:
-        pulled = pull(open_store(output), folder, number, progress)
+        pulled = pull(open_store(output), folder, number, progress, split)
     version = pulled.version
     say(f"Pulled version {version.number} of {version.dataset}: {count(version.rows, 'row')}, {size(pulled.bytes)}.")
     say(f"Downloaded {pulled.downloaded:,} of {count(len(version.shards), 'shard')}.")
     say_some([f"{folder / bucket}  {count(rows, 'row')}" for bucket, rows in version.buckets.items()], 20)
+    if len(version.splits) > 1:
+        say(f"It has the splits {', '.join(version.splits)}. FastVideo reads every row, so for that use --split train.")
     if len(version.buckets) > 1 and RECIPE_COLUMN not in version.columns.layout:
         say("For batches above 1, point FastVideo at one bucket's folder.")
     if version.made_with.stand_in:

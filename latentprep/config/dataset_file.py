@@ -1,23 +1,29 @@
 """The dataset file: what to read, how to encode it and where to publish."""
 
 import re
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from croniter import croniter
-from pydantic import BeforeValidator, ByteSize, Field, StrictInt, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    ByteSize,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from latentprep.config.reading import Part, Reading, Share
 from latentprep.config.runners import Kubernetes, Local, Runner
-from latentprep.config.sections import Section, Text, absolute
+from latentprep.config.sections import Text, absolute
 from latentprep.config.yaml_file import read_yaml
 from latentprep.schema.columns import Dtype
 from latentprep.schema.errors import SettingsError
 
-Share = Annotated[float, Field(ge=0, le=1)]
+MAX_SOURCES = 200
 Device = Literal["auto", "cpu", "cuda"]
-_ONE_IS_A_LIST = BeforeValidator(lambda given: [given] if isinstance(given, str | int) else given)
-# A bare number is no size. As text, it gets the recipe's own message, which lists what is.
-_Sizes = Annotated[tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...], _ONE_IS_A_LIST]
 _CHOICES = {
     "checkpoint": "use a hub id, a folder, or a map by encoder such as {base: owner/model, vae: vae.safetensors}",
     "precision": "use auto, float32, float16 or bfloat16, or a map such as {vae: float32}",
@@ -25,54 +31,16 @@ _CHOICES = {
 }
 
 
-class Video(Section, frozen=True):
-    """None stands for the recipe's own value."""
-
-    sizes: _Sizes | None = Field(None, min_length=1)
-    frames: Annotated[tuple[StrictInt, ...], _ONE_IS_A_LIST] | None = Field(None, min_length=1)
-    fps: float | None = Field(None, gt=0, le=240)
-    clips: Literal["first", "all"] = "first"
-
-
-class Image(Section, frozen=True):
-    sizes: _Sizes | None = Field(None, min_length=1)
-
-
-TimeUnit = Literal["seconds", "milliseconds", "microseconds", "frames"]
-
-
-class ColumnNames(Section, frozen=True):
-    """None stands for any of the usual names."""
-
-    path: Text | None = None
-    caption: Text | None = None
-    start: Text | None = None
-    end: Text | None = None
-    duration: Text | None = None
-    window: Text | None = None  # a start and an end in one cell, or a list of such pairs
-    ignore: Annotated[tuple[Text, ...], _ONE_IS_A_LIST] = ()
-
-
-class Manifest(Section, frozen=True):
-    columns: ColumnNames = ColumnNames()
-    allow: Annotated[tuple[Text, ...], _ONE_IS_A_LIST] = ()  # places outside the source that its paths may lead to
-    ignore: bool = False
-    time_unit: TimeUnit | None = None  # of bare numbers, in columns whose names do not say
-
-
-class DatasetFile(Section, frozen=True, serialize_by_alias=True):
+class DatasetFile(Reading, frozen=True, serialize_by_alias=True):
     """The keys as they are written. `recipes.dataset.Dataset` adds what depends on the recipe."""
 
     name: str
-    source: Text
+    sources: tuple[Part, ...] = Field((), max_length=MAX_SOURCES)
     output: Text
-    manifest: Manifest = Manifest()
     recipe_name: str = Field(default="", alias="recipe")
     checkpoint: Text | dict[str, Text] | None = None
     precision: Literal["auto"] | Dtype | dict[str, Dtype] = "auto"
     device: Device | dict[str, Device] = "auto"
-    video: Video = Video()
-    image: Image = Image()
     options: dict[str, Any] = Field(default_factory=dict)
     decode_timeout: float = Field(300, gt=0, le=86_400)
     storage_dtype: Literal["float32", "bfloat16"] = "float32"
@@ -91,6 +59,24 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
             raise ValueError("use up to 100 letters, digits, _ and -, since it becomes part of the DAG ids")
         return name
 
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if self.source and self.sources:
+            raise ValueError("give `source` or `sources`, and not both.")
+        if not (self.source or self.sources):
+            raise ValueError("source: this key is required, or `sources` for several.")
+        for name, count in Counter(part.name.casefold() for part in self.sources).items():
+            if count > 1:
+                raise ValueError(f"sources: {count} are named {name!r}. Give each a name of its own.")
+        return self
+
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _is_a_list_of_maps(cls, given: Any) -> Any:
+        if not isinstance(given, list | tuple) or not all(isinstance(each, dict) for each in given):
+            raise ValueError("give a list such as [{name: studio, source: clips/studio}]")
+        return given
+
     @field_validator("checkpoint", "precision", "device", mode="wrap")
     @classmethod
     def _one_message_for_a_union(cls, given: Any, validate: Any, about: ValidationInfo) -> Any:
@@ -105,6 +91,34 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
         if not croniter.is_valid(schedule):
             raise ValueError(f'{schedule!r} is not a cron expression such as "0 3 * * *" or "@daily"')
         return schedule
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """Its sources, each with all the settings that hold for it."""
+        return self.sources or (
+            Part.model_construct(name="", **{key: getattr(self, key) for key in Reading.model_fields}),
+        )
+
+    def with_only(self, part: Part) -> Self:
+        """The file as it would be with this source alone."""
+        return self.model_copy(update={key: getattr(part, key) for key in Reading.model_fields} | {"sources": ()})
+
+    @property
+    def curates(self) -> bool:
+        return any(part.curate.is_on for part in self.parts)
+
+    @property
+    def source_in_words(self) -> str:
+        return self.source or ", ".join(f"{part.name} from {part.source}" for part in self.sources)
+
+    @property
+    def places_read(self) -> list[tuple[str, str]]:
+        """Each location that its sources may be read from, after the key that names it."""
+        places = []
+        for part in self.parts:
+            places += [("source", part.source), *(("manifest.allow", place) for place in part.manifest.allow)]
+            places += [("manifest.root", part.manifest.root)] if part.manifest.root else []
+        return places
 
     @property
     def checkpoint_places(self) -> dict[str, str]:
@@ -126,16 +140,14 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
         except ValidationError as error:
             # Not chained, and without pydantic's own text: that repeats values, and a stray one may be a secret.
             raise SettingsError("\n".join(describe(problem) for problem in error.errors())) from None
-        places = {"source": absolute(dataset.source, base), "output": absolute(dataset.output, base)}
-        if f"{places['source']}/".startswith(f"{places['output']}/"):
-            raise SettingsError("source must not be in output. Give the dataset an output of its own.")
-        allow = tuple(absolute(place, base) for place in dataset.manifest.allow)
-        if "/" in allow:
-            raise SettingsError("manifest.allow: each place is listed whole, so name the folders that hold the clips.")
-        manifest = dataset.manifest.model_copy(update={"allow": allow})
+        sources = tuple(part.over(dataset).placed(base) for part in dataset.sources)
+        dataset = dataset.placed(base).model_copy(update={"sources": sources, "output": absolute(dataset.output, base)})
+        for key, place in dataset.places_read:
+            if key != "manifest.allow" and f"{place}/".startswith(f"{dataset.output}/"):
+                raise SettingsError(f"{key} must not be in output. Give the dataset an output of its own.")
         by_name = {name: _checkpoint(place, base) for name, place in dataset.checkpoint_places.items()}
         checkpoint = by_name if isinstance(dataset.checkpoint, dict) else by_name.get("base")
-        dataset = dataset.model_copy(update=places | {"manifest": manifest, "checkpoint": checkpoint})
+        dataset = dataset.model_copy(update={"checkpoint": checkpoint})
         if isinstance(dataset.runner, Kubernetes):
             _require_reach(dataset, dataset.runner)
         return dataset
@@ -149,9 +161,10 @@ def files_in(folder: Path) -> list[Path]:
 def _require_reach(dataset: DatasetFile, pods: Kubernetes) -> None:
     if not dataset.output.startswith("s3://"):
         raise SettingsError("output: pods cannot write to a local folder. Give an s3:// address.")
-    allowed = (("manifest.allow", place) for place in dataset.manifest.allow)
+    # With a root of its own, a manifest is read only by scan, which runs in no pod.
+    manifests = {("source", part.source) for part in dataset.parts if part.manifest.root}
     checkpoints = (("checkpoint", place) for place in dataset.checkpoint_places.values())
-    for key, location in [("source", dataset.source), *checkpoints, *allowed]:
+    for key, location in [*(place for place in dataset.places_read if place not in manifests), *checkpoints]:
         if not pods.reaches(location):
             raise SettingsError(f"{key}: pods cannot read {location}. Name the claim that holds it in runner.volumes.")
 
@@ -159,6 +172,8 @@ def _require_reach(dataset: DatasetFile, pods: Kubernetes) -> None:
 def describe(problem: Any, *within: str) -> str:
     """Words one of pydantic's errors, without the value that it is about."""
     key = ".".join(str(part) for part in (*within, *problem["loc"]) if isinstance(part, str))
+    if problem["loc"][:1] == ("sources",) and problem["loc"][1:]:
+        key = key.replace("sources", f"sources[{problem['loc'][1]}]", 1)
     message = "this key is required" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
     return f"{key}: {message}" if key else message
 

@@ -18,7 +18,7 @@ from latentprep.recipes.dataset import Dataset
 from latentprep.recipes.identify import identify
 from latentprep.schema.errors import Missing, Rejected, SettingsError
 from latentprep.schema.samples import NO_FILE
-from latentprep.sources.scanning import Scanner
+from latentprep.sources.composition import Composition
 from latentprep.store.backend import Backend, Overlay
 from latentprep.store.conditional import try_conditional_write
 from latentprep.store.local import UNFINISHED, LocalBackend
@@ -63,14 +63,15 @@ class Data:
 
     def try_source(self) -> Results:
         dataset = self._dataset
-        source = Scanner(dataset, dataset.recipe.manifest_keys, self._remembered, _open)
-        if dataset.recipe.importable and not source.has_clips() and (parquet := source.parquet_files()):
+        source = Composition(dataset, dataset.recipe.manifest_keys, self._remembered, _open)
+        lone = source.lone
+        if lone and dataset.recipe.importable and not lone.has_clips() and (parquet := lone.parquet_files()):
             yield "ok", f"{dataset.source} has {len(parquet):,} parquet files to import."
             return
-        listing = source.pair_with_captions()
+        listing = source.listing()
         inputs = len(listing.samples) + len(listing.rejections)
         if not inputs:
-            raise SettingsError(f"{dataset.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
+            raise SettingsError(f"select leaves out all {len(listing.excluded):,} inputs. `latentprep plan` says why.")
         if len(listing.rejections) > dataset.max_rejected * inputs or not listing.samples:
             found = f"{len(listing.rejections):,} of {inputs:,} inputs are rejected, more than max_rejected allows."
             raise SettingsError(f"{found} For example, {listing.rejections[0]} `latentprep plan` lists them all.")
@@ -78,9 +79,9 @@ class Data:
         unusable = [f"{name}: {reason}" for name in names if (reason := self._why_unusable(source, name))]
         yield from (("warning", reason) for reason in unusable)
         opened = f"{len(names) - len(unusable)} of the first {len(names)} files open"
-        yield "ok", f"{dataset.source} has {inputs:,} inputs, and {opened}."
+        yield "ok", f"{dataset.source_in_words} has {inputs:,} inputs, and {opened}."
 
-    def _why_unusable(self, source: Scanner, name: str) -> str | None:
+    def _why_unusable(self, source: Composition, name: str) -> str | None:
         from latentprep.media.isolation import isolated
 
         try:

@@ -193,9 +193,10 @@ def feature_of(fingerprint: str, given: Excerpt | str) -> str:
         parts: list[object] = ["sound", DECODER_REVISION, given.file_sha256, start or 0, rest]
         treatments = of_sound(given.treatments)
     else:
-        start, frames, fps, width, height, fit = given.window
+        start, frames, fps, width, height, fit, crop = given.window
         timing = (start or 0, frames, fps if frames > 1 else None)
         parts = ["clip", DECODER_REVISION, given.file_sha256, timing, width, height, fit]
+        parts += [{"crop": crop}] if crop else []
         treatments = given.treatments
     if treatments:  # a plain file keeps the key that it has always had
         parts.append(treatments)

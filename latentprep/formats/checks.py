@@ -65,7 +65,7 @@ def check_ours(file: RowFile, columns: Columns, rows: Rows) -> Findings:
         findings.errors.append(f"it has columns that the schema lacks: {', '.join(extra)}.")
     for row, tensors in () if findings.errors else read_rows(file, columns.types, findings):
         present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-        if nulls := [name for name in columns.types if row[name] is None]:
+        if nulls := [name for name in columns.types if row[name] is None and name not in columns.kept]:
             findings.add(row, [f"{', '.join(nulls)} must not be null."])
         elif len(present) < len(tensors):
             findings.add(row, (f"{name} is null." for name in tensors if name not in present))

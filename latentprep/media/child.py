@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import sys
+from base64 import b64encode
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import numpy as np
 from latentprep.media.decode import Reader
 from latentprep.media.measure import measure
 from latentprep.media.sound import read_sound
+from latentprep.media.watching import watch
 from latentprep.media.windows import SoundWindow, Window
 from latentprep.schema.errors import Rejected
 
@@ -34,6 +36,8 @@ def serve() -> None:
                 _end_with_the_parent(request["lifeline"])
             elif "measure" in request:
                 reply["measures"] = measure(Path(request["measure"]))
+            elif "watch" in request:
+                reply["signals"] = b64encode(watch(Path(request["watch"])).dump()).decode()
             elif "read" in request:
                 reader = reader or Reader(Path(request["read"]))
                 for picture in reader.read(Window(*request["window"])):

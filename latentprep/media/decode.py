@@ -52,7 +52,7 @@ class Reader:
         if kind == "still":
             if window.num_frames > 1:
                 raise Rejected("too_short", f"It is a still image, not {window.num_frames} frames.")
-            yield read_still(self._path, window.width, window.height, window.fit)
+            yield read_still(self._path, window.width, window.height, window.fit, window.crop)
             return
         try:
             with ffmpeg_errors():
@@ -67,9 +67,9 @@ class Reader:
 
 def _play(player: Player | Animation, window: Window) -> Iterator[NDArray[np.uint8]]:
     fit: Callable[[Any], NDArray[np.uint8]] = (
-        Fitter(player.display, window.width, window.height)
+        Fitter(player.display, window.width, window.height, window.crop)
         if isinstance(player, Player)
-        else partial(fitted, width=window.width, height=window.height)
+        else partial(fitted, width=window.width, height=window.height, crop=window.crop)
     )
     last = None
     for index in range(window.num_frames):

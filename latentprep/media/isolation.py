@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
@@ -98,6 +99,10 @@ class IsolatedFile:
     def measure(self) -> Measures:
         seconds = self._timeout * max(1, self._path.stat().st_size / _BYTES_PER_DEADLINE)
         return Measures(*self._ask({"measure": str(self._path)}, seconds)["measures"])
+
+    def watch(self) -> bytes:
+        """Gives the file's Signals, as they are stored."""
+        return b64decode(self._ask({"watch": str(self._path)}, self._timeout)["signals"])
 
     def read(self, window: Window | SoundWindow) -> NDArray[Any]:
         if isinstance(window, SoundWindow):

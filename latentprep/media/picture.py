@@ -10,22 +10,22 @@ from numpy.typing import NDArray
 from latentprep.media.colour import UNTAGGED, Colours
 from latentprep.media.container import Display
 from latentprep.media.filters import cropped
-from latentprep.media.windows import cover, margin
+from latentprep.media.windows import cover, inside_bars, margin
 
 # FFmpeg's bicubic filter widens as it shrinks, so it does not alias. The flags give the same bytes on every processor.
 _SCALING = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT | Interpolation.BITEXACT
 
 
 class Fitter:
-    """Scales each frame, by its own shape, to cover width x height, and crops the centre."""
+    """Scales each frame, by its own shape, to cover width x height, and crops the centre. Bars are left out first."""
 
-    def __init__(self, display: Display, width: int, height: int) -> None:
-        self._display, self._width, self._height = display, width, height
+    def __init__(self, display: Display, width: int, height: int, crop: str = "") -> None:
+        self._display, self._width, self._height, self._crop = display, width, height, crop
         self._scaler, self._packer = VideoReformatter(), VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
         display, colours = self._display, Colours.of(frame)
-        across, down = cover(*display.size_of(frame), self._width, self._height)
+        across, down, left, top = self._placed(*display.size_of(frame))
         frame = cropped(frame, display.crop)
         frame = over_white(frame, display) or frame
         deep = colours.need_converting
@@ -36,10 +36,19 @@ class Fitter:
         picture: NDArray[Any] = packed.to_ndarray()
         if display.transpose:
             picture = picture.swapaxes(0, 1)
-        top, left = margin(down, self._height), margin(across, self._width)
         picture = picture[:: -1 if display.flip_rows else 1, :: -1 if display.flip_columns else 1]
         picture = picture[top : top + self._height, left : left + self._width]
         return colours.to_bt709(picture) if deep else picture
+
+    def _placed(self, shown_width: float, shown_height: float) -> tuple[int, int, int, int]:
+        """Gives the size that the whole frame is scaled to, and where in that the bucket's picture begins."""
+        is_first_shape = (shown_width, shown_height) == (self._display.width, self._display.height)
+        left, top, width, height = inside_bars(self._crop if is_first_shape else "", shown_width, shown_height)
+        inner_across, inner_down = cover(width, height, self._width, self._height)
+        across, down = round(inner_across * shown_width / width), round(inner_down * shown_height / height)
+        left = min(round(left * across / shown_width) + margin(inner_across, self._width), across - self._width)
+        top = min(round(top * down / shown_height) + margin(inner_down, self._height), down - self._height)
+        return across, down, left, top
 
 
 def to_rgb(

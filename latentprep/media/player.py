@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,6 +74,15 @@ class Player:
             before, after = (each.picture if each else None for each in (self._before, self._next))
             self._progressive = self._shown, deinterlaced(before, self._shown.picture, after)
         return self._progressive[1]
+
+    def frames(self) -> Iterator[tuple[float, av.VideoFrame]]:
+        """Plays a newly opened file to its end. Frames come as they are decoded, even if damaged or interlaced."""
+        try:
+            self._check()
+        except _NeedsRepairs:
+            self._rewind()
+        for frame in chain(filter(None, [self._shown, self._next]), self._frames):
+            yield self._time_of(frame), frame.picture
 
     @property
     def end(self) -> float:

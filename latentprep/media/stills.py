@@ -15,7 +15,7 @@ from latentprep.media.image_files import loaded, open_image, pillow_errors, turn
 from latentprep.media.image_tags import MAX_PIXELS, tagged_frame
 from latentprep.media.picture import to_rgb
 from latentprep.media.treatments import Treatment
-from latentprep.media.windows import Fit, cover, margin
+from latentprep.media.windows import Fit, cover, inside_bars, margin
 from latentprep.schema.errors import Rejected
 
 _ROWS_AT_ONCE = 128  # converting takes some 50 bytes a pixel
@@ -36,9 +36,9 @@ def load_still(path: Path) -> tuple[Image.Image, list[Treatment]]:
         return image, treatments
 
 
-def read_still(path: Path, width: int, height: int, fit: Fit = "") -> NDArray[np.uint8]:
+def read_still(path: Path, width: int, height: int, fit: Fit = "", crop: str = "") -> NDArray[np.uint8]:
     image, _ = load_still(path)
-    return fitted(image, width, height, fit)
+    return fitted(image, width, height, fit, crop)
 
 
 def converted(image: Image.Image, colours: Colours, frame: av.VideoFrame | None = None) -> Image.Image:
@@ -55,9 +55,12 @@ def converted(image: Image.Image, colours: Colours, frame: av.VideoFrame | None 
     return result
 
 
-def fitted(image: Image.Image, width: int, height: int, fit: Fit = "") -> NDArray[np.uint8]:
+def fitted(image: Image.Image, width: int, height: int, fit: Fit = "", crop: str = "") -> NDArray[np.uint8]:
     """Gives [H, W, 3], in sRGB and over white. It is scaled to cover and centre-cropped, unless stretched."""
-    image = _as_shown(image)
+    image = as_shown(image)
+    if crop:
+        left, top, inner_width, inner_height = inside_bars(crop, *image.size)
+        image = image.crop((left, top, left + inner_width, top + inner_height))
     if fit == "stretch":
         return np.array(image.resize((width, height), Image.Resampling.BILINEAR))
     across, down = cover(image.width, image.height, width, height)
@@ -71,7 +74,7 @@ def fitted(image: Image.Image, width: int, height: int, fit: Fit = "") -> NDArra
     return np.array(image.resize((width, height), Image.Resampling.BICUBIC, tuple(box)))
 
 
-def _as_shown(image: Image.Image) -> Image.Image:
+def as_shown(image: Image.Image) -> Image.Image:
     """Converts to sRGB, and lays the result over white."""
     profile = image.info.get("icc_profile")
     if isinstance(image.info.get("transparency"), str):  # a PNG's text chunk of that name

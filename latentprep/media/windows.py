@@ -27,6 +27,7 @@ class Window(NamedTuple):
     width: int
     height: int
     fit: Fit = ""
+    crop: str = ""  # the pixels that bars take of the picture as it is shown: "left,top,right,bottom"
 
 
 class SoundWindow(NamedTuple):
@@ -43,6 +44,12 @@ class Excerpt(NamedTuple):
     file_sha256: str
     window: Window | SoundWindow
     treatments: str = ""  # see treatments.py
+
+
+def inside_bars(crop: str, width: float, height: float) -> tuple[int, int, float, float]:
+    """Gives the left, top, width and height of what a window's crop leaves of a picture."""
+    left, top, right, bottom = map(int, crop.split(",")) if crop else (0, 0, 0, 0)
+    return left, top, width - left - right, height - top - bottom
 
 
 def sample_time(index: int, fps: float) -> float:

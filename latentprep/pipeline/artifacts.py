@@ -4,8 +4,9 @@ Everything goes through the run's folder in the store, so that each step can run
 handle on some of those files, and reads nothing until it is asked. The files' names are part of the store's format.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, groupby
@@ -51,6 +52,12 @@ class Plan(Record, frozen=True):
     to_encode: dict[str, int]
     reused: dict[str, int] = Field(default_factory=dict)  # by encoder: the inputs that are encoded already
     up_to_date: bool  # the parent has these rows already
+    excluded: dict[str, int] = Field(default_factory=dict)  # inputs that are not among `inputs`, by rule
+    splits: dict[str, int] = Field(default_factory=dict)  # rows
+    has_uses: bool = False  # some row is held out, or repeated
+    uses_changed: bool = False  # some row of the parent's gets another split, or other repeats
+    feature_bytes: int = 0  # of all the features that the rows need, stored or not
+    costs: dict[str, int] = Field(default_factory=dict)  # of each encoder's work
     stored_rejections: tuple[str, ...] = ()  # the keys of those that turned samples away
     lasting: bool = True  # False if a file could not be read for a reason that may pass
 
@@ -68,6 +75,7 @@ class Settings(Record, frozen=True):
     request: Request
     dataset: Dataset
     source_root: str = ""  # the folder that file names are relative to
+    source_roots: dict[str, str] = Field(default_factory=dict)  # the same for each of several sources, by name
     scanned_at: datetime
     parent: int | None
     reads_parquet: bool
@@ -97,8 +105,13 @@ class Scanned(Artifact):
         self.samples = Table(folder, "scan/samples", Sample)
         self.rejections = Table(folder, "scan/rejections", Notice)
         self.warnings = Table(folder, "scan/warnings", Notice)
+        self.excluded = Table(folder, "scan/excluded", Notice)
         self.known = Table(folder, "probe/known", Probe)
         self.to_probe = Batches(folder, "probe", Stamped)
+
+    def exclusions(self) -> Iterator[Notice]:
+        with suppress(Missing):  # the table is written only if there are any
+            yield from self.excluded
 
 
 class Probed(Artifact):
@@ -136,6 +149,7 @@ class Work:
     num_frames: int = 0
     fps: float = 0.0
     fit: str = ""
+    crop: str = ""
     length: int = 0
     rate: int = 0
     channels: int = 0
@@ -151,7 +165,7 @@ class Work:
     def window(self) -> Window | SoundWindow:
         if self.rate:
             return SoundWindow(self.start, self.length, self.rate, self.channels)
-        return Window(self.start, self.num_frames, self.fps, self.width, self.height, cast(Fit, self.fit))
+        return Window(self.start, self.num_frames, self.fps, self.width, self.height, cast(Fit, self.fit), self.crop)
 
     def cost(self) -> int:
         """Counts pixels, samples of sound, or characters with an allowance for the prompt round them."""
@@ -179,6 +193,7 @@ class Planned(Artifact):
 
 class BatchResult(Record, frozen=True):
     count: int = 0
+    cost: int = 0  # of all that was given to the encoder
     # Features whose file was no longer the planned one. They are neither cached nor remembered as bad.
     changed: tuple[str, ...] = ()
     timing: Timing = Timing()

@@ -16,7 +16,7 @@ from latentprep.schema import stopping
 from latentprep.schema.errors import Rejected
 from latentprep.schema.progress import Stopwatch
 from latentprep.schema.samples import PROBE_REVISION
-from latentprep.sources.files import SourceFiles
+from latentprep.sources.composition import DatasetFiles
 from latentprep.sources.planned_file import FileChanged, PlannedFile
 from latentprep.store import thumbnails
 from latentprep.store.backend import THREADS, Backend
@@ -37,7 +37,7 @@ _End = Literal["encoded", "doubtful", "changed", "settled"]  # the last: it is r
 
 class Feeder:
     def __init__(
-        self, settings: Settings, spec: EncoderSpec, store: Backend, files: SourceFiles, reporter: Reporter, seed: str
+        self, settings: Settings, spec: EncoderSpec, store: Backend, files: DatasetFiles, reporter: Reporter, seed: str
     ) -> None:
         self._spec, self._store, self._files, self._reporter, self._seed = spec, store, files, reporter, seed
         self._features, self._timeout = Features(store), settings.dataset.decode_timeout

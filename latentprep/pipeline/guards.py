@@ -1,10 +1,11 @@
 """Reasons to stop a run that would publish, or pay for, something that nobody meant."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from latentprep.config.reading import Reading, Select
 from latentprep.pipeline.artifacts import Checked, Receipt, Request, Settings
 from latentprep.pipeline.losses import lost_rows
 from latentprep.recipes import get_recipe
@@ -68,14 +69,12 @@ def guard_imported_sizes(settings: Settings, parent: Version | None, samples: Sp
         raise cannot_encode(samples, "they were imported without their videos. Put `video` back as it was")
 
 
-def guard_removals(
-    settings: Settings, before: Keyed[Sample], samples: Spool[Sample], rejections: Sequence[Notice]
-) -> None:
+def guard_removals(settings: Settings, before: Keyed[Sample], samples: Spool[Sample], notices: Spool[Notice]) -> None:
     """Stops a run whose source has lost too much, as when it is half mounted. A renamed or replaced file is no loss."""
     request, parent, limit = settings.request, settings.parent, settings.dataset.max_removed
     if request.force or not before:
         return
-    lost, example = lost_rows(before, samples, rejections)
+    lost, example = lost_rows(before, samples, notices)
     if not lost:
         return
     found = f"The source has lost {lost} of the {len(before)} rows of version {parent}, such as {example}."
@@ -85,10 +84,24 @@ def guard_removals(
         raise RunFailed(f"{found} That is more than max_removed ({limit:g}) allows. {_OVERRIDE}")
 
 
+def guard_selection(inputs: int, excluded: Mapping[str, int]) -> None:
+    if excluded and not inputs:
+        rules = ", ".join(f"{count:,} by {rule}" for rule, count in excluded.items())
+        raise RunFailed(f"select has left out every input: {rules}.")
+
+
+def guard_import(dataset: Dataset) -> None:
+    """Refuses the settings that would do nothing to imported rows, which have their tensors and no files."""
+    plain = Reading(select=Select(holdout=dataset.select.holdout))
+    unused = [key for key in ("captions", "select", "curate") if getattr(dataset, key) != getattr(plain, key)]
+    if unused := unused + ["manifest.keep"] * bool(dataset.manifest.keep):
+        raise SettingsError(f"{unused[0]}: imported rows stay as they are. Only select.holdout applies to them.")
+
+
 def guard_rejections(settings: Settings, rows: int, rejections: Sequence[Notice]) -> None:
     inputs, limit = rows + len(rejections), settings.dataset.max_rejected
     if not inputs:
-        raise RunFailed(f"{settings.dataset.source} holds no rows.")
+        raise RunFailed(f"{settings.dataset.source_in_words} holds no rows.")
     if rows and (len(rejections) / inputs <= limit or settings.request.force):
         return
     reasons = Counter(rejection.reason for rejection in rejections).most_common()

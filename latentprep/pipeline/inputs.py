@@ -95,6 +95,11 @@ class Parent:
         """Whether its shards hold exactly these rows. If so, the features need not even be listed."""
         return self.version is not None and self.version.rows == len(samples) and all(map(self.row_of, samples))
 
+    def uses_otherwise(self, samples: Spool[Sample]) -> bool:
+        """Whether it has one of these rows in another split, or with other repeats."""
+        pairs = ((self.samples.get(sample.id), sample) for sample in samples)
+        return any(then and (then.split, then.repeats) != (now.split, now.repeats) for then, now in pairs)
+
     def has_record(self, rejections: list[Notice]) -> bool:
         """Whether it has the same encoders and rejections as this run, and its small files are whole."""
         if self.version is None or self.version.made_with.encoders != self._settings.made_with.encoders:
@@ -102,7 +107,7 @@ class Parent:
         if self._settings.follows_damage:
             return False
         try:
-            for key in filter(None, [self.version.empty_caption, self.version.warnings]):
+            for key in filter(None, [self.version.empty_caption, self.version.warnings, self.version.uses]):
                 self._versions.read_file(key)
             return self._versions.rejections(self.version) == rejections
         except (DataError, Missing):

@@ -1,7 +1,6 @@
 """How many of the last version's rows a source no longer has. What is renamed, replaced or edited is no loss."""
 
 import math
-from collections.abc import Sequence
 from itertools import chain
 
 from latentprep.schema.samples import Notice, Sample
@@ -21,14 +20,14 @@ _COPIES = """
     GROUP BY sha256"""
 
 
-def lost_rows(before: Keyed[Sample], samples: Spool[Sample], rejections: Sequence[Notice]) -> tuple[int, str]:
-    """Gives their number, and the id of one."""
-    ids = Strings(each.id for each in chain[Sample | Notice](samples, rejections))
+def lost_rows(before: Keyed[Sample], samples: Spool[Sample], notices: Spool[Notice]) -> tuple[int, str]:
+    """Gives their number, and the id of one. An input that is rejected or excluded, and so in `notices`, is no loss."""
+    ids = Strings(each.id for each in chain[Sample | Notice](samples, notices))
     if not (gone := Spool(Sample, (sample for sample in before if sample.id not in ids))):
         return 0, ""
     features = Strings(_features_of(sample) for sample in samples if not _is_of_a_file(sample))
     others = Spool(Sample, (s for s in gone if not _is_of_a_file(s) and _features_of(s) not in features))
-    lost, example = _lost_of_files(before, gone, samples, rejections)
+    lost, example = _lost_of_files(before, gone, samples, notices)
     return lost + len(others), example or next((sample.id for sample in others), "")
 
 
@@ -42,7 +41,7 @@ def _features_of(sample: Sample) -> str:
 
 
 def _lost_of_files(
-    before: Keyed[Sample], gone: Spool[Sample], samples: Spool[Sample], rejections: Sequence[Notice]
+    before: Keyed[Sample], gone: Spool[Sample], samples: Spool[Sample], notices: Spool[Notice]
 ) -> tuple[int, str]:
     """Compares how many inputs each file had with how many it has, under its name or as a copy under another.
 
@@ -60,7 +59,7 @@ def _lost_of_files(
     names, earlier = Strings(sample.file_name for sample in gone), Strings(sample.file_name for sample in before)
     affected = (sample for sample in before if _is_of_a_file(sample) and sample.file_name in names)
     db.run_for_each("INSERT INTO before VALUES (?, ?, ?, ?, ?)", ((*row(sample), sample.id) for sample in affected))
-    inputs_now = ((*row(each), each.file_name not in earlier) for each in chain[Sample | Notice](samples, rejections))
+    inputs_now = ((*row(each), each.file_name not in earlier) for each in chain[Sample | Notice](samples, notices))
     db.run_for_each("INSERT INTO now VALUES (?, ?, ?, ?, ?)", inputs_now)
     for statement in ("CREATE INDEX by_name ON now (file_name)", _COPIES, "CREATE INDEX by_hash ON copies (sha256)"):
         db.run(statement)

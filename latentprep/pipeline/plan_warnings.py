@@ -1,22 +1,23 @@
 """Warnings about rows that will be made, but are perhaps not the rows that were meant."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pkgutil import resolve_name
 
 from latentprep.encoders.files import FP8_WARNING
 from latentprep.encoders.spec import EncoderSpec, SoundInput, TextInput
+from latentprep.media.windows import inside_bars
 from latentprep.pipeline.artifacts import Settings
 from latentprep.schema.columns import TokenShape
 from latentprep.schema.hashing import digest
-from latentprep.schema.samples import Notice, Sample
+from latentprep.schema.samples import TRAIN, VALIDATION, Notice, Sample
 from latentprep.store.backend import Backend
 from latentprep.store.index import Index, Stamped
 from latentprep.store.scratch import Keyed, Scratch, Spool
 
-FOUND_BY_PLAN = ("enlarged", "duplicate", "caption_truncated", "no_sound", "fp8")
+FOUND_BY_PLAN = ("enlarged", "duplicate", "caption_truncated", "no_sound", "fp8", "empty_split")
 MAX_ENLARGEMENT = 1.5
 _CLOSING_TOKENS = 64  # ample for whatever a chat template puts after the caption
 _COUNTED_AT_ONCE = 20_000  # captions, for one load of the tokenizer
@@ -72,13 +73,21 @@ class PlanWarnings:
                 yield sample.notice("duplicate", "It is listed again with the same caption. Remove one.")
 
 
+def empty_holdout(settings: Settings, splits: Mapping[str, int]) -> Iterator[Notice]:
+    """Each file is drawn by itself, so a small dataset may have none on one side."""
+    if splits and any(part.select.holdout for part in settings.dataset.parts):
+        for split in (split for split in (TRAIN, VALIDATION) if split not in splits):
+            yield Notice("", "select.holdout", "empty_split", f"No file falls in the split {split}. Change it.")
+
+
 def _short(*texts: str) -> bytes:
     return hashlib.sha256("\0".join(texts).encode()).digest()[:16]
 
 
 def _enlarged(s: Sample) -> Iterator[Notice]:
-    if s.num_frames and (factor := max(s.width / s.file_width, s.height / s.file_height)) > MAX_ENLARGEMENT:
-        sizes = f"{s.file_width}x{s.file_height} is enlarged {factor:.1f} times to fill {s.width}x{s.height}"
+    *_, width, height = inside_bars(s.crop, s.file_width, s.file_height)
+    if s.num_frames and (factor := max(s.width / width, s.height / height)) > MAX_ENLARGEMENT:
+        sizes = f"{width}x{height} is enlarged {factor:.1f} times to fill {s.width}x{s.height}"
         yield s.notice("enlarged", f"{sizes}, and will look soft. Use a larger original, or remove it.")
 
 

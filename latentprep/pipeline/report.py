@@ -7,9 +7,10 @@ from pydantic import BaseModel
 
 from latentprep.pipeline.artifacts import Encoded, LaidOut, Planned, Published
 from latentprep.pipeline.run import Run
+from latentprep.pipeline.speeds import seconds_for
 from latentprep.schema.errors import Missing
 from latentprep.schema.progress import Timing
-from latentprep.schema.samples import Notice
+from latentprep.schema.samples import TRAIN, Notice
 from latentprep.store.versions import Versions
 
 
@@ -31,9 +32,15 @@ class Report(BaseModel):
     version: int | None = None
     changed: bool = False
     stand_in: bool = False
-    inputs: int = 0
+    inputs: int = 0  # rows, rejections and exclusions
     rows: int = 0
+    excluded: int = 0
+    excluded_by: dict[str, int] = {}  # by rule, such as "where aesthetic"
+    splits: dict[str, int] = {}  # rows
     bytes: int = 0
+    feature_bytes: int = 0  # an estimate
+    # In a dry run, for the encoders that have work: one device's time, or None if the store has no earlier run of it.
+    seconds: dict[str, float | None] = {}
     buckets: dict[str, int] = {}
     encoded: dict[str, int] = {}
     reused: dict[str, int] = {}
@@ -62,11 +69,15 @@ def report_of(run: Run, error: Exception | None = None, most_accepted: int | Non
     report.inputs, report.buckets, report.bytes = plan.inputs, plan.buckets, plan.expected_bytes
     report.rejected, report.warnings = _notices(run)
     report.rows, report.reused = report.inputs - len(report.rejected), plan.reused
+    report.excluded, report.excluded_by = sum(plan.excluded.values()), plan.excluded
+    report.inputs += report.excluded
+    report.splits, report.feature_bytes = plan.splits, plan.feature_bytes
     if run.settings.request.dry_run:
         samples = islice(planned.samples, most_accepted)
         report.accepted = [Accepted(id=s.id, file_name=s.file_name, bucket=s.bucket) for s in samples]
         report.encoded = plan.to_encode
-        if not error and not (plan.up_to_date and run.parent.has_record(report.rejected)):
+        report.seconds = seconds_for(plan.costs, run.settings, run.store)
+        if not error and not (plan.up_to_date and not plan.uses_changed and run.parent.has_record(report.rejected)):
             report.changed, report.version = True, run.settings.next_number
     else:
         _add_results(report, run)
@@ -102,3 +113,4 @@ def _add_results(report: Report, run: Run) -> None:
         report.state, report.version, report.changed = outcome.state, version.number, outcome.state == "published"
         if outcome.state != "superseded":
             report.bytes, report.buckets = version.bytes, version.buckets
+            report.splits = version.splits or {TRAIN: version.rows}

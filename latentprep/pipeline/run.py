@@ -20,6 +20,8 @@ from latentprep.schema import stopping
 from latentprep.schema.errors import StartAgain
 from latentprep.schema.hashing import digest
 from latentprep.schema.progress import Progress
+from latentprep.sources.archives import Archives
+from latentprep.sources.composition import DatasetFiles
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.kinds import Clips, Parquet, PublishedSamples, Source
 from latentprep.sources.listing import ImportedRows
@@ -116,10 +118,15 @@ class Run:
     @cached_property
     def source(self) -> Source:
         settings, dataset = self.settings, self.dataset
-        root = settings.source_root or dataset.source
-        files = SourceFiles(root, dataset.manifest.allow, dataset.output, self._opener)
+        roots, archives = settings.source_roots or {"": settings.source_root or dataset.source}, Archives(self.store)
+        files = DatasetFiles(
+            {
+                part.name: SourceFiles(roots[part.name], part.manifest.allow, dataset.output, self._opener, archives)
+                for part in dataset.parts
+            }
+        )
         if not settings.reads_parquet:
-            return (PublishedSamples if settings.request.kind == "backfill" else Clips)(files, dataset.decode_timeout)
+            return (PublishedSamples if settings.request.kind == "backfill" else Clips)(files, dataset, self.store)
         assert settings.made_with.video
         decisive = digest(settings.columns.model_dump(exclude={"dtype"}), settings.made_with.video.fps)
         return Parquet(files, self._import, decisive, self.inventory(), settings.request.dry_run)

@@ -55,11 +55,12 @@ def remember_refresh(
         return
     nothing_to_encode = dict.fromkeys(plan.to_encode, 0)
     reused = {name: plan.reused[name] + plan.to_encode[name] for name in plan.to_encode}
+    done: dict[str, object] = {"to_encode": nothing_to_encode, "reused": reused, "costs": {}}
     findings = Findings(
-        plan=plan.model_copy(update={"to_encode": nothing_to_encode, "reused": reused, "stored_rejections": ()}),
+        plan=plan.model_copy(update=done | {"stored_rejections": (), "uses_changed": False}),
         warnings=Versions(store).write_table(Notice, warnings),
     )
-    tables = filter(None, [version.samples, version.rejections, version.warnings, version.empty_caption])
+    tables = filter(None, [version.samples, version.rejections, version.warnings, version.empty_caption, version.uses])
     last = LastRefresh(
         commit=version.commit,
         source=settings.source_digest,
@@ -77,7 +78,9 @@ def _stamps(store: Backend, keys: Iterable[str]) -> dict[str, str | None]:
 
 
 def _digest_of(settings: Settings) -> str:
-    decisive = settings.model_dump(mode="json", include={"dataset", "source_root", "made_with", "columns"})
+    decisive = settings.model_dump(
+        mode="json", include={"dataset", "source_root", "source_roots", "made_with", "columns"}
+    )
     return digest(decisive, settings.checkpoint.hashes, _digest_of_code())
 
 

@@ -24,7 +24,7 @@ class EncoderWork:
         self._spec, self._fingerprint, self._source = spec, fingerprint, source
         self._needed = Strings()  # each input's first feature
         self._db = Scratch("CREATE TABLE work (characters, file_name TEXT, start, item)")
-        self._cost = self.to_encode = 0
+        self.cost = self.to_encode = 0
         self._lost = Spool(Sample)  # whose imported features are not stored
         self._impossible: dict[str, Spool[Sample]] = defaultdict(lambda: Spool(Sample))  # by the reason
 
@@ -32,13 +32,14 @@ class EncoderWork:
     def reused(self) -> int:
         return len(self._needed) - self.to_encode
 
-    def add(self, sample: Sample, inputs_of: Callable[[Sample], Inputs], inventory: Inventory | None) -> None:
-        """Without an inventory, it only counts the sample's inputs."""
-        spec = self._spec
+    def add(self, sample: Sample, inputs_of: Callable[[Sample], Inputs], inventory: Inventory | None) -> list[str]:
+        """Gives the slots whose input no earlier sample had. Without an inventory, it only counts them."""
+        spec, firsts = self._spec, []
         for slot, feature in sample.features.items():
             if slot.partition(".")[0] != spec.name or ":" in slot:
                 continue
-            is_first = self._needed.add(feature)
+            if is_first := self._needed.add(feature):
+                firsts.append(slot)
             if inventory is None or all(name in inventory for name in spec.features(feature)):
                 continue
             if self._fingerprint == IMPORTED:
@@ -49,6 +50,7 @@ class EncoderWork:
                 self._impossible[why].append(sample)
             elif is_first:
                 self._append(item)
+        return firsts
 
     def finish(self, inventory: Inventory) -> None:
         """Raises if some of the work cannot be done, and adds the empty caption if it is not stored."""
@@ -66,9 +68,9 @@ class EncoderWork:
         # Texts of like length share a pass of the model, and a file's windows share a pass of the decoder.
         cells = self._db.rows("SELECT item FROM work ORDER BY characters, file_name, start, rowid")
         target = _PIXELS_PER_BATCH if self._spec.reads_files else _CHARACTERS_PER_BATCH
-        return cut((unpacked(Work, cell) for (cell,) in cells), Work.cost, self._cost, target)
+        return cut((unpacked(Work, cell) for (cell,) in cells), Work.cost, self.cost, target)
 
     def _append(self, item: Work) -> None:
         self._db.run("INSERT INTO work VALUES (?, ?, ?, ?)", len(item.text), item.file_name, item.start, packed(item))
-        self._cost += item.cost()
+        self.cost += item.cost()
         self.to_encode += item.counted

@@ -19,7 +19,7 @@ from latentprep.schema.errors import RunFailed, SettingsError
 from latentprep.schema.progress import Progress, Stopwatch
 from latentprep.schema.samples import Sample
 from latentprep.schema.tensors import DTYPES
-from latentprep.sources.files import SourceFiles
+from latentprep.sources.composition import DatasetFiles
 from latentprep.sources.planned_file import PlannedFile
 from latentprep.store.scratch import Scratch, packed, unpacked
 
@@ -41,7 +41,7 @@ def choose(samples: Iterable[Sample], count: int, pattern: str) -> list[Sample]:
 class Previewer:
     dataset: Dataset
     checkpoint: Checkpoint
-    files: SourceFiles
+    files: DatasetFiles
     features: FeatureReader
     progress: Progress
 

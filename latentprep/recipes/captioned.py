@@ -89,7 +89,7 @@ class CaptionedPlanner:
 
     def expected_bytes(self, sample: Sample, inputs: Inputs) -> int:
         values = 0
-        for spec in self._encoders:
+        for spec in (spec for spec in self._encoders if spec.name in inputs):
             for output in spec.outputs:
                 match self.columns.shapes[output.column], spec.reads, inputs.get(spec.name):
                     case LatentShape() as shape, _, _:
@@ -111,4 +111,5 @@ def _window(sample: Sample, reads: FramesInput | SoundInput) -> Window | SoundWi
     if isinstance(reads, SoundInput):
         return SoundWindow(sample.start, round(sample.num_frames / sample.fps * reads.rate), reads.rate, reads.channels)
     count = 1 if reads.first_only else sample.num_frames
-    return Window(sample.start, count, FROZEN if reads.frozen else sample.fps, sample.width, sample.height)
+    fps = FROZEN if reads.frozen else sample.fps
+    return Window(sample.start, count, fps, sample.width, sample.height, crop=sample.crop)

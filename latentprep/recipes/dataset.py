@@ -1,10 +1,12 @@
 """A dataset file together with its recipe, which fills in the defaults and checks the limits."""
 
+from collections.abc import Iterator
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from latentprep.config.dataset_file import DatasetFile, Device
+from latentprep.config.reading import Reading
 from latentprep.config.runners import Local
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
@@ -17,7 +19,10 @@ class Dataset(DatasetFile, frozen=True):
 
     @model_validator(mode="after")
     def _suits_the_recipe(self) -> Self:
-        problems = list(self.recipe.problems(self))
+        problems = [*self.recipe.problems(self), *self._kept_problems(self)]
+        for part in self.sources:
+            found = [*self.recipe.problems(self.with_only(part)), *self._kept_problems(part)]
+            problems += [f"sources, {part.name}: {problem}" for problem in found if problem not in problems]
         names = [spec.name for spec in self.recipe.encoders if spec.precision]
         for key, setting in (("precision", self.precision), ("device", self.device)):
             for name in setting if isinstance(setting, dict) else ():
@@ -34,6 +39,13 @@ class Dataset(DatasetFile, frozen=True):
         if self.runner.gpus == 1 and asked == {"cpu"}:
             raise ValueError("`device: cpu` contradicts the runner's `gpus: 1`.")
         return self
+
+    def _kept_problems(self, settings: Reading) -> Iterator[str]:
+        # Readers take any column with these endings for a part of a tensor, and DuckDB minds no letter case.
+        taken = {*self.recipe.layout, "prompt"}
+        for column in settings.manifest.keep:
+            if column.lower() in taken or column.endswith(("_bytes", "_shape", "_dtype")):
+                yield f"manifest.keep: rows have a use of their own for the name {column!r}. Rename that column."
 
     @property
     def recipe(self) -> Recipe:

@@ -11,7 +11,8 @@ from functools import cache
 
 from pydantic import ValidationError
 
-from latentprep.config.dataset_file import DatasetFile, Video, describe
+from latentprep.config.dataset_file import DatasetFile, describe
+from latentprep.config.reading import Video
 from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.encoders.hunyuan_image_3.files import PRESETS, PROMPTS
 from latentprep.encoders.hunyuan_image_3.sizes import CELL, buckets, vit_grid
@@ -137,7 +138,7 @@ class ImagePlanner:
             for slot, given in inputs.items()
             if isinstance(given, Excerpt) and isinstance(given.window, Window)
         )
-        return images + len(inputs["tokens"])
+        return images + len(inputs.get("tokens", ""))
 
     def derived_bytes(self, sample: Sample) -> int:
         return 0
@@ -168,6 +169,8 @@ class ImageRecipe(Recipe):
     def problems(self, file: DatasetFile) -> Iterator[str]:
         if file.video != Video():
             yield f"video: {self.name} has no such settings. Remove them."
+        if file.curate.is_on:
+            yield f"curate: {self.name} has no such settings. Remove them."
         if file.image.sizes:
             yield f"image: {self.name} has the buckets of its checkpoint. Remove these settings."
         try:

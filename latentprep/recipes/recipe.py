@@ -30,7 +30,7 @@ class Planner(Protocol):
         """What each encoder is given for a sample. `derived` has what the caption steps made, by encoder."""
 
     def expected_bytes(self, sample: Sample, inputs: Inputs) -> int:
-        """Estimates the size of the sample's row, before compression."""
+        """Estimates the size of the sample's row, before compression, with the features of these inputs alone."""
 
     def derived_bytes(self, sample: Sample) -> int:
         """The size of the tensors in the sample's row that are no encoder's output."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from latentprep.config.dataset_file import DatasetFile, Video
+from latentprep.config.dataset_file import DatasetFile
+from latentprep.config.reading import Video
 from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.recipes.captioned import CaptionedPlanner, CaptionedRecipe
 from latentprep.schema.columns import VideoUsed

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from latentprep.config.dataset_file import DatasetFile, Video
+from latentprep.config.dataset_file import DatasetFile
+from latentprep.config.reading import Video
 from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.formats.fastvideo import FIRST_FRAME, T2V_TENSORS
 from latentprep.media.windows import consecutive, too_short

@@ -1,5 +1,6 @@
 """A shard's columns, and the shapes that a checkpoint allows in those that hold tensors."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -177,12 +178,28 @@ class Columns(BaseModel, frozen=True):
     imported: tuple[str, ...] = ()  # columns taken from other people's parquet
     types: dict[str, str] = METADATA_TYPES  # of the columns that are not tensors. "int64[]" is a list
     constants: dict[str, int | float | str] = {}  # what else the recipe must know of the checkpoint
+    kept: tuple[str, ...] = ()  # the manifest's own columns, which may have nulls
     scaling: Scaling | None = None  # so that a shard which is found without its version can be normalised
 
     @model_serializer(mode="wrap")
-    def _without_an_unknown_scaling(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """The first release did not write that key, and its shards must come out the same to be mended."""
-        return {key: value for key, value in serialise(self).items() if key != "scaling" or value}
+    def _without_unused_keys(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The first release did not write these keys, and its shards must come out the same to be mended."""
+        return {key: value for key, value in serialise(self).items() if key not in ("scaling", "kept") or value}
+
+    def keeping(self, types: Mapping[str, str]) -> "Columns":
+        """Adds a manifest's columns, which are given with their types."""
+        return self.model_copy(
+            update={"layout": (*self.layout, *types), "types": {**self.types, **types}, "kept": (*types,)}
+        )
+
+    @property
+    def kept_types(self) -> dict[str, str]:
+        return {name: self.types[name] for name in self.kept}
+
+    def kept_values(self, kept: str) -> dict[str, Any]:
+        """Turns a sample's `kept` into a row's values."""
+        values = json.loads(kept) if kept else {}
+        return {name: _as_type(values.get(name), self.types[name]) for name in self.kept}
 
     def with_scaling(self, scaling: Scaling | None, before: "Columns | None") -> "Columns":
         """A dataset whose shards have all but this goes on without it, since adding it would rewrite them all."""
@@ -191,3 +208,14 @@ class Columns(BaseModel, frozen=True):
     def stored_dtype(self, column: str, dtype: str) -> str:
         """An imported tensor is never widened, so that it stays the same byte for byte."""
         return dtype if column in self.imported and dtype in ("float16", "bfloat16") else self.dtype
+
+
+def _as_type(value: Any, kind: str) -> Any:
+    """The type was chosen to hold every value of its column, apart from words such as "n/a", which become null."""
+    if value is None or kind == "string":
+        return None if value is None else str(value)
+    if kind == "bool":
+        return {"true": True, "false": False}.get(str(value).lower())
+    if isinstance(value, str) and not any(map(str.isdigit, value)):
+        return None
+    return int(value) if kind == "int64" else float(str(value).replace(",", "."))

@@ -48,6 +48,12 @@ class ProgressLines(Progress):
         self._write(news)
 
 
+def duration(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.1f} s"
+
+
 Stage = Literal["load", "fetch", "decode", "encode", "upload", "elapsed"]
 
 

@@ -8,6 +8,7 @@ from typing import NotRequired
 from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
 
 NO_FILE = "text"  # the media type of a sample that is named after its manifest
+TRAIN, VALIDATION = "train", "validation"
 IMPORTED = "imported"  # the fingerprint of tensors that were taken from other people's parquet
 # Raise it whenever a file may be measured, treated or rejected otherwise. Every file is then looked at again, once.
 # It is in no feature's name, so only the files whose treatments have changed are encoded again.
@@ -62,7 +63,18 @@ class Sample:
     attachments: list[Attachment] = field(default_factory=list, compare=False)
     line: str = field(default="", compare=False)
 
+    # The manifest's other columns that the row keeps, as JSON.
+    kept: str = ""
+    # How much of the caption came from the dataset file, so that a backfill can put other words round it.
+    prefix_length: int = field(default=0, compare=False)
+    suffix_length: int = field(default=0, compare=False)
+    # How training uses the row. None of this is in it.
+    folder_split: str = field(default="", compare=False)  # if the source's own folders say
+    split: str = field(default=TRAIN, compare=False)
+    repeats: int = field(default=1, compare=False)
+
     # The pixels that are encoded.
+    crop: str = ""  # as Window.crop
     media_type: str = "video"
     start: float = 0.0
     width: int = 0
@@ -81,6 +93,11 @@ class Sample:
     def bucket(self) -> str:
         # No colon or comma: FastVideo gives both a meaning in paths.
         return self.group or f"{self.width}x{self.height}x{self.num_frames}"
+
+    @property
+    def own_caption(self) -> str:
+        """The caption as the source gave it."""
+        return self.caption[self.prefix_length : len(self.caption) - self.suffix_length]
 
     @property
     def imported(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from latentprep.schema.errors import Missing
+from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import MAX_CAPTION_BYTES, decode_text
 from latentprep.store.backend import THREADS, Backend
 from latentprep.store.index import GrowingIndex, Stamped
@@ -24,9 +25,9 @@ class Sidecar(Stamped):
     size: int
 
 
-def read_captions(root: Backend, sidecars: Iterator[Sidecar], store: Backend) -> Keyed[Caption]:
+def read_captions(root: SourceFiles, sidecars: Iterator[Sidecar], store: Backend, source: str) -> Keyed[Caption]:
     """Gives the captions by their files' names. Only the files that changed since the last scan are read."""
-    index, unread = GrowingIndex(store, "captions", Caption), Spool(Sidecar)
+    index, unread = GrowingIndex(store, f"captions-of-{source}" if source else "captions", Caption), Spool(Sidecar)
 
     def known() -> Iterator[Caption]:
         for sidecar in sidecars:
@@ -45,7 +46,7 @@ def read_captions(root: Backend, sidecars: Iterator[Sidecar], store: Backend) ->
     return captions
 
 
-def _read_caption(root: Backend, sidecar: Sidecar) -> Caption:
+def _read_caption(root: SourceFiles, sidecar: Sidecar) -> Caption:
     name, stamp = sidecar.file_name, sidecar.stamp
     if sidecar.size > MAX_CAPTION_BYTES:
         return Caption(name, stamp, fault=f"{name} is larger than {MAX_CAPTION_BYTES:,} bytes. Shorten it.")

@@ -4,7 +4,7 @@ import re
 from itertools import chain
 from posixpath import basename, dirname
 
-from latentprep.config.dataset_file import Manifest
+from latentprep.config.reading import Reading
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.schema.samples import ManifestKeys, Notice
@@ -13,7 +13,7 @@ from latentprep.sources.fields import NoManifest
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import Listing, Notices
 from latentprep.sources.manifest import ManifestReader
-from latentprep.sources.names import suffix_of
+from latentprep.sources.names import SPLIT_FOLDERS, suffix_of
 from latentprep.sources.records import SUFFIXES
 from latentprep.store.index import Stamped
 from latentprep.store.scratch import Strings
@@ -30,14 +30,31 @@ def is_well_known(name: str) -> bool:
     return basename(name).lower() in _WELL_KNOWN
 
 
-def read_manifest(files: SourceFiles, name: str, settings: Manifest, keys: ManifestKeys) -> Listing:
+def read_manifest(files: SourceFiles, name: str, settings: Reading, keys: ManifestKeys) -> Listing:
+    return _read_all(files, {name: ""}, settings, keys)
+
+
+def only_manifest(folder: SourceFiles) -> str:
+    """Gives the location of the one manifest in a folder whose clips are under another root."""
+    if len(found := _candidates(folder)) != 1:
+        has = f"has several: {', '.join(found)}" if found else "has none"
+        raise SettingsError(f"source: with manifest.root, give the manifest itself. {folder.root.url} {has}.")
+    return folder.url_of(found[0])
+
+
+def _read_all(files: SourceFiles, splits: dict[str, str], settings: Reading, keys: ManifestKeys) -> Listing:
+    """Reads manifests into one listing. Each is given with its split, if it has one."""
     reader = ManifestReader(files, settings, keys)
-    if read := fastvideo.READERS.get(basename(name).lower()):
-        read(reader, name)
-    else:
-        reader.read(name, [dirname(name)])
+    for name, split in splits.items():
+        reader.split = split
+        if read := fastvideo.READERS.get(basename(name).lower()):
+            read(reader, name)
+        else:
+            reader.read(name, [reader.folder_of(name)])
     listing = reader.listing
-    named = Strings(each.file_name for each in chain[Stamped | Notice](listing.files, listing.rejections))
+    named = Strings(
+        each.file_name for each in chain[Stamped | Notice](listing.files, listing.rejections, listing.excluded)
+    )
     rest = (each for each in files.listed.media() if each not in named)
     if first := next(rest, None):
         detail = f"Files that it does not name were left out: {1 + sum(1 for _ in rest):,}, such as {first}."
@@ -45,7 +62,7 @@ def read_manifest(files: SourceFiles, name: str, settings: Manifest, keys: Manif
     return listing
 
 
-def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, notices: Notices) -> Listing | None:
+def find_manifest(files: SourceFiles, settings: Reading, keys: ManifestKeys, notices: Notices) -> Listing | None:
     """Reads the folder's manifest, if it has one. Files that look like one and are not used go in `notices`."""
     sidecar = files.listed.first_sidecar()
     found: dict[str, Listing | SettingsError] = {}
@@ -62,7 +79,10 @@ def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, no
         return None
     (name, listing), *others = found.items()
     advice = "Give the one to use as the source"
-    if others:
+    splits = {name: _split_of(name) for name in found}
+    if others and all(splits.values()) and len(set(map(dirname, found))) == len(found):
+        listing = _read_all(files, splits, settings, keys)
+    elif others:
         raise SettingsError(f"source: {files.root.url} has several manifests: {', '.join(found)}. {advice}.")
     if sidecar:
         raise SettingsError(
@@ -74,11 +94,18 @@ def find_manifest(files: SourceFiles, settings: Manifest, keys: ManifestKeys, no
     return listing
 
 
+def _split_of(manifest: str) -> str:
+    """Hugging Face's layout has a manifest in a folder for each split, such as data/train/metadata.csv."""
+    return next(filter(None, map(SPLIT_FOLDERS.get, dirname(manifest).lower().split("/"))), "")
+
+
 def _candidates(files: SourceFiles) -> list[str]:
     """Lists the files that may be manifests: those at the top or, if there are none, well-known names further down."""
     known, others = list[str](), list[str]()
     for name in filter(is_manifest_name, files.listed.apart_from_media([*SUFFIXES, ".txt"])):
         is_lock_file = name.startswith("~$")  # Excel's
+        if re.fullmatch(r"\d+_stats\.json", name):  # video2dataset's account of a shard
+            continue
         if is_well_known(name):
             known.append(name)
         elif "/" not in name and suffix_of(name) != ".parquet" and not is_lock_file and len(others) <= _MAX_TRIED:
@@ -93,7 +120,7 @@ def _drop_guesses(found: dict[str, Listing | SettingsError], has_caption_files: 
     for name, listing in guesses.items():
         if has_caption_files or has_rival:
             found[name] = NoManifest("The clips have other captions. To use it, give it as the source.")
-        elif not listing.samples and not is_well_known(name):
+        elif not (listing.samples or listing.has_excluded_files) and not is_well_known(name):
             found[name] = NoManifest("None of its entries is a clip with a caption.")
         elif listing.has_bare_texts and not re.search("cap|prompt|text|desc|label|anno|meta", name, re.IGNORECASE):
             found[name] = NoManifest("Its name does not say that it has captions. To use it, give it as the source.")

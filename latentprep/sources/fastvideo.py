@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import repeat, zip_longest
 from posixpath import basename, dirname, join
 
-from latentprep.config.dataset_file import Manifest
+from latentprep.config.reading import Reading
 from latentprep.schema.errors import Rejected, SettingsError
 from latentprep.schema.samples import ManifestKeys
 from latentprep.sources.fields import Fields
@@ -24,7 +24,8 @@ class _Line:
 
 
 def read_videos2caption(reader: ManifestReader, name: str) -> None:
-    reader.read(name, [join(dirname(name), "videos"), dirname(name)])
+    folder = reader.folder_of(name)
+    reader.read(name, [join(folder, "videos"), folder])
 
 
 def read_merge(reader: ManifestReader, name: str) -> None:
@@ -65,7 +66,7 @@ def read_line_by_line(reader: ManifestReader, name: str) -> None:
     with reader.about(found[0]):
         pairs = _pair(paths, _filled_lines(reader, found[0]), basename(name))
     records = (Record(f"Line {n}", ("path", "caption"), (path, caption or None)) for n, path, caption in pairs)
-    reader.add(name, records, [dirname(name)], Fields(Manifest(), ManifestKeys()))
+    reader.add(name, records, [reader.folder_of(name)], Fields(Reading(), ManifestKeys()))
 
 
 def _pair(paths: Spool[_Line], captions: Spool[_Line], other: str) -> Iterator[tuple[int, str, str]]:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from latentprep.config.dataset_file import Manifest
+from latentprep.config.reading import PLACEHOLDER, Reading
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.samples import ManifestKeys
 from latentprep.sources.names import plain
+from latentprep.sources.other_columns import Cells, path_from, position_of
 from latentprep.sources.spans import Span
 from latentprep.sources.windows import Column, WindowColumns
 
@@ -38,13 +39,18 @@ class _Layout(NamedTuple):
 class Fields:
     """Follows one manifest's records, whose keys may differ from one to the next."""
 
-    def __init__(self, settings: Manifest, keys: ManifestKeys) -> None:
-        self._required = ("path", "caption") if keys.needs_path else ("caption",)
+    def __init__(self, reading: Reading, keys: ManifestKeys) -> None:
+        settings, self._template = reading.manifest, reading.manifest.path
+        self._in_path = [column for column, _ in PLACEHOLDER.findall(self._template or "")]
+        self._others = set(map(plain, [*settings.keep, *reading.select.where]))
+        self._required = ("path", "caption") if keys.needs_path and not self._template else ("caption",)
+        self._optional = () if reading.captions.default is None else ("caption",)
         # A recipe with keys of its own is for stills, and warns of every key that is not read.
         self.windows = WindowColumns(settings, insists=not keys.details)
         self._ignored = set(map(plain, settings.columns.ignore))
         self._named: dict[str, str] = {role: name for role in USUAL if (name := getattr(settings.columns, role))}
         self._roles = {plain(name): role for role, names in USUAL.items() if role not in self._named for name in names}
+        self._roles = {name: role for name, role in self._roles.items() if not (self._template and role == "path")}
         self._roles |= {plain(key): key for key in keys.details}
         self._roles = {name: role for name, role in self._roles.items() if name not in self._ignored}
         self._roles |= {plain(name): role for role, name in self._named.items()}
@@ -56,12 +62,12 @@ class Fields:
         self.has_bare_texts = False
 
     def is_usual(self, key: str) -> bool:
-        return plain(key) in self._roles
+        return plain(key) in self._roles or plain(key) in map(plain, self._in_path)
 
     def is_wanted(self, key: str) -> bool:
         """Whether a column is read, or may be."""
         is_stand_in = any(plain(key) in names for names in self._stand_ins.values())
-        return self.is_usual(key) or is_stand_in or self.windows.may_read(key)
+        return self.is_usual(key) or is_stand_in or plain(key) in self._others or self.windows.may_read(key)
 
     def name_of(self, role: str) -> str:
         """Gives a key under which a value gets this role."""
@@ -75,7 +81,8 @@ class Fields:
 
     def pick(self, keys: tuple[str, ...], values: Sequence[Any]) -> dict[str, Any]:
         """Gives a record's values by role: path, caption and the recipe's own."""
-        return {role: values[position] for role, position in self._layout(keys).positions.items()}
+        row = {role: values[position] for role, position in self._layout(keys).positions.items()}
+        return row | {"path": path_from(self._template, Cells(keys, values))} if self._template else row
 
     def spans(self, keys: tuple[str, ...], values: Sequence[Any]) -> list[Span]:
         return self.windows.spans(self._layout(keys).others, values)
@@ -83,7 +90,9 @@ class Fields:
     def _layout(self, keys: tuple[str, ...]) -> _Layout:
         if keys not in self._layouts:
             positions = self._locate(keys)
-            self._layouts[keys] = _Layout(positions, self.windows.columns_among(keys, [*positions.values()]))
+            # Times in a file's name are those at which it was cut from a longer one.
+            in_path = [at for column in self._in_path if (at := position_of(keys, column)) is not None]
+            self._layouts[keys] = _Layout(positions, self.windows.columns_among(keys, [*positions.values(), *in_path]))
         return self._layouts[keys]
 
     def _locate(self, keys: tuple[str, ...]) -> dict[str, int]:
@@ -108,7 +117,10 @@ class Fields:
     def require_all(self) -> None:
         """Raises if a required column never came. Call it after the last record."""
         seen, named = self._seen(), self._named | self.windows.required
-        lacking = [role for role in self._required if role not in self._chosen and role not in self.stood_in]
+        if seen and (column := next((each for each in self._in_path if position_of((*seen,), each) is None), None)):
+            listed = ", ".join(key[:40] for key in seen[:60])
+            raise SettingsError(f"it has no column {column!r}, which manifest.path names. Its columns are: {listed}.")
+        lacking = [role for role in self._required if role not in {*self._chosen, *self.stood_in, *self._optional}]
         lacking += [role for role, name in named.items() if plain(name) not in map(plain, seen)]
         if not lacking:
             return
@@ -120,13 +132,13 @@ class Fields:
         else:
             advice = f"Call one of them {role}, or name it with `manifest: {{columns: {{{role}: NAME}}}}`."
             message = f"it has no {role} column. {found}. {advice}"
-        raise SettingsError(message) if self._chosen else NoManifest(message)
+        raise SettingsError(message) if self._chosen or self._template else NoManifest(message)
 
     def unread(self) -> Iterator[str]:
         """A message for each column that has no role."""
         unread = (each for layout in self._layouts.values() for each in layout.others if each.name)
         for key in dict.fromkeys(each.name for each in unread if not (each.meaning and each.meaning.is_sure)):
-            if not self.is_usual(key):
+            if not self.is_usual(key) and plain(key) not in self._others:
                 close = get_close_matches(plain(key), self._roles, n=1, cutoff=0.8)
                 yield f"{key[:40]!r} is not read." + (f" Did you mean {self._roles[close[0]]}?" if close else "")
 

@@ -11,7 +11,7 @@ from latentprep.sources.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Names, is_h
 from latentprep.store.backend import Entry
 from latentprep.store.scratch import Scratch
 
-Kind = Literal["video", "image", "text", "other", "hidden", "aside"]
+Kind = Literal["video", "image", "text", "other", "hidden", "aside", "shard"]
 _KINDS: dict[str, Kind] = dict.fromkeys(VIDEO_SUFFIXES, "video")
 _KINDS |= dict.fromkeys(IMAGE_SUFFIXES, "image")
 _KINDS |= dict.fromkeys([".txt", ".caption", ".captions", ".cap"], "text")
@@ -29,10 +29,24 @@ class FileTable:
         self._own_name = own_name
         self._listed = Scratch("CREATE TABLE files (name TEXT, stem TEXT, suffix, kind, size, stamp, legible, inside)")
         self._sum = 0
-        insert = "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-        self._listed.run_for_each(insert, self._rows(inside, True))
-        self._listed.run_for_each(insert, self._rows(elsewhere, False))
+        self._listed.run_for_each(_INSERT, self._rows(inside, True))
+        self._listed.run_for_each(_INSERT, self._rows(elsewhere, False))
         self.entry = lru_cache(32)(self._entry)  # a manifest's record asks about its files several times
+
+    def add_members(self, shard: Entry, members: Iterable[Entry]) -> None:
+        """Puts a tar file's members in its place. They follow from its stamp, so the digest stays as it is."""
+        before = self._sum
+        self._listed.run_for_each(_INSERT, self._rows(members, True))
+        self.db.run("UPDATE files SET kind = 'shard' WHERE name = ?", shard.key)
+        self._sum = before
+        self.entry.cache_clear()
+        for stale in ("spellings", "_stems"):
+            vars(self).pop(stale, None)
+
+    def shards(self) -> Iterator[Entry]:
+        """Gives the tar files inside that have not been opened, in order."""
+        query = "SELECT name, size, 0, stamp FROM files WHERE inside AND legible AND kind = 'other' AND suffix = '.tar'"
+        return (Entry(*row) for row in self._listed.rows(f"{query} ORDER BY name"))
 
     def _rows(self, entries: Iterable[Entry], inside: bool) -> Iterator[tuple[object, ...]]:
         for key, size, _, stamp in entries:
@@ -120,6 +134,7 @@ class FileTable:
         )
 
 
+_INSERT = "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 _LEGIBLE = "SELECT name FROM files WHERE legible"
 _HAS_NAMESAKE = "EXISTS (SELECT 1 FROM files AS media WHERE media.name = files.stem AND kind IN ('video', 'image'))"
 _MEDIA_OF_STEM = "SELECT name FROM files WHERE stem = ? AND kind IN ('video', 'image') AND legible ORDER BY +name"

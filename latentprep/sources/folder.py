@@ -4,51 +4,70 @@ from collections import Counter
 from functools import cache
 from posixpath import basename
 
-from latentprep.config.dataset_file import Manifest
-from latentprep.schema.samples import ManifestKeys, Sample, sample_id
+from latentprep.config.reading import Reading
+from latentprep.schema.samples import TRAIN, ManifestKeys
 from latentprep.sources.captions import Sidecar, read_captions
 from latentprep.sources.companions import companion_pattern
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import Listing
 from latentprep.sources.manifest import ManifestReader
-from latentprep.sources.names import Names, is_hidden, is_image, is_video, legible, stem_of, suffix_of
+from latentprep.sources.names import SPLIT_FOLDERS, Names, is_hidden, is_image, is_video, legible, suffix_of
 from latentprep.store.backend import Backend
 from latentprep.store.scratch import Scratch, Strings
 from latentprep.store.walking import Links
 
 _MEDIA = "inside AND kind IN ('video', 'image')"
+_IS_USED = "name IN (SELECT sidecar FROM clips WHERE sidecar NOTNULL UNION SELECT about FROM clips WHERE about NOTNULL)"
 
 
-def read_folder(files: SourceFiles, settings: Manifest, keys: ManifestKeys, store: Backend) -> Listing:
+def read_folder(files: SourceFiles, settings: Reading, keys: ManifestKeys, store: Backend, source: str) -> Listing:
     # The dataset file's names for a path and a caption are a manifest's, and not those of each clip's own JSON.
-    own_columns = settings.columns.model_copy(update={"path": None, "caption": None})
-    reader = ManifestReader(files, settings.model_copy(update={"columns": own_columns}), keys)
+    own_columns = settings.manifest.columns.model_copy(update={"path": None, "caption": None})
+    manifest = settings.manifest.model_copy(update={"columns": own_columns, "path": None})
+    reader = ManifestReader(files, settings.model_copy(update={"manifest": manifest}), keys)
     db, listing = files.listed.db, reader.listing
     _find_clips(db)
     _pair(db)
-    left_out = _drop_what_is_no_sample(db)
+    left_out = _drop_what_is_no_sample(db, has_default=settings.captions.default is not None)
+    if listing.columns.wanted:
+        _pair_with_columns(db)
     _report(db, left_out, listing)
     _report_links(files.root.links, listing)
-    used = "SELECT name, stamp, size FROM sidecars WHERE name IN (SELECT sidecar FROM clips)"
-    captions = read_captions(files.root, (Sidecar(*row) for row in db.rows(used)), store)
-    for name, stamp, sidecar in db.rows("SELECT name, stamp, sidecar FROM clips WHERE legible ORDER BY rowid"):
-        caption = captions[sidecar] if sidecar else None
-        if caption is None:
-            listing.reject(name, "no_caption", f"It has no caption. Write one in {stem_of(name)}.txt.")
-        elif caption.fault:
-            listing.reject(name, "bad_caption", caption.fault)
-            listing.lasting &= bool(caption.stamp)
-        elif suffix_of(sidecar) == ".json":
+    used = f"SELECT name, stamp, size FROM files WHERE inside AND {_IS_USED}"
+    texts = read_captions(files, (Sidecar(*row) for row in db.rows(used)), store, source)
+    for name, sidecar, about in db.rows("SELECT name, sidecar, about FROM clips WHERE legible ORDER BY rowid"):
+        caption, columns = (texts[each] if each else None for each in (sidecar, about))
+        if faulty := next((each for each in (caption, columns) if each and each.fault), None):
+            listing.reject(name, "bad_caption", faulty.fault)
+            listing.lasting &= bool(faulty.stamp)
+        elif caption and suffix_of(sidecar) == ".json":
             reader.add_sidecar(name, sidecar, caption.text)
         else:
-            listing.add(Sample(sample_id(name), name, caption.text), {name: stamp})
+            reader.add_clip(name, caption.text if caption else None, columns.text if columns else "", about)
+    listing.unused_split = _split_folder(db)
     return listing
+
+
+def _split_folder(db: Scratch) -> str:
+    """Names a folder such as validation/ that stands beside train/."""
+    tops = {top for (top,) in db.rows("SELECT DISTINCT substr(name, 1, instr(name, '/') - 1) FROM clips")}
+    splits = {top: split for top in sorted(tops) if (split := SPLIT_FOLDERS.get(top.lower()))}
+    return next((top for top in splits if splits[top] != TRAIN), "") if TRAIN in splits.values() else ""
+
+
+def _pair_with_columns(db: Scratch) -> None:
+    """Gives each clip the JSON file of its name, which video2dataset writes beside the caption."""
+    for own in ("name", "stem"):
+        found = f"SELECT name FROM files WHERE stem = clips.{own} AND suffix = '.json' AND inside AND legible"
+        db.run(f"UPDATE clips SET about = ({found}) WHERE about IS NULL")
 
 
 def _find_clips(db: Scratch) -> None:
     """Makes the tables of videos and images, in the order of their names, and of the files that may caption them."""
-    db.run("CREATE TABLE clips (name TEXT, stem TEXT, kind, stamp, legible, sidecar TEXT)")
-    db.run(f"INSERT INTO clips SELECT name, stem, kind, stamp, legible, NULL FROM files WHERE {_MEDIA} ORDER BY name")
+    db.run("DROP TABLE IF EXISTS clips")
+    db.run("DROP TABLE IF EXISTS sidecars")
+    db.run("CREATE TABLE clips (name TEXT, stem TEXT, kind, legible, sidecar TEXT, about TEXT)")
+    db.run(f"INSERT INTO clips SELECT name, stem, kind, legible, NULL, NULL FROM files WHERE {_MEDIA} ORDER BY name")
     db.run("CREATE INDEX clips_by_stem ON clips (stem, kind)")
     # Of the files with one stem, the last counts: clip.txt over clip.TXT, and that over clip.caption and clip.json.
     db.run("CREATE TABLE sidecars (stem TEXT PRIMARY KEY, name TEXT, suffix, stamp, size) WITHOUT ROWID")
@@ -80,7 +99,7 @@ def _is_taken(db: Scratch, stem: str) -> bool:
     return bool(db.value(f"SELECT 1 FROM files WHERE (stem = ?1 OR name = ?1) AND {_MEDIA}", stem))
 
 
-def _drop_what_is_no_sample(db: Scratch) -> Counter[str]:
+def _drop_what_is_no_sample(db: Scratch, has_default: bool) -> Counter[str]:
     """Counts by pattern the companions that it drops. Thumbnails and stray images are left to be counted by suffix."""
     # An image named after a video is its thumbnail, unless it has a caption under its whole name.
     videos = "SELECT stem FROM clips WHERE kind = 'video' UNION SELECT name FROM clips WHERE kind = 'video'"
@@ -90,8 +109,8 @@ def _drop_what_is_no_sample(db: Scratch) -> Counter[str]:
     db.run(f"DELETE FROM clips WHERE sidecar IS NULL AND {is_namesake}")
     if not db.value("SELECT 1 FROM clips WHERE sidecar IS NOT NULL"):  # beside text files, JSON is mostly notes
         _pair_with_json(db)
-    # Among videos, images count only if some have captions.
-    if not db.value("SELECT 1 FROM clips WHERE kind = 'image' AND sidecar IS NOT NULL"):
+    # Among videos, images count only if some have captions, or all get one.
+    if not has_default and not db.value("SELECT 1 FROM clips WHERE kind = 'image' AND sidecar IS NOT NULL"):
         db.run("DELETE FROM clips WHERE kind = 'image' AND EXISTS (SELECT 1 FROM clips WHERE kind = 'video')")
     _pair_with_json(db)
 
@@ -111,19 +130,18 @@ def _drop_what_is_no_sample(db: Scratch) -> Counter[str]:
 def _report(db: Scratch, companions: Counter[str], listing: Listing) -> None:
     for (name,) in db.rows("SELECT name FROM clips WHERE NOT legible"):
         listing.reject(name, "bad_name", "Its name is not UTF-8, so a dataset cannot hold it. Rename it.")
-    is_used = "name IN (SELECT sidecar FROM clips WHERE sidecar IS NOT NULL)"
     is_orphan = "name IN (SELECT name FROM sidecars WHERE suffix != '.json')"
     ignored = f"""
         SELECT suffix, count(*) FROM files
         WHERE inside AND kind IN ('video', 'image', 'text', 'other')
-            AND name NOT IN (SELECT name FROM clips) AND NOT {is_used} AND NOT {is_orphan}
+            AND name NOT IN (SELECT name FROM clips) AND NOT {_IS_USED} AND NOT {is_orphan}
         GROUP BY suffix ORDER BY suffix"""
     for suffix, count in db.rows(ignored):
         listing.warn(f"*{suffix}", "ignored_files", f"Neither samples nor their captions: {count} left out.")
     companions.update(dict(db.rows("SELECT suffix, count(*) FROM files WHERE inside AND kind = 'aside' GROUP BY 1")))
     for pattern, count in sorted(companions.items()):
         listing.warn(pattern, "ignored_files", f"Kept beside the samples by another program: {count} left out.")
-    for name, stem in db.rows(f"SELECT name, stem FROM sidecars WHERE suffix != '.json' AND NOT {is_used}"):
+    for name, stem in db.rows(f"SELECT name, stem FROM sidecars WHERE suffix != '.json' AND NOT {_IS_USED}"):
         detail = "Its clip has another caption file" if _is_taken(db, stem) else "No clip has this name"
         listing.warn(name, "caption_without_clip", f"{detail}, so it was not used.")
 

@@ -4,17 +4,23 @@ Each says how its files are probed, and which samples come of that. The steps tr
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from latentprep.config.dataset_file import DatasetFile
+from latentprep.config.reading import Parts
+from latentprep.media import signals
+from latentprep.media.signals import Signals
 from latentprep.schema.errors import DataError, Missing, Rejected, RunFailed, StartAgain
 from latentprep.schema.hashing import file_sha256
 from latentprep.schema.samples import NO_FILE, PROBE_REVISION, Attachment, Sample
-from latentprep.sources.files import SourceFiles
+from latentprep.sources.composition import DatasetFiles
 from latentprep.sources.listing import ImportedRows, Notices
+from latentprep.sources.watched import Watched
 from latentprep.store.backend import Backend
 from latentprep.store.index import GrowingIndex, Stamped
 from latentprep.store.inventory import Inventory
@@ -34,6 +40,7 @@ class Probe(Stamped):
     fps: float = 0.0
     treatments: str = ""
     has_sound: bool = False
+    watched: int = 0  # the revision of the Signals that were stored for it, if any were
     # Set if the clip is rejected.
     reason: str = ""
     detail: str = ""
@@ -52,14 +59,17 @@ class Clips:
     # Where findings are remembered. A new decoder gets a new index, since it may accept files that the old one did not.
     index_name = f"probes-{PROBE_REVISION}"
 
-    def __init__(self, files: SourceFiles, decode_timeout: float) -> None:
-        self.files, self._timeout = files, decode_timeout
+    def __init__(self, files: DatasetFiles, dataset: DatasetFile, store: Backend) -> None:
+        self.files, self._timeout, self._parts = files, dataset.decode_timeout, Parts(dataset.parts)
+        self._watched = Watched(store, dataset.decode_timeout)
 
     def index(self, store: Backend) -> GrowingIndex[Probe]:
         return GrowingIndex(store, self.index_name, Probe, self.files_per_batch)
 
     def still_valid(self, found: Probe) -> bool:
         """Whether an earlier finding on an unchanged file need not be made again."""
+        if not found.reason:
+            return found.watched == signals.REVISION or not self._parts.of(found.file_name).curate.is_on
         return found.reason != "timeout" or self._timeout <= found.decode_timeout
 
     def probe(self, file: Stamped) -> Probe:
@@ -67,15 +77,40 @@ class Clips:
 
         name, timeout, sha256 = file.file_name, self._timeout, ""
         try:
-            with self.files.local_file(name) as path, isolated(path, name, timeout) as media:
+            with self.files.local_file(name) as path:
                 sha256 = file_sha256(path)  # first, so that a failing disk is not taken for a failing decoder
-                return Probe(name, file.stamp, sha256, *media.measure())
+                with isolated(path, name, timeout) as media:
+                    found = Probe(name, file.stamp, sha256, *media.measure())
+                if not self._parts.of(name).curate.is_on:
+                    return found
+                if self._watched.find(sha256) is None:
+                    self._watch(path, name, sha256, found.duration)
+                return replace(found, watched=signals.REVISION)
         except Rejected as rejected:
             return Probe(
                 name, file.stamp, sha256, reason=rejected.reason, detail=rejected.detail, decode_timeout=timeout
             )
         except Missing:
             return Probe(name, "", reason="missing", detail="It is a broken link, or was removed after the scan.")
+
+    def signals_of(self, sample: Sample) -> Signals | Rejected:
+        """Gives what probe stored for a curated file. If there is nothing, as in a backfill, it is made now."""
+        name, sha256 = sample.file_name, sample.file_sha256
+        if (found := self._watched.find(sha256)) is not None:
+            return found
+        with suppress(Missing), self.files.local_file(name) as path:
+            if file_sha256(path) == sha256:
+                return self._watch(path, name, sha256, sample.file_duration)
+        raise RunFailed(f"{self.files.url_of(name)} must be curated, but has changed or gone. Refresh the dataset.")
+
+    def _watch(self, path: Path, name: str, sha256: str, duration: float) -> Signals | Rejected:
+        """Whatever came of a file that was rewritten meanwhile is void, and must not be kept under its old content."""
+        before = path.stat()
+        found = self._watched.watch(path, name, sha256, duration)
+        if path.stat().st_ctime_ns != before.st_ctime_ns and file_sha256(path) != sha256:
+            self._watched.forget(sha256)
+            raise StartAgain(f"{name} changed while it was being curated.")
+        return found
 
     def listed(self, scanned: Iterable[Sample], probes: Probes, notices: Notices) -> Iterable[Sample]:
         """Gives every input, under the id that it keeps in the version. It adds to `notices` as it goes."""
@@ -109,8 +144,10 @@ class PublishedSamples(Clips):
         return sample
 
     def why_not_encodable(self, encoder: str, sample: Sample, file_name: str) -> str | None:
-        if not sample.imported and file_name not in self.files.listed:
-            return f"their files are not in {self.files.root.url}. Put them back, or refresh instead"
+        if not sample.imported and file_name not in self.files:
+            return (
+                f"their files are not in {self.files.locate(file_name)[0].root.url}. Put them back, or refresh instead"
+            )
         return super().why_not_encodable(encoder, sample, file_name)
 
 
@@ -121,7 +158,7 @@ class Parquet(PublishedSamples):
 
     def __init__(
         self,
-        files: SourceFiles,
+        files: DatasetFiles,
         read: Callable[[Path, str], ImportedRows],
         settings: str,
         stored: Inventory,

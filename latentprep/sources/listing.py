@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import webencodings
 
+from latentprep.config.reading import Reading
 from latentprep.schema.samples import Notice, Sample, sample_id
+from latentprep.sources.other_columns import OtherColumns
 from latentprep.store.index import Stamped
 from latentprep.store.scratch import Spool
 
@@ -26,10 +28,15 @@ class Notices:
 
 @dataclass
 class Listing(Notices):
-    """Every input is in `samples` or in `rejections`."""
+    """Every input is in `samples`, `rejections` or `excluded`."""
 
     samples: Spool[Sample] = field(default_factory=lambda: Spool(Sample))
     files: Spool[Stamped] = field(default_factory=lambda: Spool(Stamped))  # that the samples name, with repeats
+    excluded: Spool[Notice] = field(default_factory=lambda: Spool(Notice))  # the reason is the rule, as it is reported
+    has_excluded_files: bool = False  # whether `where` has left out a file that exists
+    columns: OtherColumns = field(default_factory=lambda: OtherColumns(Reading()))
+    kept: dict[str, str] = field(default_factory=dict)  # the types of the columns that rows keep
+    unused_split: str = ""  # a folder such as validation/, whose name has not been acted on
     lasting: bool = True  # False if it may come out otherwise while no file's stamp changes
     is_guessed: bool = False  # from a file that has no manifest's usual layout and columns
     has_bare_texts: bool = False  # from JSON in which no key says that they are captions

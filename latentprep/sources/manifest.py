@@ -3,22 +3,24 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
+from posixpath import dirname
 from typing import Any
 
 from pydantic_core import from_json
 
-from latentprep.config.dataset_file import Manifest
+from latentprep.config.reading import Reading
 from latentprep.schema.errors import Rejected, SettingsError
-from latentprep.schema.samples import NO_FILE, Attachment, ManifestKeys, Sample, sample_id
+from latentprep.schema.samples import NO_FILE, Attachment, ManifestKeys, Notice, Sample, sample_id
 from latentprep.sources.cells import filled, is_broken_list, unprinted
 from latentprep.sources.fields import Fields
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import MAX_CAPTION_BYTES, Listing
-from latentprep.sources.names import stem_of
+from latentprep.sources.names import stem_of, suffix_of
 from latentprep.sources.objects import Record, about_one_file, with_parts_spread
+from latentprep.sources.other_columns import Cells, OtherColumns
 from latentprep.sources.records import read_records
 from latentprep.sources.spans import Span
 from latentprep.store.scratch import Counts
@@ -29,9 +31,15 @@ MAX_ATTACHMENTS = 16
 class ManifestReader:
     """Adds one or more manifests to `listing`."""
 
-    def __init__(self, files: SourceFiles, settings: Manifest, keys: ManifestKeys) -> None:
-        self.files, self._settings, self._keys, self.listing = files, settings, keys, Listing()
+    def __init__(self, files: SourceFiles, settings: Reading, keys: ManifestKeys) -> None:
+        self.files, self._settings, self._keys = files, settings, keys
+        self.listing = Listing(columns=OtherColumns(settings))
+        self.split = ""  # of the manifest that is read next, if its folder says
         self._inputs = Counts()  # by file
+
+    def folder_of(self, manifest: str) -> str:
+        """Names the folder that a manifest's paths start at."""
+        return "" if self._settings.manifest.root else dirname(manifest)
 
     def read(self, manifest: str, folders: Sequence[str]) -> None:
         """A path starts at the first of `folders` that holds it."""
@@ -65,21 +73,50 @@ class ManifestReader:
         fields = Fields(self._settings, self._keys)
         records = [record._replace(where="The caption") for record in about_one_file(name, content, fields)]
         if not any(_has_caption(record, fields) for record in records):
-            self.listing.reject(name, "no_caption", f"{sidecar} has no caption. Write one in {stem_of(name)}.txt.")
+            self.add_clip(name, None, text, sidecar)
             return
         try:
             self.add(sidecar, records, [""], fields)
         except SettingsError as error:  # one clip's file stops no other's
             self.listing.reject(name, "bad_caption", f"In {sidecar}, {error}", self._inputs.add(name))
 
+    def add_clip(self, name: str, caption: str | None, about: str, json_name: str | None) -> None:
+        """Adds a clip with the text of its caption file, if it has one. `about` is that of the JSON file beside it."""
+        try:
+            cells = _cells_in(about, json_name)
+            if self._is_excluded(name, 0, cells, exists=True):
+                return
+            if (caption := self._or_default(caption)) is None:
+                lacking = json_name or "It"
+                raise Rejected("no_caption", f"{lacking} has no caption. Write one in {stem_of(name)}.txt.")
+            sample = Sample(sample_id(name), name, caption, kept=self.listing.columns.kept(cells, is_table=False))
+            self.listing.add(sample, {name: self.files.stamp(name)})
+        except Rejected as why:
+            self.listing.reject(name, why.reason, why.detail)
+
+    def _or_default(self, caption: Any) -> Any:
+        default = self._settings.captions.default
+        return default if default is not None and filled(caption) is None else caption
+
+    def _is_excluded(self, name: str, index: int, cells: Cells, exists: bool) -> bool:
+        """Applies select.where. What it leaves out keeps its number, so that no filter changes another row's id."""
+        if column := self.listing.columns.failed_by(cells):
+            self.listing.excluded.append(Notice(sample_id(name, index), name, f"where {column}", ""))
+            self.listing.has_excluded_files |= exists
+        return bool(column)
+
     def add(self, manifest: str, records: Iterable[Record], folders: Sequence[str], fields: Fields) -> None:
+        is_table = suffix_of(manifest) in (".csv", ".tsv")
         for record in (part for whole in records for part in with_parts_spread(whole, fields)):
-            row = fields.pick(record.keys, record.values)
+            row, cells = fields.pick(record.keys, record.values), Cells(record.keys, record.values)
             try:
                 path, attached = self._paths(record, row)
             except Rejected as why:
-                detail = f"{record.where}: {why.detail}. Mend or remove it."
-                self.listing.reject(manifest, why.reason, detail, self._inputs.add(manifest))
+                detail, index = f"{record.where}: {why.detail}. Mend or remove it.", self._inputs.add(manifest)
+                with suppress(Rejected):
+                    if not record.fault and self._is_excluded(manifest, index, cells, exists=False):
+                        continue
+                self.listing.reject(manifest, why.reason, detail, index)
                 continue
             located = [self._locate(each, folders) for each in filter(None, [path, *attached])]
             names = [name for name, _ in located]
@@ -87,10 +124,15 @@ class ManifestReader:
             for span, text in _inputs_of(record, row.get("caption"), fields):
                 index = self._inputs.add(name)
                 try:
+                    if self._is_excluded(name, index, cells, exists=not any(why for _, why in located)):
+                        continue
                     _require_found(located)
                     if isinstance(span, Rejected):
                         raise span
-                    sample = span.onto(Sample(sample_id(name, index), name, _checked(text)))
+                    caption, kept = _checked(self._or_default(text)), self.listing.columns.kept(cells, is_table)
+                    sample = span.onto(
+                        Sample(sample_id(name, index), name, caption, kept=kept, folder_split=self.split)
+                    )
                     if self._keys.details:
                         sample = self._with_details(sample, row, names, bool(path), line)
                     self.listing.add(sample, {each: self.files.stamp(each) for each in names})
@@ -130,6 +172,14 @@ class ManifestReader:
             except Rejected as why:
                 rejected = why
         return name, rejected
+
+
+def _cells_in(text: str, name: str | None) -> Cells:
+    try:
+        content = from_json(text) if text else None
+    except ValueError as error:
+        raise Rejected("bad_line", f"{name} is not valid JSON: {error}.") from None
+    return Cells(tuple(content), [*content.values()]) if isinstance(content, dict) else Cells((), ())
 
 
 def _has_caption(record: Record, fields: Fields) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from posixpath import splitext
 
+from latentprep.schema.samples import TRAIN, VALIDATION
 from latentprep.store.scratch import Scratch
 
 VIDEO_SUFFIXES = frozenset(
@@ -13,6 +14,10 @@ VIDEO_SUFFIXES = frozenset(
     | {".flv", ".wmv", ".ogv", ".3gp", ".mxf"}
 )
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".heic"})
+# The names by which Hugging Face knows a split's folder.
+SPLIT_FOLDERS = dict.fromkeys(["train", "training"], TRAIN)
+SPLIT_FOLDERS |= dict.fromkeys(["validation", "valid", "val", "dev"], VALIDATION)
+SPLIT_FOLDERS |= dict.fromkeys(["test", "testing", "eval", "evaluation"], "test")
 
 
 def suffix_of(name: str) -> str:

@@ -8,7 +8,7 @@ from latentprep.media.windows import SoundWindow, Window
 from latentprep.schema.errors import Missing, PassingFault, Rejected
 from latentprep.schema.hashing import file_sha256
 from latentprep.schema.progress import Stopwatch
-from latentprep.sources.files import SourceFiles
+from latentprep.sources.composition import DatasetFiles
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -24,7 +24,7 @@ class FileChanged(Exception):
 class PlannedFile:
     """The file is fetched on the first read, and once for all its windows."""
 
-    def __init__(self, files: SourceFiles, name: str, sha256: str, timeout: float, watch: Stopwatch) -> None:
+    def __init__(self, files: DatasetFiles, name: str, sha256: str, timeout: float, watch: Stopwatch) -> None:
         self._files, self._name, self._sha256, self._timeout, self._watch = files, name, sha256, timeout, watch
         self._opened = ExitStack()
         self._media: IsolatedFile | None = None

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-from latentprep.config.dataset_file import DatasetFile
+from latentprep.config.reading import Reading
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.samples import ManifestKeys
-from latentprep.sources.discovery import find_manifest, is_manifest_name, is_well_known, read_manifest
+from latentprep.sources.archives import Archives
+from latentprep.sources.discovery import find_manifest, is_manifest_name, is_well_known, only_manifest, read_manifest
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.folder import read_folder
 from latentprep.sources.listing import Listing, Notices
+from latentprep.sources.names import stem_of, suffix_of
 from latentprep.store.backend import Backend
 from latentprep.store.index import Stamped
 from latentprep.store.locations import Opener
@@ -16,13 +18,34 @@ from latentprep.store.scratch import Spool
 
 
 class Scanner:
-    def __init__(self, dataset: DatasetFile, keys: ManifestKeys, store: Backend, opener: Opener) -> None:
-        self._location, self._settings, self._keys, self._store = dataset.source, dataset.manifest, keys, store
-        folder, _, name = dataset.source.rpartition("/")
+    def __init__(self, settings: Reading, keys: ManifestKeys, store: Backend, opener: Opener, name: str = "") -> None:
+        """`name` is the source's, if the dataset has several."""
+        self._location, self._settings, self._keys, self._store, self._name = (
+            settings.source,
+            settings,
+            keys,
+            store,
+            name,
+        )
+        folder, _, base = settings.source.rpartition("/")
+        may_be_file = (is_manifest_name(base) or suffix_of(base) == ".tar") and folder != "s3:/"
         # Spark calls its folders x.parquet.
-        is_file = is_manifest_name(name) and folder != "s3:/" and opener(folder or "/").stat(name) is not None
-        self._manifest = name if is_file else None
-        self.files = SourceFiles(folder if is_file else dataset.source, dataset.manifest.allow, store.url, opener)
+        is_file = may_be_file and opener(folder or "/").stat(base) is not None
+        is_shard, root = is_file and suffix_of(base) == ".tar", settings.manifest.root
+        manifest = settings.source if is_file and not is_shard else None
+        if root and not manifest:
+            self._require_a_folder()
+            manifest = only_manifest(SourceFiles(settings.source, (), store.url, opener))
+        self.files = SourceFiles(
+            root or (folder if is_file else settings.source),
+            settings.manifest.allow,
+            store.url,
+            opener,
+            Archives(store),
+            only=base if is_shard else None,
+            manifest=manifest if root else None,
+        )
+        self._manifest = manifest and manifest.removeprefix(self.files.root.url_of(""))
 
     def has_clips(self) -> bool:
         """Whether the source holds videos or stills. A few pictures among parquet files only illustrate them."""
@@ -30,7 +53,10 @@ class Scanner:
         return bool(listed.count("video")) or listed.count("image") > len(self._parquet())
 
     def _parquet(self) -> Spool[Stamped]:
-        return Spool(Stamped, (Stamped(*file) for file in self.files.listed.parquet() if not is_well_known(file[0])))
+        """video2dataset and img2dataset write a table beside each tar shard, which holds no tensors."""
+        shards = {stem_of(shard.key) for shard in self.files.listed.shards()}
+        files = (Stamped(*file) for file in self.files.listed.parquet() if not is_well_known(file[0]))
+        return Spool(Stamped, (file for file in files if stem_of(file.file_name) not in shards))
 
     def parquet_files(self) -> Spool[Stamped]:
         """Gives the parquet files to import."""
@@ -44,13 +70,30 @@ class Scanner:
         return self._parquet()
 
     def pair_with_captions(self) -> Listing:
+        """Tar files are opened only if nothing outside them is a sample, so that a backup among clips stays shut."""
+        listed = self.files.listed
+        has_shards = any(listed.shards())
+        if not has_shards or any(listed.media()) or self._settings.manifest.allow:
+            listing = self._pair()
+            if not has_shards or listing.samples or listing.has_excluded_files:
+                return listing
+        faults = self.files.open_shards()
+        listing = self._pair()
+        for name, fault in faults.items():
+            listing.reject(name, "unreadable", fault)
+        return listing
+
+    def _pair(self) -> Listing:
+        settings = self._settings
+        if settings.manifest.root and self.files.listed.is_empty():
+            raise SettingsError(f"manifest.root: {settings.manifest.root} does not exist, or is empty.")
         if self._manifest:
-            return read_manifest(self.files, self._manifest, self._settings, self._keys)
+            return read_manifest(self.files, self._manifest, settings, self._keys)
         if self.files.listed.is_empty():
             self._require_a_folder()
         notices = Notices()
-        found = None if self._settings.ignore else find_manifest(self.files, self._settings, self._keys, notices)
-        listing = found or read_folder(self.files, self._settings, self._keys, self._store)
+        found = None if settings.manifest.ignore else find_manifest(self.files, settings, self._keys, notices)
+        listing = found or read_folder(self.files, settings, self._keys, self._store, self._name)
         listing.warnings += notices.warnings
         return listing
 
@@ -59,4 +102,6 @@ class Scanner:
         if is_manifest_name(location) if location.startswith("s3://") else not Path(location).is_dir():
             found = "is a file, but no manifest" if Path(location).exists() else "does not exist"
             advice = "Give a folder, or a manifest: CSV, TSV, JSON, JSON Lines, parquet, merge.txt or videos.txt."
+            if ".tar" in location or location.endswith(".tgz"):
+                advice = "Give one plain .tar file, or the folder that holds the shards."
             raise SettingsError(f"source: {location} {found}. {advice}")

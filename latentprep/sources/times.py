@@ -4,7 +4,7 @@ import datetime
 import re
 from typing import Any, NamedTuple, Self
 
-from latentprep.config.dataset_file import TimeUnit
+from latentprep.config.reading import TimeUnit
 from latentprep.schema.errors import Rejected
 from latentprep.sources.cells import filled
 

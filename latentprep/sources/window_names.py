@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from latentprep.config.dataset_file import TimeUnit
+from latentprep.config.reading import TimeUnit
 
 Role = Literal["start", "end", "duration", "window"]
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from latentprep.config.dataset_file import Manifest
+from latentprep.config.reading import Manifest
 from latentprep.schema.errors import Rejected, SettingsError
 from latentprep.sources.cells import filled, unprinted
 from latentprep.sources.names import is_image, plain

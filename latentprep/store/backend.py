@@ -115,8 +115,10 @@ class Overlay(Backend):
         return absent
 
     def download(self, key: str, path: Path) -> None:
-        with self.local_file(key) as content:
-            shutil.copyfile(content, path)
+        if key in self._changes:
+            shutil.copyfile(self._changed(key), path)
+        else:
+            self._base.download(key, path)
 
     def upload(self, key: str, path: Path) -> None:
         with self._new_file(key) as file:

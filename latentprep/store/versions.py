@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from latentprep.schema.columns import Columns, Dtype, Latents, Scaling, VideoUsed
 from latentprep.schema.errors import DataError, Missing, SettingsError
@@ -30,6 +30,7 @@ TABLES = "tables/"
 # In a pulled folder. The marker is a PulledVersion, and says that pull may replace the folder.
 MARKER = "latentprep-version.json"
 EMPTY_CAPTION = "empty-caption.safetensors"
+USES = "latentprep-uses"
 FOOTERS = "latentprep-footers"  # parquet, under a name that FastVideo passes over
 # A version with more shards has no table of footers, which every reader would fetch whole before its first row.
 MOST_FOOTERS = 2000
@@ -56,6 +57,7 @@ class Provenance(BaseModel, frozen=True):
     video: VideoUsed | None
     image_sizes: tuple[str, ...] = ()
     options: dict[str, Any] = {}
+    composed: dict[str, str] = {}  # the dataset file's captions, select, curate and sources, in words
     latents: Latents | None  # None where they were imported: a file does not say
     other_latents: dict[str, Latents] = {}  # by column, for further outputs that a trainer normalises
 
@@ -118,6 +120,9 @@ class Version(Record, frozen=True):
     shards: tuple[Shard, ...]
     footers: str | None = None  # a table of the shards' parquet footers. Without it, a reader fetches each one
     empty_caption: str | None = None  # safetensors, by column. None where the text encoder was never run
+    uses: str | None = None  # a table of each row's split and repeats. None if all are in train, once
+    splits: dict[str, int] = Field(default_factory=dict)  # rows, if there is such a table
+    excluded: dict[str, int] = Field(default_factory=dict)  # inputs that are not among `inputs`, by rule
     summary: Summary | None = None  # None in format 1
     shards_as_published: tuple[Shard, ...] = ()  # only if mending has replaced one. A loader's saved state names these
 
@@ -128,7 +133,7 @@ class Version(Record, frozen=True):
     @property
     def keys(self) -> set[str]:
         """The keys of all the files that this version names."""
-        tables = (self.samples, self.rejections, self.warnings, self.footers, self.empty_caption)
+        tables = (self.samples, self.rejections, self.warnings, self.footers, self.empty_caption, self.uses)
         return {*filter(None, tables), *(shard.key for shard in self.shards)}
 
     @property
@@ -160,7 +165,7 @@ class Version(Record, frozen=True):
         if made.latents:
             words["latents"] = str(made.latents)
         words |= {column: str(latents) for column, latents in made.other_latents.items()}
-        words |= {f"options.{name}": str(value) for name, value in made.options.items()}
+        words |= {f"options.{name}": str(value) for name, value in made.options.items()} | made.composed
         return words | {name: " ".join(filter(None, [e.fingerprint, e.precision])) for name, e in made.encoders.items()}
 
     def rows_by_shard(self, samples: Iterable[Sample]) -> Iterator[tuple[Shard, list[Sample]]]:

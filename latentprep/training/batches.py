@@ -3,9 +3,11 @@
 import logging
 import os
 import time
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,20 +37,27 @@ class Order(NamedTuple):
 
 
 class Batches(Dataset[dict[str, Any]]):
-    def __init__(self, catalog: Catalog, collate: Callable[..., dict[str, Any]]) -> None:
-        self._catalog, self._collate = catalog, collate
-        self._reader: _Reader | None = None
+    """Rows are numbered through the catalogs, in order."""
+
+    def __init__(self, catalogs: Sequence[Catalog], collate: Callable[..., dict[str, Any]]) -> None:
+        self._catalogs, self._collate = catalogs, collate
+        self._starts = [0, *accumulate(catalog.rows for catalog in catalogs)]
+        self._readers: list[_Reader] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_reader": None}
+        return vars(self) | {"_readers": []}
 
     def __getitem__(self, order: Order) -> dict[str, Any]:
-        if self._reader is None or self._reader.process != os.getpid():  # a fork must not share connections
-            self._reader = _Reader(self._catalog)
+        if not self._readers or self._readers[0].process != os.getpid():  # a fork must not share connections
+            self._readers = [*map(_Reader, self._catalogs)]
         if len(order.rows) == 1:
-            return self._collate([self._reader.row(order.rows[0])], epoch=order.epoch)
+            return self._collate([self._row(order.rows[0])], epoch=order.epoch)
         with ThreadPoolExecutor(THREADS) as pool:
-            return self._collate(list(pool.map(self._reader.row, order.rows)), epoch=order.epoch)
+            return self._collate(list(pool.map(self._row, order.rows)), epoch=order.epoch)
+
+    def _row(self, number: int) -> dict[str, Any]:
+        catalog = bisect_right(self._starts, number) - 1
+        return self._readers[catalog].row(number - self._starts[catalog])
 
 
 class _Reader:

@@ -3,11 +3,12 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from latentprep.schema.errors import DataError, LatentprepError, SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.locations import open_backend
+from latentprep.store.parallel import ahead
 from latentprep.store.ranges import Footer, RangedFile
 from latentprep.store.shards import BUCKET_PATTERN, columns_in
 from latentprep.store.versions import (
@@ -63,6 +65,22 @@ class Catalog:
     recipe: str | None  # None for other people's parquet
     scaling: Scaling | None  # None if nothing says, or the files disagree
     pulled: bool = False
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    def ids(self) -> Iterator[str]:
+        """Reads the id of each row: from a version's table of samples, or else from the files."""
+        store = open_backend(self.location)
+
+        def ids_in(file: File) -> list[str]:
+            metadata = (file.footer or Footer.fetch(store, file.key, file.size)).parse()
+            return [str(row.get("id")) for row in RangedFile(store, file.key, file.size, metadata).values(["id"])]
+
+        if self.version and not self.pulled:
+            return (sample["id"] for sample in Versions(store).glance(self.version, ["id"]))
+        return chain.from_iterable(ahead(ids_in, self.files, THREADS))
 
     def empty_caption(self, store: Backend) -> dict[str, torch.Tensor]:
         if self.version is None and self.recipe:

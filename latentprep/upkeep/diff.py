@@ -10,7 +10,7 @@ from latentprep.store.scratch import Scratch, Spool, packed, unpacked
 from latentprep.store.shards import Shard
 from latentprep.store.versions import Version, Versions
 
-_COMPARED = ("file_name", "caption", "media_type", "width", "height", "num_frames", "fps", "details")
+_COMPARED = ("file_name", "caption", "media_type", "width", "height", "num_frames", "fps", "details", "kept")
 
 
 class Change(NamedTuple):

@@ -89,7 +89,9 @@ class _Mender:
             if (key := self._versions.write_footers(version.shards, None)) != version.footers:
                 self._rewrite(version, footers=key)
             self.done.replaced.append(f"Version {version.number} has its table of footers again.")
-        for key in filter(None, [version.samples, version.rejections, version.warnings, version.empty_caption]):
+        for key in filter(
+            None, [version.samples, version.rejections, version.warnings, version.empty_caption, version.uses]
+        ):
             with self._versions.checked_file(key):
                 pass
 

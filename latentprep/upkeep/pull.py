@@ -11,10 +11,11 @@ from pathlib import Path
 from latentprep.schema.errors import DataError, LatentprepError, Missing, PassingFault, SettingsError
 from latentprep.schema.hashing import file_sha256
 from latentprep.schema.progress import Progress
-from latentprep.store.backend import Backend
+from latentprep.store.backend import Backend, Overlay
 from latentprep.store.parallel import ahead
 from latentprep.store.shards import AT_ONCE, Shard
-from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, PulledVersion, Version, Versions
+from latentprep.store.uses import ALL, only_split
+from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, USES, PulledVersion, Version, Versions
 from latentprep.upkeep.live_copies import Copier, Copy, is_whole
 
 _FASTVIDEO_CACHE = "map_style_cache"
@@ -27,9 +28,12 @@ class Pulled:
     bytes: int  # of the files, which have no dead rows
 
 
-def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -> Pulled:
+def pull(store: Backend, folder: Path, number: int | None, progress: Progress, split: str = ALL) -> Pulled:
     """The folder is built beside its place and then moved in, so it is whole, of one version, or absent."""
     version = Versions(store).get(number)
+    if split != ALL:
+        store = Overlay(store)
+        version = only_split(store, version, split)
     folder = folder.resolve()
     staging, retired = (folder.with_name(f".{folder.name}.{state}") for state in ("partial", "old"))
     try:
@@ -46,8 +50,8 @@ def pull(store: Backend, folder: Path, number: int | None, progress: Progress) -
                 downloaded += was_downloaded
                 progress.advance("pull")
             _remove_all_but(staging, {staging / file.name for file in files})
-            if version.empty_caption:
-                (staging / EMPTY_CAPTION).write_bytes(Versions(store).read_file(version.empty_caption))
+            for name, key in _small_files(version).items():
+                (staging / name).write_bytes(Versions(store).read_file(key))
             if version.footers:
                 with suppress(DataError, Missing):  # a reader can do without
                     (staging / FOOTERS).write_bytes(Versions(store).read_file(version.footers))
@@ -95,9 +99,14 @@ def _holding(folder: Path, version: Version) -> PulledVersion | None:
     pulled = pulled_version(folder)
     if pulled is None or pulled.model_dump(exclude={"files"}) != version.model_dump():
         return None
-    path, key = folder / EMPTY_CAPTION, version.empty_caption
-    has_empty_caption = not key or (path.is_file() and file_sha256(path) in key)
-    return pulled if has_empty_caption and not unsound_files(folder, pulled) else None
+    small = {folder / name: key for name, key in _small_files(version).items()}
+    has_small_files = all(path.is_file() and file_sha256(path) in key for path, key in small.items())
+    return pulled if has_small_files and not unsound_files(folder, pulled) else None
+
+
+def _small_files(version: Version) -> dict[str, str]:
+    """The keys of the files that a loader cannot do without, by their names in the folder."""
+    return {name: key for name, key in ((EMPTY_CAPTION, version.empty_caption), (USES, version.uses)) if key}
 
 
 def _earlier_copies(folders: list[Path]) -> Iterator[Copy]:
@@ -115,6 +124,7 @@ def _require_ours(folder: Path) -> None:
         ours |= {
             folder / EMPTY_CAPTION,
             folder / FOOTERS,
+            folder / USES,
             *(folder / shard.name for _, shard in earlier.shards_and_files),
         }
     for path in folder.rglob("*"):

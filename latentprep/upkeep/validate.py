@@ -56,7 +56,7 @@ def _validate_version(store: Backend, version: Version, progress: Progress) -> V
     verdict.errors += [id_repeated(name, count) for name, count in ids.repeated()]
     if len(samples) != version.rows or len(samples) + len(rejections) != version.inputs:
         verdict.errors.append(f"{len(samples)} rows and {len(rejections)} rejections of {version.inputs} inputs.")
-    for key in filter(None, [version.footers, version.empty_caption]):
+    for key in filter(None, [version.footers, version.empty_caption, version.uses]):
         try:
             versions.read_file(key)
         except (DataError, Missing) as error:

@@ -84,7 +84,7 @@ def _masked(**variables: str | None) -> dict[str, str]:
 
 
 def _uses_s3(dataset: Dataset) -> bool:
-    return any(place.startswith("s3://") for place in (dataset.source, dataset.output, *dataset.manifest.allow))
+    return any(place.startswith("s3://") for _, place in [("output", dataset.output), *dataset.places_read])
 
 
 def _connection(key: str, name: str) -> Connection:

@@ -15,10 +15,13 @@ def folders_to_read(run: Run, spec: EncoderSpec, batch: int) -> list[Path]:
         if origin.commit is None:
             needed |= _with_links(Path(origin.location), [origin.name])
     work = Planned(run.folder).work(spec).read(batch) if spec.reads_files else []
-    files = [run.source.files.url_of(item.file_name) for item in work]
-    for place in (run.source.files.root.url, *run.dataset.manifest.allow):
+    located = [run.source.files.locate(item.file_name) for item in work]
+    files = {
+        source.url_of(source.holder_of(name)) for source, name in located if not source.url_of(name).startswith("s3://")
+    }
+    for place in {place for source, _ in located for place in source.places}:
         names = [file.removeprefix(f"{place}/") for file in files if file.startswith(f"{place}/")]
-        if names and not place.startswith("s3://"):
+        if names:
             needed |= _with_links(Path(place), names)
     return sorted(folder for folder in needed if needed.isdisjoint(folder.parents))
 

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
 
 from latentprep.recipes import get_recipe
+from latentprep.schema.progress import duration
 from latentprep_operators.links import PAGES, ui_path
 
 _HEADERS = {
@@ -28,12 +29,6 @@ def age(then: datetime) -> str:
         if seconds >= length:
             return f"{counted(int(seconds // length), unit)} ago"
     return "just now"
-
-
-def duration(seconds: float) -> str:
-    if seconds >= 7200:
-        return f"{seconds / 3600:,.1f} h"
-    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.1f} s"
 
 
 def counted(number: int, noun: str) -> str:

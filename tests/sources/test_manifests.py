@@ -79,7 +79,7 @@ def test_a_json_caption_is_kept_exactly(read):
     ("files", "message"),
     [
         ({"metadata.csv": CSV, "metadata.jsonl": lines(*ROWS)}, "several manifests: metadata.csv, metadata.jsonl"),
-        ({"train/metadata.csv": CSV, "test/metadata.csv": CSV}, "several manifests"),
+        ({"day/metadata.csv": CSV, "night/metadata.csv": CSV}, "several manifests"),
         (BY_LINE | {"videos2caption.json": V2C.replace("wet", "dry")}, "several manifests"),
         ({"m.csv": CSV, "videos/a.txt": "Another."}, "both in m.csv and in files such as videos/a.txt"),
         ({"m.csv": "path,caption,prompt\nvideos/a.mp4,x,y"}, "both 'caption' and 'prompt' could be the caption"),

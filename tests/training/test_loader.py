@@ -125,7 +125,7 @@ def test_it_stays_on_its_version_and_refuses_anothers_state(project, output):
     assert ids(moved) == ids(loader)
 
 
-@pytest.mark.parametrize("other", [{"world_size": 2}, {"batch_size": 2}, {"seed": 1}, {"leftovers": "pad"}])
+@pytest.mark.parametrize("other", [{"seed": 1}, {"leftovers": "pad"}, {"captions": "one"}, {"split": "all"}])
 def test_a_state_from_another_schedule_is_refused(output, other):
     with pytest.raises(SettingsError, match=f"saved with {next(iter(other))}="):
         dataloader(output, rank=0, **other).load_state_dict(dataloader(output).state_dict())
@@ -134,7 +134,7 @@ def test_a_state_from_another_schedule_is_refused(output, other):
 def test_a_newer_or_foreign_state_is_refused(output):
     loader = dataloader(output)
     with pytest.raises(NewerFormat):
-        loader.load_state_dict(loader.state_dict() | {"format": 2})
+        loader.load_state_dict(loader.state_dict() | {"format": 3})
     with pytest.raises(SettingsError, match="not the state"):
         loader.load_state_dict({"_num_yielded": 3})
 

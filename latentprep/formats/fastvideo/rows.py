@@ -33,7 +33,7 @@ class VideoRows:
             "num_frames": sample.num_frames,
             "duration_sec": sample.num_frames / sample.fps,
             "fps": sample.fps,
-        }
+        } | self._columns.kept_values(sample.kept)
 
     def build(self, sample: Sample, features: Tensors) -> dict[str, Any]:
         row = self.metadata(sample)

@@ -10,7 +10,7 @@ from latentprep.encoders.spec import Output
 from latentprep.formats import Row
 from latentprep.formats.hunyuan_image_3.attention import attention_mask, gen_spans, joint_spans, positions, rope
 from latentprep.formats.hunyuan_image_3.batch import INDEXES, MASKS, SHARED, Batch
-from latentprep.formats.hunyuan_image_3.schema import CONSTANTS, Span, of_kind, spans_of
+from latentprep.formats.hunyuan_image_3.schema import CONSTANTS, LAYOUT, Span, of_kind, spans_of
 from latentprep.schema.errors import DataError, SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.schema.tensors import from_columns
@@ -57,7 +57,7 @@ def collate(
             "joint_spans": _as_tensor([joint_spans(sample.spans) for sample in samples]),
             "gen_spans": _as_tensor([gen_spans(sample.spans) for sample in samples]),
         }
-    batch["info_list"] = [{key: row[key] for key in _INFO} | {"cond_images": list(row["cond_images"])} for row in rows]
+    batch["info_list"] = [_info(row) for row in rows]
     batch["caption_text"] = [row["caption"] for row in rows]
     return batch
 
@@ -167,3 +167,8 @@ def _vit_inputs(samples: Sequence[_Sample]) -> dict[str, Tensor]:
     embeds = torch.zeros(*used.shape, patches.shape[1])
     embeds[used] = patches / 127.5 - 1
     return {"embeds": embeds, "attn_mask": used.int(), "spatial_shapes": shapes}
+
+
+def _info(row: Row) -> dict[str, Any]:
+    kept = [key for key in row if key not in LAYOUT and not key.endswith(("_bytes", "_shape", "_dtype"))]
+    return {key: row[key] for key in (*_INFO, *kept)} | {"cond_images": list(row["cond_images"])}

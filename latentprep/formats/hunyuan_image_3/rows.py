@@ -26,20 +26,24 @@ _TASKS = {"t2t": [(0, 0)], "i2t": [(1, 0)], "t2i": [(0, 1)], "t2ti": [(0, 0), (0
 class ImageRows:
     def __init__(self, columns: Columns, encoders: Sequence[EncoderSpec]) -> None:
         self._recipe, self._constants, self._dtype = columns.recipe, columns.constants, DTYPES[columns.dtype]
-        self._channels = int(columns.constants["channels"])
+        self._channels, self._kept_values = int(columns.constants["channels"]), columns.kept_values
 
     def metadata(self, sample: Sample) -> dict[str, Any]:
         line = line_of(sample)
-        return {
-            "id": sample.id,
-            RECIPE_COLUMN: self._recipe,
-            "task": line.task,
-            "file_name": sample.file_name,
-            "caption": sample.caption,
-            "cond_images": line.cond_images,
-            "width": sample.width,
-            "height": sample.height,
-        } | {name: self._constants[name] for name in CONSTANTS}
+        return (
+            {
+                "id": sample.id,
+                RECIPE_COLUMN: self._recipe,
+                "task": line.task,
+                "file_name": sample.file_name,
+                "caption": sample.caption,
+                "cond_images": line.cond_images,
+                "width": sample.width,
+                "height": sample.height,
+            }
+            | {name: self._constants[name] for name in CONSTANTS}
+            | self._kept_values(sample.kept)
+        )
 
     def build(self, sample: Sample, features: Tensors) -> dict[str, Any]:
         """Condition images differ in size, so their cells are stored one after another."""

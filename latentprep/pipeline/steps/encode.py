@@ -33,4 +33,5 @@ def encode(
     result = encoded.result(spec, batch)
     earlier = result.find() or BatchResult()  # there is one if a finished task was cleared
     timing = Timing.total([earlier.timing, watch.timing()])
-    result.write(BatchResult(count=earlier.count + fed.count, changed=fed.changed, timing=timing))
+    cost = earlier.cost + sum(item.cost() for item in work)
+    result.write(BatchResult(count=earlier.count + fed.count, cost=cost, changed=fed.changed, timing=timing))

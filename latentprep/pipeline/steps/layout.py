@@ -38,7 +38,7 @@ def layout(
     laid_out: Out[LaidOut],
 ) -> None:
     plan, rejections = planned.summary.read(), planned.rejections.read()
-    if plan.up_to_date and parent.has_record(rejections):
+    if plan.up_to_date and not plan.uses_changed and parent.has_record(rejections):
         _write_nothing(laid_out, Layout(changed=False))
         return
     results = (result for spec in settings.dataset.recipe.encoders for result in encoded.finished(spec, planned))
@@ -65,7 +65,7 @@ def layout(
     laid_out.kept.write(kept_rows())
     summary = Layout(changed=True, stored_rejections=tuple(sorted(inventory.rejections_used)), lasting=not changed)
     has_same_rows = not packing.rows_to_write and parent.version and tuple(kept) == parent.version.shards
-    if has_same_rows and parent.has_record(rejections):
+    if has_same_rows and not plan.uses_changed and parent.has_record(rejections):
         _write_nothing(laid_out, summary.model_copy(update={"changed": False}))
     else:
         laid_out.to_write.write(_batches(packing, inventory, laid_out))
@@ -128,7 +128,7 @@ def _sizes(
     def measured(sample_and_features: tuple[Sample, dict[str, int | Held]]) -> tuple[Sample, int]:
         sample, features = sample_and_features
         tensors = sum(tensor_bytes(slot, found) for slot, found in features.items()) + planner.derived_bytes(sample)
-        texts = len(f"{sample.id}{sample.file_name}{sample.caption}{sample.details}".encode())
+        texts = len(f"{sample.id}{sample.file_name}{sample.caption}{sample.details}{sample.kept}".encode())
         size = tensors + texts + _COLUMN_OVERHEAD * len(settings.columns.layout)
         return sample, max(size, cap // most_rows if most_rows else 0)
 

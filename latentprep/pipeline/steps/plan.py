@@ -6,17 +6,19 @@ It loads no model, and reads neither a clip nor a feature.
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from latentprep.encoders.spec import feature_of
 from latentprep.pipeline.artifacts import Derived, DerivedText, Plan, Planned, Settings
-from latentprep.pipeline.guards import guard_imported_sizes, guard_rejections, guard_removals
+from latentprep.pipeline.guards import guard_imported_sizes, guard_rejections, guard_removals, guard_selection
 from latentprep.pipeline.inputs import Intake, Parent
-from latentprep.pipeline.plan_warnings import PlanWarnings
+from latentprep.pipeline.plan_warnings import PlanWarnings, empty_holdout
+from latentprep.pipeline.shaping import Shaping
 from latentprep.pipeline.step import Out
 from latentprep.pipeline.work import EncoderWork
 from latentprep.recipes.recipe import Inputs, Planner
-from latentprep.schema.errors import Rejected
-from latentprep.schema.samples import IMPORTED, Notice, Sample, encoder_of, input_of, sample_id
+from latentprep.schema.columns import ITEM_SIZE
+from latentprep.schema.samples import IMPORTED, TRAIN, Notice, Sample, encoder_of, input_of, sample_id
 from latentprep.sources.listing import Notices
 from latentprep.store.backend import Backend
 from latentprep.store.inventory import Inventory
@@ -41,7 +43,7 @@ def plan(
     if intake.scanned.to_probe.sizes() or (intake.probes and index.pieces):
         index.write(intake.probes)
     namer, notices, warnings = _Namer(settings, planner, derived), Notices(), PlanWarnings(settings, store)
-    samples = Spool(Sample, _fitted(planner, intake, namer, notices, warnings))
+    samples = Spool(Sample, _fitted(Shaping(settings, intake.source), intake, namer, notices, warnings))
     rejections = notices.rejections
 
     up_to_date = parent.has_rows(samples)
@@ -50,11 +52,14 @@ def plan(
         up_to_date = parent.has_rows(samples)
     fingerprints, encoders = settings.made_with.fingerprints, settings.dataset.recipe.encoders
     work = {spec.name: EncoderWork(spec, fingerprints[spec.name], intake.source) for spec in encoders}
-    buckets = Counter[str]()
+    buckets, splits, has_uses, feature_bytes = Counter[str](), Counter[str](), False, 0
     for sample in samples:
         buckets[sample.bucket] += 1
-        for its_work in work.values():
-            its_work.add(sample, namer.inputs_of, None if up_to_date else inventory)
+        splits[sample.split] += 1
+        has_uses |= (sample.split, sample.repeats) != (TRAIN, 1)
+        lacking = None if up_to_date else inventory
+        firsts = [slot for its_work in work.values() for slot in its_work.add(sample, namer.inputs_of, lacking)]
+        feature_bytes += namer.feature_bytes(sample, firsts)
     for its_work in () if up_to_date else work.values():
         its_work.finish(inventory)
 
@@ -65,21 +70,35 @@ def plan(
         to_encode={name: each.to_encode for name, each in work.items()},
         reused={name: each.reused for name, each in work.items()},
         up_to_date=up_to_date,
+        excluded=_excluded(settings, intake, parent),
+        splits=dict(sorted(splits.items())),
+        has_uses=has_uses,
+        uses_changed=bool(has_uses or (parent.version and parent.version.uses)) and parent.uses_otherwise(samples),
+        feature_bytes=feature_bytes,
+        costs={name: each.cost for name, each in work.items()},
         stored_rejections=tuple(sorted(inventory.rejections_used)),
         lasting=all(found.stamp for found in intake.probes),
     )
     planned.samples.write(samples)
     planned.rejections.write(sorted(rejections))
-    planned.warnings.write([*notices.warnings, *warnings.found()])
+    planned.warnings.write([*notices.warnings, *warnings.found(), *empty_holdout(settings, splits)])
     planned.summary.write(summary)
     # The guards come after the writes, so that the report of a run which they stop can show why.
     guard_imported_sizes(settings, parent.version, samples)
     if not up_to_date:
-        guard_removals(settings, parent.samples, samples, rejections)
+        guard_removals(settings, parent.samples, samples, Spool(Notice, chain(rejections, intake.scanned.exclusions())))
+    guard_selection(summary.inputs, summary.excluded)
     guard_rejections(settings, len(samples), rejections)
     for spec in encoders:
         planned.work(spec).write([] if settings.request.dry_run else work[spec.name].batches())
     return summary.to_encode
+
+
+def _excluded(settings: Settings, intake: Intake, parent: Parent) -> dict[str, int]:
+    """A backfill selects nothing anew, so its version has left out what the last one had."""
+    if settings.request.kind == "backfill" and parent.version:
+        return parent.version.excluded
+    return dict(Counter(each.reason for each in intake.scanned.exclusions()).most_common())
 
 
 class _Namer:
@@ -93,6 +112,8 @@ class _Namer:
             for name, spec in self._specs.items()
             if spec.caption_step
         }
+        stored, used = settings.columns.dtype, settings.made_with.encoders
+        self._widths = {name: ITEM_SIZE[used[name].precision or stored] / ITEM_SIZE[stored] for name in used}
         self.expected_bytes = 0
 
     def inputs_of(self, sample: Sample) -> Inputs:
@@ -112,22 +133,23 @@ class _Namer:
         self.expected_bytes += self._planner.expected_bytes(sample, inputs)
         return replace(sample, features=features)
 
+    def feature_bytes(self, sample: Sample, slots: list[str]) -> int:
+        """Estimates the files of some of a sample's features, which are in their encoders' precision."""
+        inputs, derived = self.inputs_of(sample) if slots else {}, self._planner.derived_bytes(sample)
+        sizes = ((self._planner.expected_bytes(sample, {slot: inputs[slot]}) - derived, slot) for slot in slots)
+        return round(sum(size * self._widths[encoder_of(slot)] for size, slot in sizes))
+
     def forget(self, sample: Sample) -> None:
         self.expected_bytes -= self._planner.expected_bytes(sample, self.inputs_of(sample))
 
 
 def _fitted(
-    planner: Planner, intake: Intake, namer: _Namer, notices: Notices, warnings: PlanWarnings
+    shaping: Shaping, intake: Intake, namer: _Namer, notices: Notices, warnings: PlanWarnings
 ) -> Iterator[Sample]:
     """Gives each input's samples, with their features named. An input that gives none is added to the rejections."""
-    for given in intake.measured(notices):
-        try:
-            samples = [given] if given.imported else planner.fit(given)
-        except Rejected as rejected:
-            notices.rejections.append(given.notice(rejected.reason, rejected.detail))
-        else:
-            warnings.look_at(samples[0])
-            yield from map(namer.named, samples)
+    for samples in shaping.samples_of(intake.measured(notices), notices.rejections):
+        warnings.look_at(samples[0])
+        yield from map(namer.named, samples)
 
 
 def _not_known_to_fail(

@@ -4,9 +4,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from latentprep.pipeline.artifacts import Assembled, Checked, LaidOut, Layout, Outcome, Planned, Published, Settings
+from latentprep.pipeline.artifacts import (
+    Assembled,
+    Checked,
+    Encoded,
+    LaidOut,
+    Layout,
+    Outcome,
+    Planned,
+    Published,
+    Settings,
+)
 from latentprep.pipeline.inputs import Parent
 from latentprep.pipeline.packing import place
+from latentprep.pipeline.speeds import remember_speeds
 from latentprep.pipeline.step import Out, RunId
 from latentprep.pipeline.unchanged import remember_refresh
 from latentprep.schema.errors import DataError, Missing, PassingFault, RunFailed, StartAgain
@@ -19,6 +30,7 @@ from latentprep.store.leases import RunLease
 from latentprep.store.marks import Marks
 from latentprep.store.shards import Shard
 from latentprep.store.soundness import Soundness
+from latentprep.store.uses import with_uses
 from latentprep.store.versions import Version, Versions
 from latentprep.upkeep.summary import summarised
 
@@ -27,6 +39,7 @@ def publish(
     run_id: RunId,
     settings: Settings,
     planned: Planned,
+    encoded: Encoded,
     laid_out: LaidOut,
     assembled: Assembled,
     checked: Checked,
@@ -54,7 +67,7 @@ def publish(
             commit=run_id,
             kind=settings.request.kind,
             dataset=settings.dataset.name,
-            source=settings.dataset.source,
+            source=settings.dataset.source_in_words,
             scanned_at=settings.scanned_at,
             published_at=datetime.now(UTC),
             made_with=settings.made_with,
@@ -64,17 +77,20 @@ def publish(
             samples=versions.write_table(Sample, _samples(laid_out, assembled)),
             rejections=versions.write_table(Notice, rejections),
             warnings=versions.write_table(Notice, warnings),
+            excluded=plan.excluded,
             shards=tuple(shards),
             footers=_write_footers(shards, parent.version, store),
             empty_caption=_write_empty_caption(settings, store),
         )
-        version = summarised(versions, version, parent.version)
+        version = summarised(versions, with_uses(versions, version) if plan.has_uses else version, parent.version)
     assert version is not None, "a first run always changes something"
     if layout.changed and commit(store, version, lease):
         outcome = Outcome(state="published", version=version.number)
     else:
         outcome = _without_a_new_version(settings, parent, store, lost_race=layout.changed)
     published.outcome.write(outcome)
+    with suppress(PassingFault):
+        remember_speeds(settings, planned, encoded, store)
     if outcome.state != "superseded" and plan.lasting and layout.lasting:
         relied_on = {*plan.stored_rejections, *layout.stored_rejections}
         with suppress(PassingFault):  # the run has succeeded, and the next can do without

@@ -1,14 +1,16 @@
 """scan: begins a run. Lists the source, pairs files with captions, and freezes the settings."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 
+from latentprep.config.reading import Parts
 from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.media import DECODER_REVISION
 from latentprep.pipeline.artifacts import Request, Scanned, Settings
-from latentprep.pipeline.guards import guard_damage, guard_hold, guard_recipe, guard_unattended
+from latentprep.pipeline.guards import guard_damage, guard_hold, guard_import, guard_recipe, guard_unattended
 from latentprep.pipeline.plan_warnings import FOUND_BY_PLAN
 from latentprep.pipeline.run import Run
 from latentprep.pipeline.step import Out
@@ -18,10 +20,10 @@ from latentprep.recipes.dataset import Dataset
 from latentprep.recipes.identify import identify
 from latentprep.recipes.recipe import Planner
 from latentprep.schema.columns import Columns, Latents
-from latentprep.schema.errors import RunFailed, SettingsError
+from latentprep.schema.errors import SettingsError
 from latentprep.schema.progress import Progress
 from latentprep.schema.samples import IMPORTED, Sample, input_of, sample_id
-from latentprep.sources.files import SourceFiles
+from latentprep.sources.composition import Composition, DatasetFiles, with_captions
 from latentprep.sources.kinds import Probe, Source, measured_by_earlier_release
 from latentprep.sources.listing import Listing
 from latentprep.sources.scanning import Scanner
@@ -42,28 +44,34 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
     parent, damage = head.parent, head.damage
     guard_hold(request, parent, versions)
     started_at = datetime.now(UTC)
-    source = Scanner(dataset, dataset.recipe.manifest_keys, store, opener)
-    parquet = source.parquet_files() if _may_import(source, dataset, request, parent) else Spool(Stamped)
+    source = Composition(dataset, dataset.recipe.manifest_keys, store, opener)
+    lone = source.lone
+    parquet = lone.parquet_files() if lone and _may_import(lone, dataset, request, parent) else Spool(Stamped)
     from_parent = request.kind == "backfill" and not parquet
     guard_damage(request, damage, from_parent)
     if from_parent:
         if parent is None:
             raise SettingsError(f"{store.url} has no version to backfill, and the source holds no parquet to import.")
         guard_recipe(dataset, parent)
+    if imported := bool(parent.columns.imported if parent and from_parent else parquet):
+        guard_import(dataset)
 
     @cache
-    def frozen() -> Settings:
+    def identified() -> Checkpoint:
+        return identify(dataset.checkpoint_location, dataset.recipe, store, dataset.encoder_locations)
+
+    def frozen(kept: dict[str, str]) -> Settings:
         """Called as late as can be, so that a mistake in the source is reported without a look at the checkpoint."""
-        recipe = dataset.recipe
-        checkpoint = identify(dataset.checkpoint_location, recipe, store, dataset.encoder_locations)
+        recipe, checkpoint = dataset.recipe, identified()
         planner = recipe.planner(dataset, checkpoint)
-        imported = bool(parent.columns.imported if parent and from_parent else parquet)
-        columns = planner.columns.model_copy(update={"imported": recipe.importable if imported else ()})
+        columns = planner.columns.model_copy(update={"imported": recipe.importable if imported else ()}).keeping(kept)
+        roots = {name: files.root.url for name, files in source.files.by_source.items()}
         made_with = _provenance(dataset, checkpoint, columns, planner)
         return Settings(
             request=request,
             dataset=dataset,
-            source_root=source.files.root.url,
+            source_root=roots.pop("", ""),
+            source_roots=roots,
             scanned_at=parent.scanned_at if parent and from_parent else started_at,
             parent=parent.number if parent else None,
             planned_number=head.next_number,
@@ -72,21 +80,22 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
             checkpoint=checkpoint,
             made_with=made_with,
             columns=columns.with_scaling(made_with.scaling, parent.columns if parent else None),
-            source_digest=source.files.listed.digest if request.kind == "refresh" else "",
+            source_digest=source.files.digest if request.kind == "refresh" else "",
         )
 
     # A dry run lists every input, and so plans in full.
     may_end_early = parent and request.kind == "refresh" and not request.dry_run and not damage
     last = LastRefresh.find(store) if may_end_early else None
-    has_same_source = last is not None and last.source == source.files.listed.digest
-    if last and parent and has_same_source and last.still_holds(frozen(), parent, store, progress):
-        listing, settings = None, frozen().model_copy(update={"unchanged": last.findings})
+    has_same_source = last is not None and last.source == source.files.digest
+    as_before = frozen(parent.columns.kept_types) if parent and has_same_source else None
+    if last and parent and as_before and last.still_holds(as_before, parent, store, progress):
+        listing, settings = None, as_before.model_copy(update={"unchanged": last.findings})
     else:
         if parent and from_parent:
-            listing = _listing_of(parent, versions, source.files)
+            listing = _listing_of(parent, versions, source.files, dataset)
         else:
-            listing = _listing(source, parquet, dataset)
-        settings = frozen() if listing.lasting else frozen().model_copy(update={"source_digest": ""})
+            listing = Listing(files=parquet) if parquet else source.listing()
+        settings = frozen(listing.kept).model_copy(update={} if listing.lasting else {"source_digest": ""})
 
     guard_unattended(settings, parent)
     if not request.dry_run:
@@ -99,15 +108,6 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         if listing:
             _hand_over(listing, run.source, store, Scanned(run.writable_folder))
     return run
-
-
-def _listing(source: Scanner, parquet: Spool[Stamped], dataset: Dataset) -> Listing:
-    if parquet:
-        return Listing(files=parquet)
-    listing = source.pair_with_captions()
-    if not listing.samples and not listing.rejections:
-        raise RunFailed(f"{dataset.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
-    return listing
 
 
 def _hand_over(listing: Listing, source: Source, store: Backend, scanned: Out[Scanned]) -> None:
@@ -124,6 +124,8 @@ def _hand_over(listing: Listing, source: Source, store: Backend, scanned: Out[Sc
     scanned.samples.write(listing.samples)
     scanned.rejections.write(listing.rejections)
     scanned.warnings.write(listing.warnings)
+    if listing.excluded:
+        scanned.excluded.write(listing.excluded)
     scanned.known.write(known(), source.files_per_batch)
     scanned.to_probe.write(cut(unknown, lambda _: 1, len(unknown), source.files_per_batch))
 
@@ -137,7 +139,7 @@ def _may_import(source: Scanner, dataset: Dataset, request: Request, parent: Ver
     return not source.has_clips() or (parent is None and request.kind == "backfill")
 
 
-def _listing_of(version: Version, versions: Versions, files: SourceFiles) -> Listing:
+def _listing_of(version: Version, versions: Versions, files: DatasetFiles, dataset: Dataset) -> Listing:
     """Turns a version's samples back into inputs, for a backfill."""
     samples, rejections = versions.samples(version), versions.rejections(version)
     steps = get_recipe(version.columns.recipe).caption_steps
@@ -148,11 +150,20 @@ def _listing_of(version: Version, versions: Versions, files: SourceFiles) -> Lis
     # The windows of an input become that input again, to be cut by today's settings.
     seen = Strings()
     firsts = (sample for sample in samples if seen.add(sample_id(*input_of(sample))))
-    inputs = Spool(Sample, (replace(first, id=sample_id(*input_of(first), first.span_start)) for first in firsts))
+    parts, names = Parts(dataset.parts), {part.name for part in dataset.sources}
+
+    def as_input(first: Sample) -> Sample:
+        if first.file_name.partition("/")[0] not in names and dataset.sources:
+            raise SettingsError(f"sources: none is the source of {first.file_name}. Refresh instead of a backfill.")
+        captions = parts.of(first.file_name).captions
+        return with_captions(replace(first, id=sample_id(*input_of(first), first.span_start)), captions)
+
+    inputs = Spool(Sample, map(as_input, firsts))
     # Without a new probe, today's frames of a file would be stored under the key of its earlier ones.
-    stale = (name for sample in inputs for name, _ in measured_by_earlier_release(sample) if name in files.listed)
+    stale = (name for sample in inputs for name, _ in measured_by_earlier_release(sample) if name in files)
     to_probe = Spool(Stamped, (Stamped(name, files.stamp(name)) for name in stale))
-    return Listing([each for each in rejections if sample_id(*input_of(each)) not in seen], warnings, inputs, to_probe)
+    rejections = [each for each in rejections if sample_id(*input_of(each)) not in seen]
+    return Listing(rejections, warnings, inputs, to_probe, kept=version.columns.kept_types)
 
 
 def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, planner: Planner) -> Provenance:
@@ -176,6 +187,16 @@ def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, plan
         video=planner.video,
         image_sizes=planner.image_sizes,
         options=dataset.options,
+        composed=_composed(dataset),
         latents=latents.pop(main_latent, None),
         other_latents=latents,
     )
+
+
+def _composed(dataset: Dataset) -> dict[str, str]:
+    """Words the settings that shape a version and are not in its other records, for its page and for `diff`."""
+    found = dataset.model_dump(mode="json", include={"captions", "select", "curate"}, exclude_defaults=True)
+    for part in dataset.sources:
+        own = part.model_dump(mode="json", exclude={"name", "source", "manifest"}, exclude_defaults=True)
+        found |= {f"{part.name}.{key}": value for key, value in own.items() if value != found.get(key)}
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in found.items()}

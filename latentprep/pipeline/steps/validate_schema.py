@@ -11,11 +11,11 @@ from latentprep.pipeline.step import Batch, Out, Reporter
 from latentprep.pipeline.steps.check_collator import collator_errors
 from latentprep.recipes.held import FeatureReader
 from latentprep.schema.errors import DataError, Missing
-from latentprep.schema.samples import Notice, Sample, id_repeated
+from latentprep.schema.samples import Notice, Sample, id_repeated, input_of, sample_id
 from latentprep.sources.listing import Notices
 from latentprep.store.backend import Backend
 from latentprep.store.parallel import ahead
-from latentprep.store.scratch import Scratch
+from latentprep.store.scratch import Scratch, Strings
 from latentprep.store.shards import AT_ONCE, RowFile, Shard, open_shard
 
 
@@ -73,9 +73,16 @@ def check_whole(settings: Settings, intake: Intake, planned: Planned, laid_out: 
 
     note("row", chain(laid_out.kept, *map(laid_out.to_write.table, laid_out.to_write)))
     note("rejection", laid_out.rejections)
-    note("input", intake.listed(notices := Notices()))
+    dataset, inputs_listed = settings.dataset, intake.listed(notices := Notices())
+    if dataset.curates:  # an input's first window may begin at a later shot, and so have another id
+        planned_inputs = Strings(
+            sample_id(*input_of(each)) for each in chain[Sample | Notice](planned.samples, planned.rejections)
+        )
+        inputs_listed = (each for each in inputs_listed if sample_id(*input_of(each)) not in planned_inputs)
+    note("input", inputs_listed)
     note("input", notices.rejections)
-    if settings.dataset.video.clips == "all":  # an input has the id of its first window, and only the plan has the rest
+    # An input has the id of its first window, and only the plan has the rest.
+    if dataset.curates or any(part.video.clips == "all" for part in dataset.parts):
         note("window", chain(planned.samples, planned.rejections))
     unbalanced = """
         SELECT id, sum(kind = 'row') AS rows, sum(kind IN ('row', 'rejection')) AS outcomes,
