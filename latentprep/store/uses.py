@@ -44,7 +44,7 @@ class Uses(NamedTuple):
         if split == ALL:
             return np.ones(len(self.splits), bool)
         if split not in self.names:
-            advice = "" if len(self.names) > 1 else " `select.holdout` in the dataset file makes another."
+            advice = " `select.holdout` in the dataset file makes another." if self.names == [TRAIN] else ""
             raise SettingsError(f"{where} has no split {split!r}, only {', '.join(sorted(self.names))}.{advice}")
         return np.equal(self.splits, self.names.index(split))
 

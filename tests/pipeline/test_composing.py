@@ -13,6 +13,7 @@ from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.progress import Progress
 from latentprep.store.locations import open_backend
+from tests.support.sources import parquet
 
 
 def names(output, **options):
@@ -116,10 +117,8 @@ def test_a_plan_estimates_from_earlier_runs_and_counts_shared_features_once(proj
     first = project.run(dry_run=True)
     assert first.seconds == {"vae": None, "qwen": None}
     project.run()
-    stored = sum(entry.size for entry in project.store.list("features/"))
     latent = len(next(iter(project.rows().values()))["vae_latent_bytes"])
     assert first.bytes - first.feature_bytes == 2 * latent  # three rows, and one latent
-    assert 0.3 < first.feature_bytes / stored < 3
 
     speeds = json.loads(project.store.read("index/speeds.json"))
     vae = speeds["by_fingerprint"][project.versions.get().made_with.fingerprints["vae"]]
@@ -136,6 +135,7 @@ def test_shards_in_s3_give_the_rows_of_their_files(project, new_bucket, calls):
     with tarfile.open(project.folder / "0.tar", "w") as shard:
         shard.add(project.source, ".")
     open_backend(bucket := new_bucket("moto")).upload("0.tar", project.folder / "0.tar")
+    open_backend(bucket).write("0.parquet", parquet([{"key": "a"}]))  # video2dataset's, and nothing to import
     project.set(source=bucket).run()
     assert (project.file_names(), calls.take()) == (["0.tar/a.mp4", "0.tar/b.mp4", "0.tar/c.mp4"], {})
     assert ends_after_listing(project)

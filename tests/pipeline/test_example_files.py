@@ -26,7 +26,7 @@ def example(tmp_path, tiny_checkpoints):
 
 
 def infos(project):
-    return [info for batch in dataloader(project.settings["output"]) for info in batch["info_list"]]
+    return [info for batch in dataloader(project.settings["output"], split="all") for info in batch["info_list"]]
 
 
 def test_a_character(example, tmp_path):
@@ -35,7 +35,8 @@ def test_a_character(example, tmp_path):
     (tmp_path / "character/clips/wave.txt").write_text("waving\n")
     (tmp_path / "character/stills").mkdir()
     Image.fromarray(noise(0, 1, 64, 64)[0]).save(tmp_path / "character/stills/face.jpg")
-    assert (project := example("character")).run().excluded == 1
+    project = example("character")
+    assert project.run().excluded == 1
     assert Counter((each["id"], each["caption"], each["width"]) for each in infos(project)) == {
         ("clips/wave.mp4@0#0", "ohwx woman, waving", 48): 3,
         ("stills/face.jpg@0#0", "ohwx woman, a portrait", 64): 1,
@@ -48,7 +49,8 @@ def test_a_scored_list(example, tmp_path):
     rows = ["7,001_050,A tram.,5.5,en,CC BY", "8,001_050,A blur.,3.1,en,CC0", "9,051_100,Ein Zug.,6,de,CC0"]
     header = "video_id,page_dir,caption,aesthetic,language,licence"
     (tmp_path / "stock/lists/train.csv").write_text("\n".join([header, *rows]))
-    assert (project := example("scored")).run().excluded_by == {"where aesthetic": 1, "where language": 1}
+    project = example("scored")
+    assert project.run().excluded_by == {"where aesthetic": 1, "where language": 1}
     found = [(each["id"], each["aesthetic"], each["licence"]) for each in infos(project)]
     assert found == [("001_050/7.mp4@0#0", 5.5, "CC BY")]
 

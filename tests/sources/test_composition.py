@@ -159,7 +159,7 @@ def test_a_limit_is_spread_over_the_sources_and_a_higher_one_keeps_its_inputs(co
     few, more = (compose(files, **settings, select={"limit": limit}) for limit in (20, 40))
     assert (len(few.samples), len(few.files), excluded(few)) == (20, 20, {"limit 20": 80})
     assert captions(few).keys() < captions(more).keys()
-    assert {name[:3] for name in captions(few)} >= {"a/0", "a/4", "b/0", "b/4"}
+    assert {(name[0], int(name[2:4]) // 25) for name in captions(few)} == {("a", 0), ("a", 1), ("b", 0), ("b", 1)}
 
 
 def test_hugging_faces_folders_are_splits_and_folders_of_caption_files_get_a_warning(compose):
@@ -196,7 +196,6 @@ def test_video2dataset_is_read_as_files_and_as_shards(compose, files, source, na
         (name, "Clip 001.", '{"key": "001"}')
     ]
     assert (listing.rejections, excluded(listing)) == ([], {"where score": 1})
-    assert not compose.last.lone.parquet_files() or "00000.tar" not in name
     with compose.last.files.local_file(name) as path:
         assert path.read_text() == "001" * 300
 

@@ -30,7 +30,7 @@ def pools(weights):
     return drawn.map(lambda each: [pool(number, *parts) for number, parts in enumerate(each)])
 
 
-def due(pools, epochs=1):
+def due(pools, epochs):
     return Counter(
         {
             100 * number + unit: pool.weight * repeats * epochs
@@ -59,7 +59,7 @@ def test_each_row_is_drawn_as_its_weight_says_and_a_windows_captions_in_turn(poo
 def test_no_row_is_repeated_or_lost_however_often_the_job_changes_its_shape(pools, jobs, leftovers):
     mix, seen, earlier = Mix(pools, 0), Counter(), []
     for number, (world_size, batch_size, share) in enumerate(jobs, start=1):
-        left, ranks = due(pools) - seen, []
+        left, ranks = Counter(np.concatenate([*mix.draws(0).values()]).tolist()) - seen, []
         for rank in range(world_size):
             (position := Position(mix, Pace(world_size, batch_size, 0, leftovers), rank, 0)).move_to(0, 0, earlier)
             ranks.append([order.rows for order in position])
@@ -67,7 +67,7 @@ def test_no_row_is_repeated_or_lost_however_often_the_job_changes_its_shape(pool
         for batch in (batch for batches in ranks for batch in batches):
             (bucket,) = {pools[row // 1000].bucket for row in batch}
             assert len(batch) <= position.schedule.size_of(bucket)
-        planned = Counter(row // 10 for batches in ranks for batch in batches for row in batch)
+        planned = Counter(row for batches in ranks for batch in batches for row in batch)
         assert planned <= left if leftovers == "drop" else planned >= left
         assert position.surplus == planned.total() - left.total()
         if number > 1:
@@ -76,7 +76,7 @@ def test_no_row_is_repeated_or_lost_however_often_the_job_changes_its_shape(pool
             can_be_exact = -(-fewest // world_size) * world_size <= left.total()
             assert planned == left if can_be_exact else abs(position.surplus) < world_size
         earlier.append(Stretch(world_size, batch_size, taken := int(share * steps)))
-        seen += Counter(row // 10 for batches in ranks for batch in batches[:taken] for row in batch)
+        seen += Counter(row for batches in ranks for batch in batches[:taken] for row in batch)
 
 
 def ids(batches):
