@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FASTVIDEO := .tools/fastvideo
+DIFFSYNTH := .tools/diffsynth
 PROGRAMS := .tools/bin/ffmpeg
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
@@ -41,7 +42,7 @@ stack-down:
 include tests/compatibility/oldest.mk
 
 # Needs nothing but pip packages.
-test: setup $(FASTVIDEO)
+test: setup $(FASTVIDEO) $(DIFFSYNTH)
 	$(BIN)/pytest -n 2 --dist worksteal -m "not services and not engine"
 
 # Needs micromamba, Chromium and the Hugging Face hub.
@@ -76,6 +77,10 @@ $(VENV)/installed: requirements.txt pyproject.toml
 # Only its data loader is used, so its many dependencies are left out.
 $(FASTVIDEO): | setup
 	$(BIN)/pip install --quiet --no-deps --target $@ fastvideo==0.2.1
+
+$(DIFFSYNTH): tests/support/diffsynth.txt | setup
+	rm -rf $@
+	$(BIN)/pip install --quiet --no-deps --target $@ --requirement $<
 
 # The servers and tools that tests start.
 programs: $(PROGRAMS)

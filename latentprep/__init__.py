@@ -14,15 +14,17 @@ if TYPE_CHECKING:
     from latentprep.formats.hunyuan_image_3.batch import Batch
     from latentprep.media.decode import read_clip
     from latentprep.training.collator import collate
+    from latentprep.training.dataset import open_dataset
     from latentprep.training.loader import dataloader
 
-__all__ = ["Batch", "LatentprepError", "collate", "dataloader", "glyph_text", "read_clip"]
+__all__ = ["Batch", "LatentprepError", "collate", "dataloader", "glyph_text", "open_dataset", "read_clip"]
 
 _MODULES = {
     "Batch": "latentprep.formats.hunyuan_image_3.batch",
     "collate": "latentprep.training.collator",
     "dataloader": "latentprep.training.loader",
     "glyph_text": "latentprep.encoders.quotes",
+    "open_dataset": "latentprep.training.dataset",
     "read_clip": "latentprep.media.decode",
 }
 

@@ -34,8 +34,9 @@ lost a race or found a damaged feature, and a new run has taken over.
 | `plan` or `layout` | Too many inputs were rejected or removed. Mend them, or trigger again with **Force** |
 | `encode_*` | Its log has the container's output. Clear the task or trigger a new run: finished features are kept |
 | `validate_schema` or `check_collator` | A shard did not read back as written. A new run writes it again |
+| `export` | The version is published. Mend what the report names, and clear the task or wait for the next run |
 
-A failed run publishes nothing, and training jobs keep reading the last version.
+A run that fails before that publishes nothing, and training jobs keep reading the last version.
 """
 _CLEANUP_RUNBOOK = """Expires old versions, and deletes the files that no kept version needs.
 
@@ -68,12 +69,14 @@ def build_dag(kind: Literal["refresh", "backfill"], dataset: Dataset, path: Path
         special: dict[str, Any] = {
             "scan": partial(steps.ScanOperator, kind=kind),
             "publish": partial(steps.PublishOperator, outlets=[asset]),
+            "export": steps.ExportOperator,
         }
         earlier: list[Any] = []
         for stage in graph.stages(recipe):
-            earlier = [_add_task(dag, step, earlier, special, dataset, path) for step in stage]
+            applying = [step for step in stage if step.applies_to(dataset)]
+            earlier = [_add_task(dag, step, earlier, special, dataset, path) for step in applying] or earlier
         again = steps.StartAgainOperator(task_id="start_again", trigger_dag_id=dag.dag_id, logical_date=None)
-        again.set_upstream(earlier)
+        again.set_upstream(dag.get_task("publish"))
     return dag
 
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from latentprep.cli import build, check, recover, setup, upkeep
+from latentprep.cli import build, check, export, recover, setup, upkeep
 from latentprep.cli.console import complain, note, warnings_noted
 from latentprep.schema import stopping
 from latentprep.schema.errors import LatentprepError, SettingsError
@@ -27,6 +27,7 @@ for command in (
     build.run,
     build.backfill,
     upkeep.pull,
+    export.export,
     check.validate,
     check.verify,
     upkeep.versions,

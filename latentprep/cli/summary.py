@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from latentprep.cli.console import count, say, say_some, size
+from latentprep.export import Exported
 from latentprep.recipes import get_recipe
 from latentprep.schema.samples import Notice
 
@@ -37,8 +38,19 @@ def print_report(report: "Report", everything: bool = False, dry: bool = False) 
         say_some(lines, limit, total=report.rows)
     print_notices("Rejected", report.rejected, limit)
     print_notices("Warning", report.warnings, limit)
+    for exported in report.exports:
+        print_export(exported, with_advice=everything or not exported.unchanged)
     if report.stand_in:
         say(STAND_IN)
+
+
+def print_export(done: Exported, with_advice: bool) -> None:
+    say(str(done))
+    if with_advice:
+        say("To train on it:")
+        say("\n".join(["", *done.commands, ""]))
+        say_some(done.notes, None, indent="- ")
+    say_some(done.warnings, None, indent="Warning: ")
 
 
 def print_buckets(recipe: str, buckets: dict[str, int], limit: int | None) -> None:

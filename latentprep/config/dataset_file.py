@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from croniter import croniter
 from pydantic import BeforeValidator, ByteSize, Field, StrictInt, ValidationError, ValidationInfo, field_validator
 
+from latentprep.config.exports import Export, located
 from latentprep.config.runners import Kubernetes, Local, Runner
 from latentprep.config.sections import Section, Text, absolute
 from latentprep.config.yaml_file import read_yaml
@@ -83,6 +84,7 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
     aws_conn_id: Text | None = None
     hub_conn_id: Text | None = None
     runner: Runner = Local()
+    exports: tuple[Export, ...] = ()
 
     @field_validator("name")
     @classmethod
@@ -136,6 +138,7 @@ class DatasetFile(Section, frozen=True, serialize_by_alias=True):
         by_name = {name: _checkpoint(place, base) for name, place in dataset.checkpoint_places.items()}
         checkpoint = by_name if isinstance(dataset.checkpoint, dict) else by_name.get("base")
         dataset = dataset.model_copy(update=places | {"manifest": manifest, "checkpoint": checkpoint})
+        dataset = dataset.model_copy(update={"exports": located(dataset.exports, base, places.values())})
         if isinstance(dataset.runner, Kubernetes):
             _require_reach(dataset, dataset.runner)
         return dataset

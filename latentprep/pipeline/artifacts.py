@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 
 from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.encoders.spec import CaptionStep, EncoderSpec
+from latentprep.export import Exported
 from latentprep.media.windows import Excerpt, Fit, SoundWindow, Window
 from latentprep.recipes.dataset import Dataset
 from latentprep.recipes.held import FeatureReader
@@ -268,3 +269,12 @@ class Outcome(Record, frozen=True):
 class Published(Artifact):
     def __init__(self, folder: RunFolder) -> None:
         self.outcome = File(folder, "outcome", Outcome)
+
+
+class ExportsDone(Record, frozen=True):
+    exports: tuple[Exported, ...]  # those that succeeded
+
+
+class Exports(Artifact):
+    def __init__(self, folder: RunFolder) -> None:
+        self.done = File(folder, "exports", ExportsDone)

@@ -7,6 +7,7 @@ from latentprep.pipeline.steps.assemble import assemble
 from latentprep.pipeline.steps.caption_step import derive_texts
 from latentprep.pipeline.steps.check_collator import check_collator
 from latentprep.pipeline.steps.encode import encode
+from latentprep.pipeline.steps.export import export
 from latentprep.pipeline.steps.layout import layout
 from latentprep.pipeline.steps.plan import plan
 from latentprep.pipeline.steps.probe import probe
@@ -35,6 +36,7 @@ def stages(recipe: Recipe) -> list[list[Step]]:
         [Step("validate_schema", validate_schema, NEW_SHARDS)],
         [Step("check_collator", check_collator, NEW_SHARDS)],
         [Step("publish", publish, if_unchanged=True)],
+        [Step("export", export, if_unchanged=True, applies_to=lambda dataset: bool(dataset.exports))],
     ]
 
 

@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from latentprep.pipeline.artifacts import Encoded, LaidOut, Planned, Published
+from latentprep.export import Exported
+from latentprep.pipeline.artifacts import Encoded, Exports, LaidOut, Planned, Published
 from latentprep.pipeline.run import Run
 from latentprep.schema.errors import Missing
 from latentprep.schema.progress import Timing
@@ -41,6 +42,7 @@ class Report(BaseModel):
     rejected: list[Notice] = []
     warnings: list[Notice] = []
     accepted: list[Accepted] = []  # in a dry run only
+    exports: list[Exported] = []  # those that succeeded
 
 
 def report_of(run: Run, error: Exception | None = None, most_accepted: int | None = None) -> Report:
@@ -102,3 +104,5 @@ def _add_results(report: Report, run: Run) -> None:
         report.state, report.version, report.changed = outcome.state, version.number, outcome.state == "published"
         if outcome.state != "superseded":
             report.bytes, report.buckets = version.bytes, version.buckets
+    if run.dataset.exports and (done := Exports(run.folder).done.find()):
+        report.exports = list(done.exports)

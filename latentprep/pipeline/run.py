@@ -55,7 +55,7 @@ class Run:
     def perform(self, step: Step, batches: Sequence[int] | None = None) -> Any:
         """Calls a step. A mapped one is called for each of `batches`, or for all, and loads its model only once."""
         stopping.check()
-        if self.settings.unchanged and not step.if_unchanged:
+        if (self.settings.unchanged and not step.if_unchanged) or not step.applies_to(self.dataset):
             return None
         if step.mapped:
             sizes = self.batch_sizes(step.mapped)
@@ -90,6 +90,7 @@ class Run:
             EncoderSpec: lambda: subject,
             CaptionStep: lambda: subject,
             Backend: lambda: store,
+            Opener: lambda: self._opener,
             RunLease: lambda: self.lease,
             Inventory: self.inventory,
             Progress: lambda: self.progress,

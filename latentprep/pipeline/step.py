@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NewType, TypeVar
 
+from latentprep.config.dataset_file import DatasetFile
 from latentprep.encoders.spec import CaptionStep, EncoderSpec
 from latentprep.schema.progress import Progress
 from latentprep.store.runs import Batches, RunFolder
@@ -38,6 +39,7 @@ class Step:
     in_dry_run: bool = False
     if_unchanged: bool = False  # whether it is called even in a run that scan has found nothing to do for
     subject: EncoderSpec | CaptionStep | None = None  # for a function that serves several steps
+    applies_to: Callable[[DatasetFile], bool] = lambda _: True  # another dataset's DAG has no such task
 
     @property
     def needs_gpu(self) -> bool:

@@ -9,6 +9,7 @@ from latentprep.config.runners import Local
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
 from latentprep.recipes.recipe import Recipe
+from latentprep.recipes.trainers import pairing_problem
 from latentprep.schema.columns import Dtype
 
 
@@ -26,6 +27,8 @@ class Dataset(DatasetFile, frozen=True):
         if unknown := self.encoder_locations.keys() - self.recipe.replaceable:
             keys = ", ".join(["base", *self.recipe.replaceable])
             problems += [f"checkpoint: {self.recipe_name} has no key {min(unknown)!r}. Choose from: {keys}."]
+        pairings = (pairing_problem(each.to, self.recipe_name) for each in self.exports)
+        problems += [f"exports: {problem}" for problem in pairings if problem]
         if problems:
             raise ValueError(" ".join(problems))
         asked = set(map(self._device_asked_for, names))

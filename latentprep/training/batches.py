@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 from latentprep.schema.columns import tensor_names
 from latentprep.schema.errors import DataError, LatentprepError, Missing, PassingFault
 from latentprep.schema.tensors import from_columns
-from latentprep.store.backend import THREADS
+from latentprep.store.backend import THREADS, Backend
 from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer, RangedFile
 from latentprep.training.catalog import Catalog
@@ -37,24 +37,24 @@ class Order(NamedTuple):
 class Batches(Dataset[dict[str, Any]]):
     def __init__(self, catalog: Catalog, collate: Callable[..., dict[str, Any]]) -> None:
         self._catalog, self._collate = catalog, collate
-        self._reader: _Reader | None = None
+        self._reader: RowReader | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_reader": None}
 
     def __getitem__(self, order: Order) -> dict[str, Any]:
         if self._reader is None or self._reader.process != os.getpid():  # a fork must not share connections
-            self._reader = _Reader(self._catalog)
+            self._reader = RowReader(self._catalog)
         if len(order.rows) == 1:
             return self._collate([self._reader.row(order.rows[0])], epoch=order.epoch)
         with ThreadPoolExecutor(THREADS) as pool:
             return self._collate(list(pool.map(self._reader.row, order.rows)), epoch=order.epoch)
 
 
-class _Reader:
-    def __init__(self, catalog: Catalog) -> None:
+class RowReader:
+    def __init__(self, catalog: Catalog, store: Backend | None = None) -> None:
         self.process = os.getpid()
-        self._store, self._files = open_backend(catalog.location), catalog.files
+        self._store, self._files = store or open_backend(catalog.location), catalog.files
         self._ends = np.cumsum([file.rows for file in catalog.files])
         self._metadata = lru_cache(_PARSED_FOOTERS)(self._parse_footer)
         self._fetched = lru_cache(_FETCHED_FOOTERS)(Footer.fetch)

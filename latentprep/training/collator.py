@@ -9,20 +9,31 @@ from importlib import import_module
 from itertools import chain
 from typing import Any
 
+import torch
+
 from latentprep.formats import RECIPE_COLUMN
 from latentprep.recipes import DEFAULT_RECIPE, RECIPES, added_recipes, get_recipe
 from latentprep.schema.columns import METADATA_TYPES, tensor_names
 from latentprep.schema.errors import DataError, SettingsError
+from latentprep.schema.tensors import to_columns
 
 
 def collate(rows: Sequence[Mapping[str, Any]], **options: Any) -> dict[str, Any]:
-    """Batches rows of one bucket, as read from parquet. The options are those of their recipe's collator."""
+    """Batches rows of one bucket, from parquet or `open_dataset`. The options are those of their recipe's collator."""
     if not rows:
         raise SettingsError("collate needs at least one row.")
+    rows = [_as_stored(row) for row in rows]
     recipe, *others = sorted({row.get(RECIPE_COLUMN) or _recipe_with_the_tensors_of(rows[0]) for row in rows})
     if others:
         raise DataError("These rows are of different recipes. Take each batch from one bucket of one dataset.")
     return collator_of(recipe, options)(rows)
+
+
+def _as_stored(row: Mapping[str, Any]) -> dict[str, Any]:
+    stored: dict[str, Any] = {}
+    for name, value in row.items():
+        stored |= to_columns(name, value) if isinstance(value, torch.Tensor) else {name: value}
+    return stored
 
 
 def _recipe_with_the_tensors_of(row: Mapping[str, Any]) -> str:

@@ -18,7 +18,7 @@ from latentprep.store.locations import open_backend
 from latentprep.training.batches import Batches, Order
 from latentprep.training.catalog import Catalog, open_catalog
 from latentprep.training.collator import collator_of
-from latentprep.training.normalising import collate_normalised, latents_by_column
+from latentprep.training.normalising import collate_normalised, rules_of
 from latentprep.training.schedule import Leftovers, Schedule
 
 log = logging.getLogger("latentprep")
@@ -65,13 +65,8 @@ def dataloader(
     collate = collator_of(recipe, options | {"seed": seed})
     latents = catalog.scaling.main if catalog.scaling else None
     if normalize:
-        if catalog.scaling is None:
-            raise SettingsError(
-                f"normalize: {catalog.location} does not give one rule for its latents. They may be imported, not "
-                "latentprep's, or of several VAEs. Scale them yourself, or give a dataset's output or a pulled folder."
-            )
-        collate = partial(collate_normalised, collate, latents_by_column(recipe, catalog.scaling))
-        latents = catalog.scaling.main.once_normalised()
+        collate = partial(collate_normalised, collate, rules_of(catalog))
+        latents = latents and latents.once_normalised()
     if rank == 0:
         _announce(catalog, schedule)
     return Loader(catalog, Batches(catalog, collate), position, latents, num_workers=num_workers, **torch_options)

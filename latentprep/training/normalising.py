@@ -6,8 +6,19 @@ from typing import Any
 import torch
 
 from latentprep.formats.fastvideo import FIRST_FRAME
-from latentprep.recipes import get_recipe
+from latentprep.recipes import DEFAULT_RECIPE, get_recipe
 from latentprep.schema.columns import Latents, Scaling
+from latentprep.schema.errors import SettingsError
+from latentprep.training.catalog import Catalog
+
+
+def rules_of(catalog: Catalog) -> dict[str, Latents]:
+    if catalog.scaling is None:
+        raise SettingsError(
+            f"normalize: {catalog.location} does not give one rule for its latents. They may be imported, not "
+            "latentprep's, or of several VAEs. Scale them yourself, or give a dataset's output or a pulled folder."
+        )
+    return latents_by_column(catalog.recipe or DEFAULT_RECIPE, catalog.scaling)
 
 
 def latents_by_column(recipe: str, scaling: Scaling) -> dict[str, Latents]:
@@ -26,8 +37,8 @@ def normalised(latents: torch.Tensor, rule: Latents) -> torch.Tensor:
     values = latents.float() - (rule.shift or 0)
     if rule.mean and rule.std:
         shape = [size if axis in (rule.axes or (0,)) else 1 for axis, size in enumerate(latents.shape[1:])]
-        values = (values - torch.tensor(rule.mean).view(shape)) / torch.tensor(rule.std).view(shape)
-    return (values * rule.scaling_factor).to(latents.dtype)
+        values.sub_(torch.tensor(rule.mean).view(shape)).div_(torch.tensor(rule.std).view(shape))
+    return values.mul_(rule.scaling_factor).to(latents.dtype)
 
 
 def collate_normalised(

@@ -7,7 +7,7 @@ from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOpe
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from latentprep.pipeline.artifacts import Request
+from latentprep.pipeline.artifacts import Exports, Request
 from latentprep.pipeline.report import Report, report_of
 from latentprep.pipeline.run import MAX_ATTEMPTS, Run
 from latentprep.pipeline.step import Step
@@ -82,6 +82,23 @@ class PublishOperator(StepOperator):
             self.log.warning("Rejected (%s) %r", rejection.reason, str(rejection))
         self.log.info("Report: %s", report.model_dump_json(exclude={"accepted", "rejected", "warnings"}))
         return report
+
+
+class ExportOperator(StepOperator):
+    """It follows publish, which has ended the run's lease. So it ends the one that it takes."""
+
+    def perform(self, run: Run, step: Step, context: Context) -> None:
+        run.perform(step)
+        run.lease.release()
+        for done in Exports(run.folder).done.read().exports:
+            self.log.info("%s", "\n".join([str(done), *done.commands, *done.notes]))
+            for warning in done.warnings:
+                self.log.warning("%s", warning)
+
+    def idle(self, run: Run | None, context: Context) -> None:
+        if run:
+            run.lease.release()
+        super().idle(run, context)
 
 
 class StartAgainOperator(TriggerDagRunOperator):

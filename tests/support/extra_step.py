@@ -16,8 +16,9 @@ def tally_batch(batch: Batch, laid_out: LaidOut, store: Backend) -> None:
 
 def add_extra_steps(monkeypatch):
     def stages(recipe, real=graph.stages):
-        *earlier, last = real(recipe)
-        return [*earlier, [Step("tally", tally)], [Step("tally_batch", tally_batch, graph.NEW_SHARDS)], last]
+        *earlier, publish, export = real(recipe)
+        added = [[Step("tally", tally)], [Step("tally_batch", tally_batch, graph.NEW_SHARDS)]]
+        return [*earlier, *added, publish, export]
 
     monkeypatch.setattr(graph, "stages", stages)
 
