@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from latentprep.cli.console import count, say, say_some, size
+from latentprep.export import Exported
 from latentprep.recipes import get_recipe
 from latentprep.schema.progress import duration
 from latentprep.schema.samples import TRAIN, Notice
@@ -49,6 +50,8 @@ def print_report(report: "Report", everything: bool = False, dry: bool = False) 
         say_some([f"{inputs:,} by {rule}" for rule, inputs in report.excluded_by.items()], limit)
     print_notices("Rejected", report.rejected, limit)
     print_notices("Warning", report.warnings, limit)
+    for exported in report.exports:
+        print_export(exported, with_advice=everything or not exported.unchanged)
     if report.stand_in:
         say(STAND_IN)
 
@@ -60,6 +63,15 @@ def _time_in_words(seconds: dict[str, float | None]) -> str:
         return "not known until a first run. A short one, with `select: {limit: 20}`, will tell"
     total = f"about {duration(sum(known))} of encoding on one device, at the speed of earlier runs"
     return f"{total}, and more for {unknown}, which has not run here" if unknown else total
+
+
+def print_export(done: Exported, with_advice: bool) -> None:
+    say(str(done))
+    if with_advice:
+        say("To train on it:")
+        say("\n".join(["", *done.commands, ""]))
+        say_some(done.notes, None, indent="- ")
+    say_some(done.warnings, None, indent="Warning: ")
 
 
 def print_buckets(recipe: str, buckets: dict[str, int], limit: int | None) -> None:

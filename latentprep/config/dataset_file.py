@@ -6,15 +6,9 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from croniter import croniter
-from pydantic import (
-    ByteSize,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import ByteSize, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
+from latentprep.config.exports import Export, located
 from latentprep.config.reading import Part, Reading, Share
 from latentprep.config.runners import Kubernetes, Local, Runner
 from latentprep.config.sections import Text, absolute
@@ -51,6 +45,7 @@ class DatasetFile(Reading, frozen=True, serialize_by_alias=True):
     aws_conn_id: Text | None = None
     hub_conn_id: Text | None = None
     runner: Runner = Local()
+    exports: tuple[Export, ...] = ()
 
     @field_validator("name")
     @classmethod
@@ -147,7 +142,10 @@ class DatasetFile(Reading, frozen=True, serialize_by_alias=True):
                 raise SettingsError(f"{key} must not be in output. Give the dataset an output of its own.")
         by_name = {name: _checkpoint(place, base) for name, place in dataset.checkpoint_places.items()}
         checkpoint = by_name if isinstance(dataset.checkpoint, dict) else by_name.get("base")
-        dataset = dataset.model_copy(update={"checkpoint": checkpoint})
+        taken = [dataset.output, *(place for key, place in dataset.places_read if key != "manifest.allow")]
+        dataset = dataset.model_copy(
+            update={"checkpoint": checkpoint, "exports": located(dataset.exports, base, taken)}
+        )
         if isinstance(dataset.runner, Kubernetes):
             _require_reach(dataset, dataset.runner)
         return dataset

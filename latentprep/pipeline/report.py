@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from latentprep.pipeline.artifacts import Encoded, LaidOut, Planned, Published
+from latentprep.export import Exported
+from latentprep.pipeline.artifacts import Encoded, Exports, LaidOut, Planned, Published
 from latentprep.pipeline.run import Run
 from latentprep.pipeline.speeds import seconds_for
 from latentprep.schema.errors import Missing
@@ -48,6 +49,7 @@ class Report(BaseModel):
     rejected: list[Notice] = []
     warnings: list[Notice] = []
     accepted: list[Accepted] = []  # in a dry run only
+    exports: list[Exported] = []  # those that succeeded
 
 
 def report_of(run: Run, error: Exception | None = None, most_accepted: int | None = None) -> Report:
@@ -114,3 +116,5 @@ def _add_results(report: Report, run: Run) -> None:
         if outcome.state != "superseded":
             report.bytes, report.buckets = version.bytes, version.buckets
             report.splits = version.splits or {TRAIN: version.rows}
+    if run.dataset.exports and (done := Exports(run.folder).done.find()):
+        report.exports = list(done.exports)

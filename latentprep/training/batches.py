@@ -17,7 +17,7 @@ from torch.utils.data import Dataset
 from latentprep.schema.columns import tensor_names
 from latentprep.schema.errors import DataError, LatentprepError, Missing, PassingFault
 from latentprep.schema.tensors import from_columns
-from latentprep.store.backend import THREADS
+from latentprep.store.backend import THREADS, Backend
 from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer, RangedFile
 from latentprep.training.catalog import Catalog
@@ -42,14 +42,14 @@ class Batches(Dataset[dict[str, Any]]):
     def __init__(self, catalogs: Sequence[Catalog], collate: Callable[..., dict[str, Any]]) -> None:
         self._catalogs, self._collate = catalogs, collate
         self._starts = [0, *accumulate(catalog.rows for catalog in catalogs)]
-        self._readers: list[_Reader] = []
+        self._readers: list[RowReader] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_readers": []}
 
     def __getitem__(self, order: Order) -> dict[str, Any]:
         if not self._readers or self._readers[0].process != os.getpid():  # a fork must not share connections
-            self._readers = [*map(_Reader, self._catalogs)]
+            self._readers = [*map(RowReader, self._catalogs)]
         if len(order.rows) == 1:
             return self._collate([self._row(order.rows[0])], epoch=order.epoch)
         with ThreadPoolExecutor(THREADS) as pool:
@@ -60,10 +60,10 @@ class Batches(Dataset[dict[str, Any]]):
         return self._readers[catalog].row(number - self._starts[catalog])
 
 
-class _Reader:
-    def __init__(self, catalog: Catalog) -> None:
+class RowReader:
+    def __init__(self, catalog: Catalog, store: Backend | None = None) -> None:
         self.process = os.getpid()
-        self._store, self._files = open_backend(catalog.location), catalog.files
+        self._store, self._files = store or open_backend(catalog.location), catalog.files
         self._ends = np.cumsum([file.rows for file in catalog.files])
         self._metadata = lru_cache(_PARSED_FOOTERS)(self._parse_footer)
         self._fetched = lru_cache(_FETCHED_FOOTERS)(Footer.fetch)
