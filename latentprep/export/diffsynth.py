@@ -60,8 +60,12 @@ class DiffSynth(Trainer):
     def groups(self) -> Iterator[Group]:
         caches = _MODELS[self.recipe].caches
         for item in self.items():
-            name, made_of = item.name, self.made_of(item.sample, [*self.picture_columns, *self.text_columns])
-            files = [File(f"{cache.folder}/{name}.pth", made_of, partial(self._write, cache)) for cache in caches]
+            made_of = self.made_of(item.sample, [*self.picture_columns, *self.text_columns])
+            files = [
+                File(f"{item.folder}{cache.folder}/{name}.pth", made_of, partial(self._write, cache))
+                for cache in caches
+                for name in item.names
+            ]
             yield Group([item], files)
 
     def _write(self, cache: _Cache, file: BinaryIO, rows: Iterator[Row]) -> None:
@@ -112,6 +116,7 @@ class DiffSynth(Trainer):
             "Run it in DiffSynth-Studio's folder. Give no --dataset_metadata_path: its absence selects the cache.",
             "Every .pth file under --dataset_base_path is taken for a sample, so keep checkpoints out of there.",
             "Gradient checkpointing is on. The cache says so, and the flags for it have no effect.",
+            *self.held_out_note(),
         ]
         if len(_MODELS[self.recipe].caches) > 1:
             notes += [

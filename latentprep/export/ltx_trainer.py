@@ -9,7 +9,7 @@ import torch
 from ruamel.yaml import YAML
 
 from latentprep.export.serialising import write_torch
-from latentprep.export.trainer import File, Group, Row, Trainer
+from latentprep.export.trainer import File, Group, Item, Row, Trainer
 
 _CONFIG = "config.yaml"
 
@@ -21,17 +21,19 @@ class LtxTrainer(Trainer):
     def groups(self) -> Iterator[Group]:
         silent = 0
         for item in self.items():
-            sample, name = item.sample, f"{item.name}.pt"
-            silent += not sample.file_has_sound
-            seconds = sample.num_frames / sample.fps
-            files = [
-                File(f"conditions/{name}", self.made_of(sample, self.text_columns), self._write_text),
-                # A row without this file would be dropped from joint training, so silence is written too.
-                File(f"audio_latents/{name}", self.made_of(sample, ["audio_latent"], seconds), self._write_sound),
-                File(f"latents/{name}", self.made_of(sample, ["vae_latent"], sample.fps), self._write_video),
-            ]
-            yield Group([item], files)
+            silent += not item.sample.file_has_sound
+            yield Group([item], [file for name in item.names for file in self._files(item, f"{name}.pt")])
         self._silent = silent
+
+    def _files(self, item: Item, name: str) -> list[File]:
+        sample, folder = item.sample, item.folder
+        seconds = sample.num_frames / sample.fps
+        return [
+            File(f"{folder}conditions/{name}", self.made_of(sample, self.text_columns), self._write_text),
+            # A row without this file would be dropped from joint training, so silence is written too.
+            File(f"{folder}audio_latents/{name}", self.made_of(sample, ["audio_latent"], seconds), self._write_sound),
+            File(f"{folder}latents/{name}", self.made_of(sample, ["vae_latent"], sample.fps), self._write_video),
+        ]
 
     def _write_video(self, file: BinaryIO, rows: Iterator[Row]) -> None:
         (row,) = rows
@@ -83,6 +85,7 @@ class LtxTrainer(Trainer):
             "not carry over to another.",
             "For image to video, add `conditions: [{type: first_frame, probability: 0.5}]` under `video`.",
             "Do not give this folder to FastVideo. It reads the same keys, and would skip the text's connectors.",
+            *self.held_out_note(),
         ]
         if (buckets := len(self.version.buckets)) > 1:
             notes += [f"Keep batch_size at 1. The trainer has no buckets, and these rows have {buckets:,} shapes."]

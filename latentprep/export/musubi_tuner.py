@@ -1,8 +1,9 @@
-"""musubi-tuner's cache: two safetensors files for each row, in one flat folder. It takes the sizes from their names."""
+"""musubi-tuner's cache: two safetensors files for each row, in a flat folder. It takes the sizes from their names."""
 
 import json
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -11,7 +12,7 @@ import torch
 from latentprep.export.serialising import write_safetensors
 from latentprep.export.trainer import File, Group, Item, Row, Trainer, wan_condition
 from latentprep.schema.errors import SettingsError
-from latentprep.schema.samples import Sample
+from latentprep.schema.samples import TRAIN, Sample
 from latentprep.schema.tensors import dtype_name
 from latentprep.store.versions import Version
 
@@ -54,12 +55,13 @@ _MODELS = {
 
 
 class MusubiTuner(Trainer):
-    reads = rf"{_CACHE}/[^/]+\.safetensors"
+    reads = rf"{_CACHE}(-x\d+)?/[^/]+\.safetensors"
 
     def __init__(self, version: Version, location: str, samples: Callable[[], Iterable[Sample]]) -> None:
         super().__init__(version, location, samples)
         self._family, self._model = _MODELS[self.recipe]
         self._sizes: set[tuple[int, int]] = set()
+        self._caches: dict[str, tuple[str, int]] = {}  # each folder's split and repeats
         if re.search(r"\[.+\]", self.path()):
             raise SettingsError(
                 f"musubi-tuner would read the brackets in {location} as a pattern, and find no files. "
@@ -69,10 +71,11 @@ class MusubiTuner(Trainer):
     def groups(self) -> Iterator[Group]:
         for item in self.items():
             self._sizes.add((item.sample.width, item.sample.height))
+            self._caches[_cache_of(item)] = item.sample.split, item.sample.repeats
             yield Group([item], self._files(item))
 
     def _files(self, item: Item) -> list[File]:
-        sample, stem, code = item.sample, f"{_CACHE}/{item.name}", self._family.code
+        sample, stem, code = item.sample, f"{_cache_of(item)}/{item.name}", self._family.code
         # A still among clips is named as a clip of one frame, since a still's own pattern stops a video dataset.
         frames = f"_00000-{sample.num_frames:03}" if self._family.has_clips else ""
         latents = f"{stem}{frames}_{sample.width:04}x{sample.height:04}_{code}.safetensors"
@@ -105,8 +108,15 @@ class MusubiTuner(Trainer):
         write_safetensors(file, named, {name: str(value) for name, value in facts.items()})
 
     def configs(self) -> dict[str, str]:
+        """Each cache is one of the trainer's datasets, since that is what it repeats. Each split has a config."""
+        tables = defaultdict(list)
+        for cache, (split, repeats) in sorted(self._caches.items()):
+            tables[_CONFIG if split == TRAIN else f"{split}.toml"].append(self._table(cache, repeats))
+        return {name: "\n".join(texts) for name, texts in tables.items()}
+
+    def _table(self, folder: str, repeats: int) -> str:
         width, height = max(self._sizes, key=lambda size: (size[0] * size[1], size))
-        cache = _toml_string(self.path(_CACHE))
+        cache = _toml_string(self.path(folder))
         lines = [
             "[[datasets]]",
             f"{'video' if self._family.has_clips else 'image'}_directory = {cache}",
@@ -116,8 +126,9 @@ class MusubiTuner(Trainer):
             "enable_bucket = true",
             "bucket_no_upscale = true",
             "batch_size = 1",
+            *[f"num_repeats = {repeats}"] * (repeats > 1),
         ]
-        return {_CONFIG: "\n".join(lines) + "\n"}
+        return "\n".join(lines) + "\n"
 
     def commands(self) -> list[str]:
         family = self._family
@@ -137,7 +148,12 @@ class MusubiTuner(Trainer):
             "Skip its two caching scripts. They delete every cache file that they find no clip for, unless they are "
             "given --keep_cache.",
             *["For the 14B model, give --task t2v-14B. The cache is the same."] * (self.recipe == "wan-2.1"),
+            *self.held_out_note(" Each split has a .toml file of its own."),
         ]
+
+
+def _cache_of(item: Item) -> str:
+    return item.folder + _CACHE + f"-x{item.sample.repeats}" * (item.sample.repeats > 1)
 
 
 def _hunyuan_condition(latent: torch.Tensor) -> torch.Tensor:

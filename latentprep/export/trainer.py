@@ -15,7 +15,7 @@ from latentprep.recipes import get_recipe
 from latentprep.schema.columns import TokenShape
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.hashing import digest
-from latentprep.schema.samples import Sample
+from latentprep.schema.samples import TRAIN, Sample
 from latentprep.store.versions import Version
 from latentprep.training.normalising import latents_by_column, normalised
 
@@ -37,6 +37,16 @@ class Item(NamedTuple):
         stem = unicodedata.normalize("NFKD", PurePosixPath(self.sample.file_name).stem).encode("ascii", "ignore")
         words = "-".join(re.findall(r"[a-z0-9]+", stem.decode().lower()))[:40].rstrip("-")
         return f"{words or 'sample'}-{digest(self.sample.id)[:16]}"
+
+    @property
+    def folder(self) -> str:
+        """Where its files' keys begin. A row that is held out lies where no trainer looks by itself."""
+        return "" if self.sample.split == TRAIN else f"{self.sample.split}/"
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each of its repeats, for a trainer that reads every file once an epoch."""
+        return [self.name, *(f"{self.name}-{copy}" for copy in range(2, self.sample.repeats + 1))]
 
 
 @dataclass(frozen=True)
@@ -87,6 +97,11 @@ class Trainer(ABC):
     @abstractmethod
     def notes(self) -> list[str]:
         """The traps that apply to this version."""
+
+    def held_out_note(self, how: str = "") -> list[str]:
+        held = {f"{split}/": rows for split, rows in self.version.splits.items() if split != TRAIN}
+        note = f"{sum(held.values()):,} rows are held out, in {' and '.join(held)}, and are not trained on.{how}"
+        return [note] if held else []
 
     def items(self) -> Iterator[Item]:
         return (Item(number, sample) for number, sample in enumerate(self._samples()))

@@ -7,6 +7,7 @@ are shuffled, and adding, editing or removing one leaves the other tars as they 
 import json
 import shlex
 import tarfile
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, partial
 from io import BytesIO
@@ -17,7 +18,7 @@ import torch
 from latentprep.export.serialising import write_torch
 from latentprep.export.trainer import File, Group, Item, Row, Trainer
 from latentprep.schema.hashing import digest
-from latentprep.schema.samples import Sample
+from latentprep.schema.samples import TRAIN, Sample
 from latentprep.store.scratch import Scratch, packed, unpacked
 
 TAR_BYTES = 256_000_000
@@ -31,47 +32,52 @@ class WebDataset(Trainer):
 
     @cached_property
     def _dealt(self) -> Scratch:
-        rows = Scratch("CREATE TABLE rows (bucket, hash, bytes, number, sample)")
+        rows = Scratch("CREATE TABLE rows (series, hash, bytes, number, sample)")
         rows.run_for_each(
             "INSERT INTO rows VALUES (?, ?, ?, ?, ?)",
             (
-                (sample.bucket, int(digest(sample.id)[: _BITS // 4], 16), _rough_size(sample), number, packed(sample))
-                for number, sample in self.items()
+                (_series_of(item), _hash_of(item.sample), _rough_size(item.sample), item.number, packed(item.sample))
+                for item in self.items()
             ),
         )
-        rows.run("CREATE INDEX by_hash ON rows (bucket, hash, bytes)")
+        rows.run("CREATE INDEX by_hash ON rows (series, hash, bytes)")
         return rows
 
     def groups(self) -> Iterator[Group]:
-        for bucket in sorted(self.version.buckets):
-            yield from self._tars(bucket, "")
+        for (series,) in self._dealt.rows("SELECT DISTINCT series FROM rows ORDER BY series"):
+            yield from self._tars(series, "")
 
-    def _tars(self, bucket: str, bits: str) -> Iterator[Group]:
-        """Gives the tars for the bucket's rows whose hashes begin with these bits."""
-        rows = "FROM rows WHERE bucket = ? AND hash BETWEEN ? AND ?"
-        span = (bucket, int(bits.ljust(_BITS, "0"), 2), int(bits.ljust(_BITS, "1"), 2))
+    def _tars(self, series: str, bits: str) -> Iterator[Group]:
+        """Gives the tars for the rows of a series whose hashes begin with these bits."""
+        rows = "FROM rows WHERE series = ? AND hash BETWEEN ? AND ?"
+        span = (series, int(bits.ljust(_BITS, "0"), 2), int(bits.ljust(_BITS, "1"), 2))
         count, size = self._dealt.run(f"SELECT count(*), sum(bytes) {rows}", *span).fetchone()
         if count > 1 and size > TAR_BYTES and len(bits) < _BITS:
-            yield from self._tars(bucket, f"{bits}0")
-            yield from self._tars(bucket, f"{bits}1")
+            yield from self._tars(series, f"{bits}0")
+            yield from self._tars(series, f"{bits}1")
         elif count:
             found = self._dealt.rows(f"SELECT number, sample {rows} ORDER BY hash", *span)
             items = [Item(number, unpacked(Sample, cell)) for number, cell in found]
             made_of = digest([self._row_made_of(item.sample) for item in items])
-            key = f"{bucket}-{int(f'1{bits}', 2):06}.tar"  # with a leading 1, no two strings of bits give one number
+            key = f"{series}-{int(f'1{bits}', 2):06}.tar"  # with a leading 1, no two strings of bits give one number
             yield Group(items, [File(key, made_of, partial(_write_tar, [item.name for item in items]))])
 
     def _row_made_of(self, sample: Sample) -> str:
-        return self.made_of(sample, (), sample.id, sample.caption, sample.details, sample.fps, sample.features)
+        return self.made_of(
+            sample, (), sample.id, sample.caption, sample.details + sample.kept, sample.fps, sample.features
+        )
 
     def configs(self) -> dict[str, str]:
-        scaling = self.version.made_with.scaling
+        scaling, listed = self.version.made_with.scaling, defaultdict(list)
+        for items, (tar,) in self.groups():  # a tar that is listed three times is read three times an epoch
+            listed[items[0].sample.split] += [{"url": tar.key, "nsamples": len(items)}] * items[0].sample.repeats
         described = {
             "format": 1,
             "dataset": self.version.dataset,
             "recipe": self.recipe,
             "scaling": scaling and scaling.model_dump(mode="json"),
-            "shards": [{"url": group.files[0].key, "nsamples": len(group.items)} for group in self.groups()],
+            "shards": listed.pop(TRAIN, []),
+            **{f"{split}_shards": shards for split, shards in listed.items()},
         }
         return {_CONFIG: json.dumps(described, indent=1) + "\n"}
 
@@ -92,7 +98,17 @@ class WebDataset(Trainer):
             f"Latents are {latents}. {_CONFIG} has the numbers." if latents else "Latents are as they were imported.",
             "Text has no padding. A tar holds one bucket, so make batches before you shuffle across tars.",
             "Each worker of each rank needs a tar of its own. With fewer tars than that, use fewer workers.",
+            *self.held_out_note(f" {_CONFIG} lists their tars apart."),
         ]
+
+
+def _series_of(item: Item) -> str:
+    """The rows of a tar have one bucket and one split, and are repeated alike."""
+    return item.folder + item.sample.bucket + f"-x{item.sample.repeats}" * (item.sample.repeats > 1)
+
+
+def _hash_of(sample: Sample) -> int:
+    return int(digest(sample.id)[: _BITS // 4], 16)
 
 
 def _rough_size(sample: Sample) -> int:

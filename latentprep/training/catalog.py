@@ -25,6 +25,7 @@ from latentprep.store.locations import open_backend
 from latentprep.store.parallel import ahead
 from latentprep.store.ranges import Footer, RangedFile
 from latentprep.store.shards import BUCKET_PATTERN, columns_in
+from latentprep.store.uses import Uses, uses_of
 from latentprep.store.versions import (
     EMPTY_CAPTION,
     FOOTERS,
@@ -69,6 +70,11 @@ class Catalog:
     @property
     def rows(self) -> int:
         return sum(file.rows for file in self.files)
+
+    def uses(self) -> Uses:
+        if self.version and self.version.uses:
+            return uses_of(open_backend(self.location), self.version)
+        return Uses.plain(self.rows)
 
     def ids(self) -> Iterator[str]:
         """Reads the id of each row: from a version's table of samples, or else from the files."""

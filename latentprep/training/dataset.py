@@ -5,10 +5,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from torch.utils.data import Dataset
 
 from latentprep.schema.columns import Latents, tensor_names
-from latentprep.schema.errors import SettingsError
 from latentprep.schema.tensors import from_columns
 from latentprep.store.locations import open_backend
 from latentprep.training.batches import RowReader
@@ -24,20 +24,23 @@ def open_dataset(
     With `normalize`, latents are as the model's transformer takes them, and not as they are stored.
     """
     catalog = open_catalog(open_backend(os.fspath(output)), None if version is None else int(version))
-    if split != "train":
-        raise SettingsError(f"{catalog.location} has no split {split!r}. It has: train.")
-    return Rows(catalog, rules_of(catalog) if normalize else {})
+    return Rows(catalog, split, rules_of(catalog) if normalize else {})
 
 
 class Rows(Dataset[dict[str, Any]]):
     """Each row is a dict of its plain columns and its tensors, which have no batch axis and no padding."""
 
-    def __init__(self, catalog: Catalog, rules: Mapping[str, Latents]) -> None:
-        self._catalog, self._rules, self._count = catalog, rules, sum(file.rows for file in catalog.files)
+    def __init__(self, catalog: Catalog, split: str, rules: Mapping[str, Latents]) -> None:
+        uses = catalog.uses()
+        chosen = uses.in_split(split, catalog.location)
+        self._catalog, self._rules, self._numbers = catalog, rules, np.flatnonzero(chosen)
+        self._count = len(self._numbers)
         self._reader: RowReader | None = None
         self.version = catalog.version.number if catalog.version else None
         self.recipe = catalog.recipe
-        self.buckets = catalog.buckets  # the numbers of the rows that can share a batch, by bucket
+        self.repeats = uses.repeats[chosen]  # how often an epoch should have each row. It is here only once
+        found = {bucket: self._numbers.searchsorted(rows[chosen[rows]]) for bucket, rows in catalog.buckets.items()}
+        self.buckets = {bucket: rows for bucket, rows in found.items() if len(rows)}  # those that can share a batch
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_reader": None}
@@ -50,7 +53,7 @@ class Rows(Dataset[dict[str, Any]]):
             raise IndexError(f"There is no row {index} among {self._count:,}.")
         if self._reader is None or self._reader.process != os.getpid():  # a fork must not share connections
             self._reader = RowReader(self._catalog)
-        row = with_tensors(self._reader.row(index % self._count))
+        row = with_tensors(self._reader.row(int(self._numbers[index])))
         return row | {column: normalised(row[column][None], rule)[0] for column, rule in self._rules.items()}
 
 

@@ -12,8 +12,6 @@ import numpy as np
 
 from latentprep.schema.hashing import digest
 from latentprep.sources.names import is_image, is_video
-from latentprep.store.locations import open_backend
-from latentprep.store.uses import Uses, uses_of
 from latentprep.training.catalog import Catalog
 from latentprep.training.schedule import Numbers, shuffler
 
@@ -67,8 +65,7 @@ class Mix:
 
 
 def pools_of(catalog: Catalog, weight: Fraction, first_row: int, split: str, captions: Captions) -> list[Pool]:
-    store = open_backend(catalog.location) if catalog.version and catalog.version.uses else None
-    uses = uses_of(store, catalog.version) if store and catalog.version else Uses.plain(catalog.rows)
+    uses = catalog.uses()
     chosen, pools = uses.in_split(split, catalog.location), []
     windows = _windows(catalog) if captions == "one" else None
     for bucket, numbers in sorted(catalog.buckets.items()):
