@@ -31,6 +31,7 @@ class SourceFiles:
         """With `only`, the root has just that file. `manifest` is the location of one that may lie anywhere."""
         self.root, self._allowed, self._output = opener(root), [opener(place) for place in allowed], output
         self._archives, self._only, self._opener = archives, only, opener
+        self._paths_start = "the manifest's folder" if manifest is None else root
         self._manifest = None if manifest is None or self._permits(manifest) else manifest
 
     @cached_property
@@ -150,8 +151,7 @@ class SourceFiles:
         if _is_absolute(name) and not self._permits(name):
             advice = "Move it there, or add its folder or S3 prefix to manifest.allow."
             raise Rejected("outside", f"It is not under {self.root.url}. {advice}")
-        start = self.root.url if self._manifest else "the manifest's folder"
-        raise Rejected("missing", f"There is no such file. Paths start at {start}.")
+        raise Rejected("missing", f"There is no such file. Paths start at {self._paths_start}.")
 
     def _permits(self, location: str) -> bool:
         return any(f"{location}/".startswith(place.url_of("")) for place in (self.root, *self._allowed))
