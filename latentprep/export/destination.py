@@ -141,7 +141,7 @@ class Destination:
             target = self.files.root / key
             if not staged.replaces and os.path.lexists(target):
                 raise not_ours(str(target))
-            target.parent.mkdir(exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(staged.path, target)
         else:
             self.files.upload(key, staged.path)

@@ -19,7 +19,10 @@ Pixels = NDArray[np.float32]
 _SLIGHT = 0.05  # a difference below every threshold, which is not worth explaining
 _LEAST_CONTRAST = 12  # of 255: noise in a flat picture is no large change
 _BLACK = 16
-_FLASH_SECONDS, _FLASH_LIGHT, _SAME_SCENE = 0.35, 6, 0.3
+_FLASH_SECONDS, _FLASH_LIGHT, _BLOWN = 0.35, 6, 180
+_UNRELATED = 0.9
+# Frames on either side of a flash show one scene if either holds. Shots of one film often have like colours.
+_SAME_PICTURE, _SAME_COLOURS = 0.45, 0.1
 
 
 class Glimpse:
@@ -56,17 +59,15 @@ class CutScores:
         self._forgive_a_flash()
 
     def _forgive_a_flash(self) -> None:
-        """If the newest frame is like one a moment ago, and all between were brighter, there was no cut."""
+        """If the newest frame is like one a moment ago, and those between were only lit up, there was no cut."""
         *earlier, now = self._recent
         peak, dimmest = 0.0, 255.0
         for gap in range(1, len(earlier)):
-            before, between = earlier[-gap - 1], earlier[-gap].mean
-            peak, dimmest = max(peak, between), min(dimmest, between)
-            onset, light = between - before.mean, max(before.mean, now.mean)
-            is_over = (
-                peak - light > _FLASH_LIGHT and dimmest > light and abs(now.mean - before.mean) < (peak - light) / 2
-            )
-            if onset > _FLASH_LIGHT and is_over and min(_differences(before, now)) < _SAME_SCENE:
+            before, first = earlier[-gap - 1], earlier[-gap]
+            peak, dimmest, light = max(peak, first.mean), min(dimmest, first.mean), max(before.mean, now.mean)
+            is_sudden = min(first.mean - before.mean, peak - light) > _FLASH_LIGHT
+            is_over = dimmest > light and abs(now.mean - before.mean) < (peak - light) / 2
+            if is_sudden and is_over and _is_lit_up(before, first) and _show_one_scene(before, now):
                 for back in range(1, gap + 2):
                     self._pictures[-back] = self._colours[-back] = 0
 
@@ -102,6 +103,17 @@ def _differences(before: Glimpse, after: Glimpse) -> tuple[float, float]:
     relit = _apart_from_exposure(*moved)
     # The same picture in another light has other colours too.
     return min(picture, relit), min(colour, relit)
+
+
+def _is_lit_up(before: Glimpse, after: Glimpse) -> bool:
+    """Tells a flash from a brief shot of something brighter."""
+    is_blown = after.mean > _BLOWN or _contrast(after.pixels) < _LEAST_CONTRAST
+    return is_blown or _apart_from_exposure(*_overlap(before.pixels, after.pixels)) < _UNRELATED
+
+
+def _show_one_scene(before: Glimpse, after: Glimpse) -> bool:
+    picture, colour = _differences(before, after)
+    return picture < _SAME_PICTURE or colour < _SAME_COLOURS
 
 
 def _contrast(pixels: Pixels) -> float:

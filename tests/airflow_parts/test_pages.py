@@ -94,6 +94,13 @@ def test_the_dataset_page_tells_what_each_version_holds_and_changed(project, cli
     assert len(list(project.store.list("thumbnails/"))) == 4
 
 
+def test_the_dataset_page_counts_what_each_rule_left_out(project, client, here):
+    project.add_three().set(select={"exclude": ["a.*", "<b>"], "holdout": ["b.*"]}).run()
+    text = text_of(client.get(here))
+    assert "Excluded inputs by rule exclude a.* 1" in text
+    assert "Splits rows train 1 validation 1" in text
+
+
 def test_the_gallery_pages_through_what_was_encoded_and_opens_no_video_or_shard(project, client, here, monkeypatch):
     monkeypatch.setattr("latentprep.store.tables.ROWS_PER_GROUP", 3)
     project.add_three()

@@ -1,12 +1,16 @@
+import tarfile
 from datetime import timedelta
 
 import pytest
 
+from latentprep.pipeline.run import Run
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
+from latentprep.schema.progress import Progress
+from latentprep.store.locations import open_backend
 from latentprep_dags.factory import build_dags
 from latentprep_operators import encode
-from latentprep_operators.mounts import _with_links
+from latentprep_operators.mounts import _with_links, folders_to_read
 
 DOCKER, PODS = {"kind": "docker", "image": "encoder"}, {"kind": "kubernetes", "image": "encoder"}
 
@@ -75,3 +79,20 @@ def test_mounts_follow_links_to_files_and_folders_hop_by_hop(tmp_path):
         (tmp_path / link).symlink_to(target)
     found = _with_links(tmp_path / "source", ["a", "part/b", "c", "d", "broken", "loop"])
     assert found == {tmp_path / folder for folder in ("source", "snapshot", "blobs", "disk/part")}
+
+
+def test_a_container_gets_every_sources_root_and_what_a_shard_links_to(project):
+    folder = project.add_three().folder
+    for name in ("blobs", "shards", "lists"):
+        (folder / name).mkdir()
+    project.add("d")
+    with tarfile.open(folder / "blobs/0", "w") as shard:
+        for name in ("d.mp4", "d.txt"):
+            shard.add(project.source / name, name)
+    (folder / "shards/0.tar").symlink_to("../blobs/0")
+    (folder / "lists/m.csv").write_text("id,caption\na,One.\n")
+    listed = {"name": "listed", "source": "lists/m.csv", "manifest": {"root": "clips", "path": "{id}.mp4"}}
+    report = project.set(source=None, sources=[listed, {"name": "packed", "source": "shards"}]).run()
+    run = Run.open(project.settings["output"], report.run, open_backend, Progress())
+    mounted = folders_to_read(run, run.dataset.recipe.encoders[0], 0)
+    assert {each.name for each in mounted if each.parent == folder} == {"clips", "shards", "blobs"}

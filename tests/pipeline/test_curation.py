@@ -109,6 +109,12 @@ def test_the_cuts_of_real_footage_are_found_to_the_frame(footage, tmp_path):
     assert cuts.ours(cuts.write(tmp_path / "film.mp4", film)) == known
 
 
+def test_a_brief_shot_is_no_flash_and_a_flash_hides_no_cut(footage, tmp_path):
+    dark, bright, white = footage[2] // 2, footage[0], np.full_like(footage[0][:1], 255)
+    film = np.concatenate([dark[:10], bright[:5], dark[10:20], footage[4][:10], white, footage[5][:10]])
+    assert cuts.ours(cuts.write(tmp_path / "film.mp4", film)) == {10, 15, 25, 35, 36}
+
+
 @pytest.mark.parametrize("effect", [cuts.panned, cuts.flashed])
 def test_fast_pans_and_flashes_are_no_cuts(footage, tmp_path, effect):
     film = np.concatenate([effect(each[:30]) for each in footage[::2]])
