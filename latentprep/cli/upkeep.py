@@ -71,6 +71,8 @@ def show(output: Output, number: Number = None, as_json: Json = False, everythin
         "inputs": f"{version.inputs:,}: {count(version.rows, 'row')}, {len(rejected):,} rejected",
         "size": f"{size(version.bytes)} in {count(len(version.shards), 'shard')}",
     }
+    counts = {"splits": version.splits, "excluded": version.excluded}
+    facts |= {key: ", ".join(f"{name}: {n:,}" for name, n in each.items()) for key, each in counts.items() if each}
     facts |= version.settings()
     say_some([f"{key:<{max(map(len, facts))}}  {value}" for key, value in facts.items()], None)
     limit = None if everything else 10

@@ -79,7 +79,8 @@ class Data:
         unusable = [f"{name}: {reason}" for name in names if (reason := self._why_unusable(source, name))]
         yield from (("warning", reason) for reason in unusable)
         opened = f"{len(names) - len(unusable)} of the first {len(names)} files open"
-        yield "ok", f"{dataset.source_in_words} has {inputs:,} inputs, and {opened}."
+        holder = f"{dataset.source} has" if dataset.source else "The sources have"
+        yield "ok", f"{holder} {inputs:,} inputs, and {opened}."
 
     def _why_unusable(self, source: Composition, name: str) -> str | None:
         from latentprep.media.isolation import isolated

@@ -87,5 +87,8 @@ def _fault_of(sample: Sample, signals: Signals, rules: Curate) -> tuple[str, str
         return "cut", f"{it} has a cut at {at:.2f} s. To keep the shots, set `curate: {{cuts: split}}`."
     is_clip = sample.num_frames > 1
     if rules.static == "reject" and is_clip and (motion := signals.motion(first, last)) < rules.static_threshold:
-        return "static", f"{it} hardly moves: {motion:.3f}, and curate.static_threshold is {rules.static_threshold:g}."
+        return (
+            "static",
+            f"{it} hardly moves. To keep it, lower curate.static_threshold to {math.floor(motion * 1000) / 1000:g}.",
+        )
     return None

@@ -114,9 +114,16 @@ class _Namer:
         }
         stored, used = settings.columns.dtype, settings.made_with.encoders
         self._widths = {name: ITEM_SIZE[used[name].precision or stored] / ITEM_SIZE[stored] for name in used}
+        self._last: tuple[Sample, Inputs] | None = None
         self.expected_bytes = 0
 
     def inputs_of(self, sample: Sample) -> Inputs:
+        """It is asked about one sample for each encoder in turn, so it keeps its last answer."""
+        if self._last is None or self._last[0] is not sample:
+            self._last = sample, self._inputs_of(sample)
+        return self._last[1]
+
+    def _inputs_of(self, sample: Sample) -> Inputs:
         # The caption steps came before an input was cut into windows, and know it by the id that it had then.
         given = sample.id if sample.imported else sample_id(*input_of(sample), sample.span_start)
         texts = {name: found.text for name, by_id in self._texts.items() if (found := by_id.get(given))}
