@@ -1,8 +1,11 @@
-"""Trains on each new version of the dataset `signs`. Put this file and train.py in Airflow's DAG folder.
+"""Trains a LoRA on each new version of the Wan dataset `signs`.
 
+Put this file and train.py in Airflow's DAG folder, and set LORA_FOLDER and TRAIN_OPTIONS in the worker's environment.
 The version is pinned first, so that no clean-up takes it from the job. Unpin it when its model is retired.
 """
 
+import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +27,10 @@ def train_signs() -> None:
         newest = max(published, key=lambda extra: extra["version"])
         output, version = newest["output"], str(newest["version"])
         subprocess.run([sys.executable, "-m", "latentprep", "pin", output, version], check=True)
-        subprocess.run([sys.executable, Path(__file__).with_name("train.py"), output, "--version", version], check=True)
+        # A retry finds its checkpoint in the version's folder, and goes on from there.
+        folder = Path(os.environ.get("LORA_FOLDER", "loras"), f"{DATASET}-{version}")
+        job = [sys.executable, str(Path(__file__).with_name("train.py")), output, str(folder), "--version", version]
+        subprocess.run([*job, *shlex.split(os.environ.get("TRAIN_OPTIONS", ""))], check=True)
 
     train()
 

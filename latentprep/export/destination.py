@@ -6,7 +6,6 @@ the next can tell each file that an export wrote from any other, even one that h
 
 import fcntl
 import io
-import os
 import shutil
 import uuid
 import zlib
@@ -50,7 +49,7 @@ class Written:
 class Staged(NamedTuple):
     path: Path
     written: Written
-    replaces: bool  # whether a file of ours is in its place
+    replaces: str | None  # the stamp of the file that was found in its place
 
 
 class Destination:
@@ -107,7 +106,7 @@ class Destination:
                 crc32 = zlib.crc32(chunk, crc32)
         return key, crc32
 
-    def stage(self, key: str, made_of: str, write: Callable[[BinaryIO], None], replaces: bool) -> Staged:
+    def stage(self, key: str, made_of: str, write: Callable[[BinaryIO], None], replaces: str | None) -> Staged:
         path = self._staging / uuid.uuid4().hex  # with no suffix, so that no trainer takes it for a sample
         with _Summing(path) as summing:
             try:
@@ -137,17 +136,26 @@ class Destination:
 
     def _move_in(self, staged: Staged) -> str:
         key = staged.written.key
+        if self._stamp(key) not in (None, staged.replaces):  # the listing may be hours old
+            raise not_ours(self.files.url_of(key))
         if isinstance(self.files, LocalBackend):
-            target = self.files.root / key
-            if not staged.replaces and os.path.lexists(target):
+            if (target := self.files.root / key).is_dir():
                 raise not_ours(str(target))
             target.parent.mkdir(exist_ok=True)
             shutil.move(staged.path, target)
         else:
             self.files.upload(key, staged.path)
             staged.path.unlink()
+        return self._stamp(key) or ""
+
+    def remove(self, stale: Iterable[Written]) -> None:
+        """Leaves a file that has been written to since it was listed."""
+        checked = ahead(lambda each: (each.key, self._stamp(each.key) == each.stamp), stale, THREADS)
+        self.files.delete(key for key, is_the_same in checked if is_the_same)
+
+    def _stamp(self, key: str) -> str | None:
         entry = self.files.stat(key)
-        return entry.stamp if entry else ""
+        return entry.stamp if entry else None
 
 
 def not_ours(where: str, more: int = 0) -> SettingsError:

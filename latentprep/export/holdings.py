@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from latentprep.export.destination import Destination, Written
 from latentprep.export.trainer import File
@@ -10,6 +10,14 @@ from latentprep.store.scratch import Scratch, values_of
 
 # "changed" was ours, until something else wrote to it. "foreign" never was.
 State = Literal["absent", "current", "outdated", "changed", "foreign"]
+
+
+class Found(NamedTuple):
+    """What is in a wanted file's place."""
+
+    state: State
+    stamp: str | None
+
 
 _STALE = "FROM ours WHERE key NOT IN (SELECT key FROM wanted)"
 _OTHERS = "FROM found WHERE key NOT IN (SELECT key FROM ours)"
@@ -44,14 +52,14 @@ class Holdings:
     def want(self, file: File) -> State:
         is_new = self._db.run("INSERT OR IGNORE INTO wanted VALUES (?)", file.key).rowcount
         assert is_new, f"two rows have the name {file.key}"
-        return self.state(file)
+        return self.found(file).state
 
-    def state(self, file: File) -> State:
+    def found(self, file: File) -> Found:
+        if (stamp := self._db.value("SELECT stamp FROM found WHERE key = ?", file.key)) is None:
+            return Found("absent", None)
         if made_of := self._db.value("SELECT made_of FROM ours WHERE key = ?", file.key):
-            return "current" if made_of == file.made_of else "outdated"
-        if not self._db.value("SELECT 1 FROM found WHERE key = ?", file.key):
-            return "absent"
-        return "changed" if self._db.value("SELECT 1 FROM ledger WHERE key = ?", file.key) else "foreign"
+            return Found("current" if made_of == file.made_of else "outdated", stamp)
+        return Found("changed" if self._db.value("SELECT 1 FROM ledger WHERE key = ?", file.key) else "foreign", stamp)
 
     def was_written(self, file: File) -> bool:
         """Whether an export has written this very content, whatever became of the file."""
@@ -60,8 +68,8 @@ class Holdings:
     def add(self, placed: Iterable[Written]) -> None:
         self._db.run_for_each("INSERT OR REPLACE INTO ours VALUES (?, ?, ?, ?, ?)", map(values_of(Written), placed))
 
-    def stale(self) -> Iterator[str]:
-        return (key for (key,) in self._db.rows(f"SELECT key {_STALE}"))
+    def stale(self) -> Iterator[Written]:
+        return (Written(*line) for line in self._db.rows(f"SELECT * {_STALE}"))
 
     def count_stale(self) -> int:
         return int(self._db.value(f"SELECT count(*) {_STALE}"))

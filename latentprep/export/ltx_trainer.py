@@ -79,6 +79,8 @@ class LtxTrainer(Trainer):
         notes = [
             f"Run it in packages/ltx-trainer, once {_CONFIG} names your model's files. LTX-2.5 also needs "
             "model.video_vae_path and model.audio_vae_path.",
+            f"{_CONFIG} is laid out as for the trainer's commit 400fd310. If yours refuses it, copy its own "
+            "configs/t2v_lora.yaml, and take preprocessed_data_root from this one.",
             f"Train the release of LTX that made the dataset, {self.version.made_with.checkpoint}. Text embeddings do "
             "not carry over to another.",
             "For image to video, add `conditions: [{type: first_frame, probability: 0.5}]` under `video`.",

@@ -1,7 +1,5 @@
 """`latentprep export`: compares a destination with the files that a version should give, and writes the difference."""
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,7 +12,8 @@ from latentprep.config.exports import TrainerName, is_within
 from latentprep.config.sections import absolute
 from latentprep.export import LAYOUTS, Exported
 from latentprep.export.destination import OWN_FOLDER, Destination, Written, not_ours, opened
-from latentprep.export.holdings import Holdings, State
+from latentprep.export.holdings import Found, Holdings, State
+from latentprep.export.index import Index
 from latentprep.export.trainer import File, Group, Item, Row, Trainer
 from latentprep.recipes.trainers import pairing_problem
 from latentprep.schema import stopping
@@ -30,8 +29,6 @@ from latentprep.training.batches import RowReader
 from latentprep.training.catalog import open_catalog
 from latentprep.training.dataset import with_tensors
 
-INDEX = "latentprep-index.jsonl"
-_INDEX_FORMAT = 1
 _WORKERS = 4
 _ROWS_AT_ONCE = 16  # for each worker, on disk. They share a page of the ledger
 
@@ -54,7 +51,7 @@ class _Task(NamedTuple):
     """The files of a group that must be written, each with what is in its place."""
 
     items: Iterable[Item]
-    files: list[tuple[File, State]]
+    files: list[tuple[File, Found]]
 
 
 @dataclass
@@ -91,7 +88,7 @@ class _Update:
         self._want([index, *configs])
         if self._foreign.count:
             raise not_ours(destination.files.url_of(self._foreign.first), self._foreign.count - 1)
-        edited = [file for file in configs if holdings.state(file) == "changed"]
+        edited = [file for file in configs if holdings.found(file).state == "changed"]
         stale = holdings.count_stale()
         has_work = stale or self._states.total() > self._states["current"] + len(edited)
 
@@ -100,7 +97,7 @@ class _Update:
             if rows_to_read:
                 self._progress.expect(self._step, rows_to_read)
                 self._write(trainer.groups())
-            destination.files.delete(holdings.stale())
+            destination.remove(holdings.stale())
             # These come last, so that a first export cannot be trained on before it is whole.
             self._write([Group([], [index, *(file for file in configs if file not in edited)])])
         if has_work or holdings.has_new_stamps or destination.has_loose_pages:
@@ -116,12 +113,12 @@ class _Update:
 
     def _compare(self) -> tuple[int, File]:
         """Goes through the wanted files without reading a row. Gives how many rows must be read, and the index."""
-        rows_to_read, index = 0, hashlib.sha256()
+        rows_to_read, index = 0, Index()
         for group in self._trainer.groups():
             stopping.check()
             rows_to_read += len(group.items) * self._want(group.files)
-            index.update(_index_lines(group))
-        return rows_to_read, File(INDEX, index.hexdigest(), self._write_index)
+            index.add(group)
+        return rows_to_read, index.file()
 
     def _want(self, files: Iterable[File]) -> bool:
         """Gives whether any of them is not up to date."""
@@ -129,10 +126,6 @@ class _Update:
         self._states.update(states.values())
         self._foreign.add(key for key, state in states.items() if state == "foreign")
         return set(states.values()) != {"current"}
-
-    def _write_index(self, file: BinaryIO, _: Iterator[Row]) -> None:
-        for group in self._trainer.groups():
-            file.write(_index_lines(group))
 
     def _write(self, groups: Iterable[Group]) -> None:
         for rows, placed, changed in ahead(self._write_batch, self._batches(groups), _WORKERS):
@@ -144,7 +137,8 @@ class _Update:
     def _batches(self, groups: Iterable[Group]) -> Iterator[tuple[int, list[_Task]]]:
         rows, tasks = 0, []
         for group in groups:
-            if files := [(file, state) for file in group.files if (state := self._holdings.state(file)) != "current"]:
+            compared = ((file, self._holdings.found(file)) for file in group.files)
+            if files := [(file, found) for file, found in compared if found.state != "current"]:
                 rows += len(group.items)
                 tasks.append(_Task(group.items, files))
             if rows >= _ROWS_AT_ONCE:
@@ -160,10 +154,10 @@ class _Update:
         for items, files in tasks:
             # Several files share one row, which is read once. A tar is alone, and takes its many rows as a stream.
             rows = map(self._read, items) if len(files) == 1 else [*map(self._read, items)]
-            for file, state in files:
+            for file, found in files:
                 write = partial(_with_rows, file, rows)
-                new = destination.stage(file.key, file.made_of, write, replaces=state != "absent")
-                if state == "changed" and not destination.is_beginning_of(new):
+                new = destination.stage(file.key, file.made_of, write, replaces=found.stamp)
+                if found.state == "changed" and not destination.is_beginning_of(new):
                     changed.append(file.key)
                     new.path.unlink()
                 else:
@@ -209,13 +203,6 @@ def _with_rows(file: File, rows: Iterable[Row], stream: BinaryIO) -> None:
 
 def _write_text(text: str, file: BinaryIO, _: Iterator[Row]) -> None:
     file.write(text.encode(errors="surrogateescape"))
-
-
-def _index_lines(group: Group) -> bytes:
-    """They hold neither captions nor the version's number, so that an edit leaves the index as it is."""
-    rows = [{"name": item.name, "id": item.sample.id, "file_name": item.sample.file_name} for item in group.items]
-    lines = ({"format": _INDEX_FORMAT, "file": file.key} | row for file in group.files for row in rows)
-    return "".join(f"{json.dumps(line)}\n" for line in lines).encode()
 
 
 @contextmanager

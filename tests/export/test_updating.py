@@ -64,7 +64,7 @@ def test_any_path_stays_text_in_the_config(exported, tmp_path):
 def test_with_no_change_no_row_is_read_and_nothing_is_written(exported, dest, monkeypatch):
     before = {path: path.stat().st_mtime_ns for path in dest.rglob("*.*") if path.is_file()}
     monkeypatch.delattr(RowReader, "row")
-    monkeypatch.delattr(destination.Destination, "_checksum")
+    monkeypatch.setattr(destination.Destination, "_checksum", None)
     done = export(exported, dest)
     assert (done.written, done.unchanged, done.removed, done.warnings) == (0, 8, 0, ())
     assert {path: path.stat().st_mtime_ns for path in dest.rglob("*.*") if path.is_file()} == before
@@ -156,6 +156,21 @@ def test_files_that_are_missing_or_cut_off_are_written_again(project, dest, to):
     os.truncate(files[B][0], files[B][0].stat().st_size - 600)
     assert export(project, dest, to).written == 2
     assert_as_from_scratch(project, dest, to)
+
+
+def test_files_that_are_written_during_the_export_are_neither_overwritten_nor_removed(exported, dest, monkeypatch):
+    stale, outdated = files_by_row(dest)[A][0], files_by_row(dest)[B][0]
+    exported.remove("a")
+    exported.caption("b", "Edited.")
+    exported.run()
+    theirs, read = [outdated, stale], RowReader.row
+    monkeypatch.setattr(RowReader, "row", lambda *asked: (theirs.pop(0).write_text("mine"), read(*asked))[1])
+    with pytest.raises(SettingsError, match=f"{outdated.name} is in the way"):
+        export(exported, dest)
+    assert outdated.read_text() == "mine"
+    outdated.unlink()
+    export(exported, dest)
+    assert stale.read_text() == "mine"
 
 
 def test_an_edited_config_is_kept_and_a_warning_comes_once_it_is_out_of_date(exported, dest):

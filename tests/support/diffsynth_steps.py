@@ -13,7 +13,7 @@ import torch
 INSTALLED = Path(__file__).parents[2] / ".tools" / "diffsynth"
 
 
-def wan(recipe, shared, caption):
+def wan(recipe, caption):
     from diffsynth.models.wan_video_dit import MLP, WanModel
     from diffsynth.pipelines.wan_video import WanVideoPipeline
 
@@ -32,7 +32,7 @@ def wan(recipe, shared, caption):
     return WanVideoPipeline, dit
 
 
-def qwen_image(recipe, shared, caption):
+def qwen_image(recipe, caption):
     from diffsynth.pipelines.qwen_image import QwenImagePipeline
 
     parts = import_module("diffsynth.models.qwen_image_dit")
@@ -47,7 +47,7 @@ def qwen_image(recipe, shared, caption):
     return QwenImagePipeline, dit
 
 
-def z_image(recipe, shared, caption):
+def z_image(recipe, caption):
     from diffsynth.models.z_image_dit import ZImageDiT
     from diffsynth.pipelines.z_image import ZImagePipeline
 
@@ -64,9 +64,9 @@ def epoch(recipe, folder, modules):
 
     torch.manual_seed(0)
     dataset, trainer = UnifiedDataset(base_path=folder), DiffusionTrainingModule()
-    kind, dit = {"qwen-image": qwen_image, "z-image": z_image}.get(recipe, wan)(recipe, *dataset[0][:2])
-    pipe = kind(device="cpu", torch_dtype=torch.float32)
-    pipe.dit = dit
+    kind, dit = {"qwen-image": qwen_image, "z-image": z_image}.get(recipe, wan)(recipe, dataset[0][1])
+    pipe = kind(device="cpu", torch_dtype=torch.bfloat16)
+    pipe.dit = dit.to(pipe.torch_dtype)
     trainer.switch_pipe_to_training_mode(pipe, lora_base_model="dit", lora_target_modules=modules, lora_rank=4)
     weights = [weight for weight in pipe.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=1e-3, weight_decay=0)

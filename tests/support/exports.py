@@ -17,10 +17,11 @@ def export(project, dest, to="musubi-tuner", version=None):
 
 
 def files_by_row(dest):
+    """In falling order of name, which for musubi-tuner is the text and then the latents."""
     files = defaultdict(list)
     for line in map(json.loads, (dest / "latentprep-index.jsonl").read_text().splitlines()):
         files[line["id"]].append(dest / line["file"])
-    return dict(files)
+    return {name: sorted(paths, reverse=True) for name, paths in files.items()}
 
 
 def visible(dest):

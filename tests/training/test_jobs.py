@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -10,30 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from latentprep import dataloader
 from latentprep.store.locations import open_backend
-from tests.support.scripts import python_in_this_process
-
-ROOT = Path(__file__).parents[2]
 
 
 def python(*arguments):
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def test_the_example_learns_and_carries_on_from_its_checkpoint(published, tmp_path, capsys):
-    output = published.store.url
-    quoted = [batch["text_attention_mask_2"].any(1) for batch in dataloader(output, batch_size=2, leftovers="pad")]
-    assert {0, 1} <= {int(rows.sum()) for rows in quoted}  # its first epoch has batches with none, and mixed ones
-    command = [ROOT / "examples/train.py", output, "--checkpoint", tmp_path / "model.safetensors", "--epochs"]
-    for epochs in (19, 20):
-        python_in_this_process([sys.executable, *command, epochs])
-    lines = re.findall(r"epoch (\d+): loss ([\d.]+)", capsys.readouterr().out)
-    assert [int(epoch) for epoch, _ in lines] == list(range(20))
-    # The noise has variance 1, so only a model that reads its input gets below that.
-    assert min(float(loss) for _, loss in lines[-5:]) < 0.95 < 1.5 < float(lines[0][1])
 
 
 def test_it_needs_no_airflow_or_encoder_library(published):
