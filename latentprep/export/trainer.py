@@ -47,7 +47,7 @@ class File:
 
 
 class Group(NamedTuple):
-    """Files that are made of the same rows."""
+    """Files that are made of the same rows. Several rows come as a stream, and so can make only one file."""
 
     items: Sequence[Item]
     files: Sequence[File]

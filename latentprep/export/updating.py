@@ -1,7 +1,7 @@
 """`latentprep export`: compares a destination with the files that a version should give, and writes the difference."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -50,7 +50,7 @@ def export(
 class _Task(NamedTuple):
     """The files of a group that must be written, each with what is in its place."""
 
-    items: Iterable[Item]
+    items: Sequence[Item]
     files: list[tuple[File, Found]]
 
 
@@ -153,7 +153,7 @@ class _Update:
         staged, changed = [], []
         for items, files in tasks:
             # Several files share one row, which is read once. A tar is alone, and takes its many rows as a stream.
-            rows = map(self._read, items) if len(files) == 1 else [*map(self._read, items)]
+            rows = ahead(self._read, items, 2) if len(items) > 1 else [*map(self._read, items)]
             for file, found in files:
                 write = partial(_with_rows, file, rows)
                 new = destination.stage(file.key, file.made_of, write, replaces=found.stamp)

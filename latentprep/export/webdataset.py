@@ -97,11 +97,12 @@ class WebDataset(Trainer):
 
 def _rough_size(sample: Sample) -> int:
     """It leaves out the caption's length, so that an edit moves no row to another tar."""
-    return sample.width * sample.height * (sample.num_frames + 3) // 8 + 1_000_000
+    return sample.width * sample.height * (sample.num_frames + 3) // 4 + 1_000_000
 
 
 def _write_tar(names: list[str], file: BinaryIO, rows: Iterator[Row]) -> None:
-    with tarfile.TarFile(fileobj=file, mode="w", copybufsize=1 << 20) as tar:
+    # With so large a buffer, a member is handed on whole, and is not copied piece by piece.
+    with tarfile.TarFile(fileobj=file, mode="w", copybufsize=TAR_BYTES) as tar:
         for name, row in zip(names, rows, strict=True):
             for suffix, content in _members(row):
                 member = tarfile.TarInfo(f"{name}.{suffix}")

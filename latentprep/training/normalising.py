@@ -34,11 +34,16 @@ def latents_by_column(recipe: str, scaling: Scaling) -> dict[str, Latents]:
 
 def normalised(latents: torch.Tensor, rule: Latents) -> torch.Tensor:
     """Takes a batch of one column, and gives it in the same dtype. The arithmetic is in float32."""
-    values = latents.float() - (rule.shift or 0)
+    shift = rule.shift or 0
     if rule.mean and rule.std:
         shape = [size if axis in (rule.axes or (0,)) else 1 for axis, size in enumerate(latents.shape[1:])]
-        values.sub_(torch.tensor(rule.mean).view(shape)).div_(torch.tensor(rule.std).view(shape))
-    return values.mul_(rule.scaling_factor).to(latents.dtype)
+        values = latents.float() - (torch.tensor(rule.mean).view(shape) + shift)
+        values /= torch.tensor(rule.std).view(shape)
+    else:
+        values = latents.float() - shift
+    if rule.scaling_factor != 1:
+        values *= rule.scaling_factor
+    return values.to(latents.dtype)
 
 
 def collate_normalised(
