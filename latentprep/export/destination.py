@@ -110,7 +110,7 @@ class Destination:
         path = self._staging / uuid.uuid4().hex  # with no suffix, so that no trainer takes it for a sample
         with _Summing(path) as summing:
             try:
-                write(summing)  # type: ignore[arg-type]
+                write(summing)
             except RuntimeError as error:  # torch.save's word for a full disk
                 raise summing.failure or error from None
         return Staged(path, Written(key, made_of, summing.size, summing.crc32), replaces)

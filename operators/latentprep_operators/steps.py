@@ -90,7 +90,8 @@ class ExportOperator(StepOperator):
     def perform(self, run: Run, step: Step, context: Context) -> None:
         run.perform(step)
         run.lease.release()
-        for done in Exports(run.folder).done.read().exports:
+        found = Exports(run.folder).done.find()  # none, if the file got its exports after the run began
+        for done in found.exports if found else ():
             self.log.info("%s", "\n".join([str(done), *done.commands, *done.notes]))
             for warning in done.warnings:
                 self.log.warning("%s", warning)
