@@ -68,7 +68,7 @@ class WebDataset(Trainer):
         )
 
     def configs(self) -> dict[str, str]:
-        scaling, listed = self.version.made_with.scaling, defaultdict(list)
+        scaling, listed = self.version.made_with.scaling, defaultdict[str, list[object]](list)
         for items, (tar,) in self.groups():  # a tar that is listed three times is read three times an epoch
             listed[items[0].sample.split] += [{"url": tar.key, "nsamples": len(items)}] * items[0].sample.repeats
         described = {

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cache
-from posixpath import basename
+from posixpath import basename, dirname, join
 
 from latentprep.config.reading import Reading
 from latentprep.schema.samples import TRAIN, ManifestKeys
@@ -28,6 +28,7 @@ def read_folder(files: SourceFiles, settings: Reading, keys: ManifestKeys, store
     db, listing = files.listed.db, reader.listing
     _find_clips(db)
     _pair(db)
+    _pair_by_key(db)
     left_out = _drop_what_is_no_sample(db, has_default=settings.captions.default is not None)
     if listing.columns.wanted:
         _pair_with_columns(db)
@@ -88,6 +89,18 @@ def _pair(db: Scratch) -> None:
         # Another spelling will do, unless that is another clip's.
         if len(found) == 1 and not _is_taken(db, found[0]):
             db.run(f"UPDATE clips SET sidecar = (SELECT name {texts} AND stem = ?) WHERE rowid = ?", found[0], number)
+
+
+def _pair_by_key(db: Scratch) -> None:
+    """In a shard, a sample's members share their name up to its first dot: 01.video.mp4 and 01.caption.txt."""
+    if not db.value("SELECT 1 FROM files WHERE kind = 'shard'"):
+        return
+    of_key = "(stem = ?1 OR stem > ?1 || '.' AND stem < ?1 || '/')"
+    for number, name in db.rows("SELECT rowid, name FROM clips WHERE sidecar IS NULL AND name LIKE '%.tar/%'"):
+        key = join(dirname(name), basename(name).partition(".")[0])
+        texts = [text for (text,) in db.rows(f"SELECT name FROM sidecars WHERE {of_key} AND suffix != '.json'", key)]
+        if len(texts) == 1 and db.value(f"SELECT count(*) FROM clips WHERE {of_key}", key) == 1:
+            db.run("UPDATE clips SET sidecar = ? WHERE rowid = ?", texts[0], number)
 
 
 def _pair_with_json(db: Scratch) -> None:

@@ -219,6 +219,12 @@ def test_a_shard_that_is_cut_off_gives_its_whole_members_and_a_rejection(compose
     assert reasons(listing.rejections) == [("0.tar", "unreadable"), ("1.tar", "unreadable")]
 
 
+def test_members_of_one_key_are_one_sample(compose):
+    members = {"1.video.mp4": "", "1.caption.txt": "One.", "10.video.mp4": "", "10.txt": "Ten."}
+    listing = compose({"s/0.tar": tar(members)}, source="s")
+    assert captions(listing) == {"0.tar/1.video.mp4@0#0": "One.", "0.tar/10.video.mp4@0#0": "Ten."}
+
+
 def test_a_tar_among_clips_stays_shut(compose):
     listing = compose({"s/backup.tar": tar(VIDEO2DATASET), "s/a.mp4": "", "s/a.txt": "One."}, source="s")
     assert (captions(listing), reasons(listing.warnings)) == ({"a.mp4@0#0": "One."}, [("*.tar", "ignored_files")])

@@ -196,7 +196,7 @@ def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, plan
 def _composed(dataset: Dataset) -> dict[str, str]:
     """Words the settings that shape a version and are not in its other records, for its page and for `diff`."""
     shared = dataset.model_dump(mode="json", exclude_defaults=True)
-    found = {key: shared[key] for key in ("captions", "select", "curate") if key in shared}
+    found: dict[str, object] = {key: shared[key] for key in ("captions", "select", "curate") if key in shared}
     for part in dataset.sources:
         own = part.model_dump(mode="json", exclude={"name", "source", "manifest"}, exclude_defaults=True)
         found |= {f"{part.name}.{key}": value for key, value in own.items() if value != shared.get(key)}
