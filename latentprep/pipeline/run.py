@@ -20,6 +20,8 @@ from latentprep.schema import stopping
 from latentprep.schema.errors import StartAgain
 from latentprep.schema.hashing import digest
 from latentprep.schema.progress import Progress
+from latentprep.sources.archives import Archives
+from latentprep.sources.composition import DatasetFiles
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.kinds import Clips, Parquet, PublishedSamples, Source
 from latentprep.sources.listing import ImportedRows
@@ -55,7 +57,7 @@ class Run:
     def perform(self, step: Step, batches: Sequence[int] | None = None) -> Any:
         """Calls a step. A mapped one is called for each of `batches`, or for all, and loads its model only once."""
         stopping.check()
-        if self.settings.unchanged and not step.if_unchanged:
+        if (self.settings.unchanged and not step.if_unchanged) or not step.applies_to(self.dataset):
             return None
         if step.mapped:
             sizes = self.batch_sizes(step.mapped)
@@ -90,6 +92,7 @@ class Run:
             EncoderSpec: lambda: subject,
             CaptionStep: lambda: subject,
             Backend: lambda: store,
+            Opener: lambda: self._opener,
             RunLease: lambda: self.lease,
             Inventory: self.inventory,
             Progress: lambda: self.progress,
@@ -116,10 +119,15 @@ class Run:
     @cached_property
     def source(self) -> Source:
         settings, dataset = self.settings, self.dataset
-        root = settings.source_root or dataset.source
-        files = SourceFiles(root, dataset.manifest.allow, dataset.output, self._opener)
+        roots, archives = settings.source_roots or {"": settings.source_root or dataset.source}, Archives(self.store)
+        files = DatasetFiles(
+            {
+                part.name: SourceFiles(roots[part.name], part.manifest.allow, dataset.output, self._opener, archives)
+                for part in dataset.parts
+            }
+        )
         if not settings.reads_parquet:
-            return (PublishedSamples if settings.request.kind == "backfill" else Clips)(files, dataset.decode_timeout)
+            return (PublishedSamples if settings.request.kind == "backfill" else Clips)(files, dataset, self.store)
         assert settings.made_with.video
         decisive = digest(settings.columns.model_dump(exclude={"dtype"}), settings.made_with.video.fps)
         return Parquet(files, self._import, decisive, self.inventory(), settings.request.dry_run)
