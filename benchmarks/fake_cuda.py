@@ -23,6 +23,8 @@ from torch._subclasses.fake_tensor import (
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from latentprep.encoders.parts import racing
+
 CUDA = torch.device("cuda", 0)
 IS_POSSIBLE = torch.backends.cuda.is_built()
 _aten = torch.ops.aten
@@ -110,7 +112,8 @@ def until_values_are_needed() -> AbstractContextManager[None]:
 
 @contextmanager
 def fake_gpu(capacity: float = 80e9) -> Iterator[FakeGpu]:
-    """Nothing is compiled on it: `torch.compile` gives back the function as it is."""
+    """Nothing is compiled or timed on it: `torch.compile` gives back the function as it is, and of two convolutions
+    the one that needs more memory wins."""
     gpu, apply = FakeGpu(capacity), torch.nn.Module._apply
 
     def apply_once(module: Any, move: Any, recurse: bool = True) -> Any:
@@ -126,6 +129,7 @@ def fake_gpu(capacity: float = 80e9) -> Iterator[FakeGpu]:
             get_device_name=lambda device=None: "a pretend GPU",
         ),
         patch.object(torch, "compile", lambda function, **_: function),
+        patch.object(racing, "wins", lambda ours, plain: True),
         patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor),
         patch.object(torch.nn.functional, "scaled_dot_product_attention", _fused_attention),
         patch.object(FakeTensor, "__new__", staticmethod(_new_tensor_or_parameter)),

@@ -70,7 +70,7 @@ class Kubernetes(_Runner, frozen=True):
     kind: Literal["kubernetes"]
     image: Image
     namespace: Name | None = None
-    cpus: float = Field(4, gt=0, le=1024)
+    cpus: float | None = Field(None, gt=0, le=1024)  # by default, what each encoder needs
     memory: ByteSize = Field(ByteSize(24_000_000_000), gt=0)
     node_selector: dict[str, Label] = {}  # noqa: RUF012 (pydantic copies defaults)
     tolerations: tuple[Toleration, ...] = ()

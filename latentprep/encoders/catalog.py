@@ -67,7 +67,7 @@ WAN_VAE = EncoderSpec(
     outputs=(Output("vae_latent", "latent", shapes.wan_shape, shapes.unscaled_mean),),
     files=Subfolders(("vae",)),
     single_file=f"{_LAYOUTS}:WAN_VAE",
-    loader=f"{_HERE}.wan_vae:WanVae",
+    loader=f"{_HERE}.wan_vae.streaming:WanVae",
     reference=Reference(f"{_HERE}.parts.diffusers_vae:wan_reference", _CLIPS),
     decoder=f"{_HERE}.parts.diffusers_vae:wan_decoder",
     precision="float32",
@@ -89,8 +89,8 @@ WAN_CONDITION = replace(
     network="wan-condition",
     reads=FramesInput(frozen=True),
     outputs=(Output("first_frame_latent", "condition", shapes.wan_shape),),
-    loader=f"{_HERE}.wan_vae:WanCondition",
-    reference=Reference(f"{_HERE}.wan_vae:condition_reference", _CLIPS),
+    loader=f"{_HERE}.wan_vae.condition:WanCondition",
+    reference=Reference(f"{_HERE}.wan_vae.condition:reference", _CLIPS),
     decoder=None,
 )
 

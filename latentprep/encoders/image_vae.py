@@ -10,20 +10,24 @@ from diffusers.image_processor import VaeImageProcessor
 from numpy.typing import NDArray
 from PIL import Image
 
+from latentprep.encoders.parts.batching import InBatches
 from latentprep.encoders.parts.diffusers_vae import load_vae, to_frames, to_pixels
 from latentprep.encoders.parts.transformers_models import OneByOne
 from latentprep.encoders.running import Encoder
 
+# In a batch. Past this a GPU is busy enough, and a CPU only loses its caches.
+_PIXELS = {"cuda": 2**22, "cpu": 2**16}
+
 
 def image_vae(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Encoder:
     """uint8 [1, H, W, 3] -> the posterior's mean, unscaled, [C, 1, H / 8, W / 8]."""
-    model = load_vae(AutoencoderKL, checkpoint, dtype, device, without="decoder")
+    model = load_vae(AutoencoderKL, checkpoint, dtype, device, without="decoder").to(memory_format=torch.channels_last)
 
-    def encode(frames: NDArray[np.uint8]) -> torch.Tensor:
-        mean: torch.Tensor = model.encode(to_pixels(frames, model)[:, :, 0]).latent_dist.mode()
-        return mean.transpose(0, 1).contiguous()
+    def encode(stills: NDArray[np.uint8]) -> torch.Tensor:
+        means: torch.Tensor = model.encode(to_pixels(stills, model)[0].transpose(0, 1)).latent_dist.mode()
+        return means.unsqueeze(2).contiguous()
 
-    return OneByOne(model, encode)
+    return InBatches(model, encode, lambda still: max(1, _PIXELS[device.type] // still[..., 0].size))
 
 
 def reference(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Encoder:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from diffusers import ZImagePipeline
 
-from latentprep.encoders.parts.shared_prefix import TOKENS_PER_PASS, after_prefix
+from latentprep.encoders.parts.shared_prefix import TOKENS_PER_PASS, whole
 from latentprep.encoders.parts.transformers_models import OneByOne, TextEncoder, load_language_model
 from latentprep.encoders.qwen import chat_tokenizer
 from latentprep.encoders.running import Encoder
@@ -27,11 +27,13 @@ class Qwen3Encoder(TextEncoder):
         model = load_language_model(checkpoint / "text_encoder", dtype, device, unused_blocks)
         super().__init__(model, TOKENS_PER_PASS)
         self._tokenizer, self._thinking, self._max_tokens = chat_tokenizer(checkpoint), thinking, max_tokens
+        before_the_caption, _, _ = _chat(self._tokenizer, "\0", thinking).partition("\0")
+        self._prefix = self._tokenizer(before_the_caption).input_ids
 
     def __call__(self, captions: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
         chats = [_chat(self._tokenizer, caption, self._thinking) for caption in captions]
         token_ids = self._tokenizer(chats, truncation=True, max_length=self._max_tokens).input_ids
-        return after_prefix(self.model, [], token_ids, self.tokens_per_pass)  # the three that they share are kept
+        return whole(self.model, self._prefix, token_ids, self.tokens_per_pass)
 
 
 def count_tokens(checkpoint: Path, captions: Sequence[str], *, thinking: bool, **_: Any) -> Iterator[int]:

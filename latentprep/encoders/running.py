@@ -1,6 +1,7 @@
 """What happens round every encoder and reference: it backs off when memory runs out, and TF32 is on or off."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import torch
@@ -54,18 +55,22 @@ class Running:
     def _outputs(self, inputs: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         outputs = self.encoder(inputs)
         while True:
-            # The flag is global, so it must not stay set while the caller has control.
-            with torch.backends.cudnn.flags(enabled=True, allow_tf32=self._tf32):
+            with self._arithmetic():
                 output = next(outputs, None)
             if output is None:
                 return
             yield output
 
+    def _arithmetic(self) -> AbstractContextManager[None]:
+        """The flag is global, so it must not stay set while the caller has control."""
+        return torch.backends.cudnn.flags(enabled=True, allow_tf32=self._tf32)
+
     def _load(self, load: Callable[[], Encoder]) -> Encoder:
         """The second try has the memory that an earlier model of this process may have held on to."""
         for _ in range(2):
             try:
-                return load()
+                with self._arithmetic():  # a VAE chooses its kernels by it
+                    return load()
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise

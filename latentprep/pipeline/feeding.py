@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 
     from latentprep.encoders.running import Encoder
 
-# Decoding 1080p takes a core longer than a large GPU takes to encode it. Each clip waits in memory: 334 MB at 720p.
-CLIPS_AHEAD = min(4, os.cpu_count() or 1)
+_STILLS_AT_ONCE = 16
 _UPLOADS_BEHIND = 256
 # Each input with what came of it: a value, the reason why there is none, or None if another run has done it meanwhile.
 Outcomes = Generator[tuple[Work, Any], None, None]
@@ -80,31 +79,20 @@ class Feeder:
             return ends + [upload.result() for upload in uploads]
 
     def _from_texts(self, encoder: "Encoder", work: list[Work], watch: Stopwatch) -> Outcomes:
-        with watch("encode"):
-            results = encoder([item.text for item in work])
-        for _ in work:
-            with watch("encode"):
-                position, result = next(results)
-            yield work[position], result
+        return _encoded(encoder, [(item, item.text) for item in work], watch)
 
     def _from_files(self, encoder: "Encoder", work: list[Work], watch: Stopwatch) -> Outcomes:
-        by_file = [list(items) for _, items in groupby(work, key=lambda item: item.file_name)]
-        # Overlapping runs have the same work. In different orders, each finds done what the other reached first.
-        files = iter(random.Random(self._seed).sample(by_file, len(by_file)))
-        with ExitStack() as opened, ThreadPoolExecutor(CLIPS_AHEAD) as pool:
-            # Each lane takes the next file when it has finished one, and keeps one clip ready.
-            lanes = [opened.enter_context(closing(self._decode_files(files, watch))) for _ in range(CLIPS_AHEAD)]
-            ahead = deque((lane, pool.submit(next, lane, None)) for lane in lanes)
+        files, count = iter(_shuffled_by_file(work, self._seed)), lanes_for(self._spec)
+        with ExitStack() as opened, ThreadPoolExecutor(count) as pool:
+            # Each lane takes the next file when it has finished one, and keeps one clip or a batch of stills ready.
+            lanes = [opened.enter_context(closing(self._decode_files(files, watch))) for _ in range(count)]
+            ahead = deque((lane, pool.submit(_next_inputs, lane)) for lane in lanes)
             while ahead:
                 lane, decoding = ahead.popleft()
-                if (decoded := decoding.result()) is None:
-                    continue
-                ahead.append((lane, pool.submit(next, lane, None)))
-                item, outcome = decoded
-                if _is_value(outcome):
-                    with watch("encode"):
-                        _, outcome = next(encoder([outcome]))
-                yield item, outcome
+                if decoded := decoding.result():
+                    ahead.append((lane, pool.submit(_next_inputs, lane)))
+                    yield from ((item, outcome) for item, outcome in decoded if not _is_value(outcome))
+                    yield from _encoded(encoder, [each for each in decoded if _is_value(each[1])], watch)
 
     def _decode_files(self, files: Iterator[list[Work]], watch: Stopwatch) -> Outcomes:
         for items in files:
@@ -152,6 +140,43 @@ class Feeder:
         name, precision = self._spec.name, self._precision
         advice = "Check the checkpoint." if precision == "float32" else f"Try `precision: {{{name}: float32}}`."
         return Rejected("not_finite", f"{name} gave NaN or infinity in {precision}. {advice}")
+
+
+def lanes_for(spec: EncoderSpec) -> int:
+    """How many files are decoded at once. Each has a clip waiting in memory: 334 MB at 720p."""
+    return min(spec.cores, os.cpu_count() or 1)
+
+
+def _shuffled_by_file(work: list[Work], seed: str) -> list[list[Work]]:
+    """Overlapping runs have the same work. In different orders, each finds done what the other reached first.
+
+    Stills of one size stay together, so that they can share a batch.
+    """
+    by_file = [list(items) for _, items in groupby(work, key=lambda item: item.file_name)]
+    random.Random(seed).shuffle(by_file)
+    groups = defaultdict(list)
+    for place, items in enumerate(by_file):
+        first = items[0]
+        groups[(first.width, first.height) if first.num_frames == 1 else place].append(items)
+    return [items for group in groups.values() for items in group]
+
+
+def _next_inputs(lane: Outcomes) -> list[tuple[Work, Any]]:
+    """Decodes stills until there are enough for a batch, or until there is a clip."""
+    decoded = []
+    for item, outcome in lane:
+        decoded.append((item, outcome))
+        if item.num_frames != 1 or len(decoded) == _STILLS_AT_ONCE:
+            break
+    return decoded
+
+
+def _encoded(encoder: "Encoder", inputs: list[tuple[Work, Any]], watch: Stopwatch) -> Outcomes:
+    results = encoder([given for _, given in inputs])  # it does nothing until it is asked for one
+    for _ in inputs:
+        with watch("encode"):
+            position, result = next(results)
+        yield inputs[position][0], result
 
 
 def _is_value(outcome: Any) -> bool:

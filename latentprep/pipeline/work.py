@@ -1,7 +1,8 @@
 """The inputs that one encoder still has to encode, gathered sample by sample and then cut into batches."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.pipeline.artifacts import Work
@@ -68,9 +69,28 @@ class EncoderWork:
         # Texts of like length share a pass of the model, and a file's windows share a pass of the decoder.
         cells = self._db.rows("SELECT item FROM work ORDER BY characters, file_name, start, rowid")
         target = _PIXELS_PER_BATCH if self._spec.reads_files else _CHARACTERS_PER_BATCH
-        return cut((unpacked(Work, cell) for (cell,) in cells), Work.cost, self.cost, target)
+        runs = _kept_together((unpacked(Work, cell) for (cell,) in cells), target)
+        return (list(chain.from_iterable(batch)) for batch in cut(runs, _cost, self.cost, target))
 
     def _append(self, item: Work) -> None:
         self._db.run("INSERT INTO work VALUES (?, ?, ?, ?)", len(item.text), item.file_name, item.start, packed(item))
         self.cost += item.cost()
         self.to_encode += item.counted
+
+
+def _kept_together(items: Iterable[Work], most: float) -> Iterator[list[Work]]:
+    """Joins a file's windows, so that one task fetches it. Only those that fill more than a batch are spread."""
+    run: list[Work] = []
+    cost = 0
+    for item in items:
+        if run and (not item.file_name or item.file_name != run[0].file_name or cost + item.cost() > most):
+            yield run
+            run, cost = [], 0
+        run.append(item)
+        cost += item.cost()
+    if run:
+        yield run
+
+
+def _cost(items: list[Work]) -> int:
+    return sum(item.cost() for item in items)

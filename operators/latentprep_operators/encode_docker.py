@@ -86,7 +86,9 @@ class DockerEncodeOperator(EncodeOperator, DockerOperator):
         to_reach_s3 = "host" if s3_host in ("localhost", "127.0.0.1") else None
         self.network_mode = runner.network or os.environ.get(_NETWORK) or to_reach_s3
 
-        folders = folders_to_read(run, run.dataset.recipe.encoder(self.encoder), self.batch)
+        spec = run.dataset.recipe.encoder(self.encoder)
+        self.cpus = spec.cores  # a weight when the host's cores are short, and no limit
+        folders = folders_to_read(run, spec, self.batch)
         self.mounts = [Mount(CACHE, runner.cache_volume)]
         self.mounts += [Mount(str(folder), str(folder.resolve()), "bind", read_only=True) for folder in folders]
         if not run.dataset.output.startswith("s3://"):

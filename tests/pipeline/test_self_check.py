@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 from latentprep.cli import app
 from latentprep.encoders import trial
 from latentprep.encoders.catalog import QWEN
-from latentprep.encoders.hunyuan_video_vae import convolution, streaming
-from latentprep.encoders.parts import fusing
+from latentprep.encoders.hunyuan_video_vae import streaming
+from latentprep.encoders.parts import fusing, winograd
 from latentprep.encoders.trial import trial_clip
-from latentprep.encoders.wan_vae import WanVae
+from latentprep.encoders.wan_vae.streaming import WanVae
 from latentprep.recipes.dataset import Dataset
 
 pytestmark = pytest.mark.automatic_check
@@ -49,10 +49,10 @@ def test_the_check_runs_once_for_each_fingerprint_and_kind_of_device(project, tr
 
 
 def test_a_pass_with_tf32_has_a_wider_bound_and_is_no_pass_for_exact_float32(project, tiny_checkpoints, monkeypatch):
-    def rounded(self, frames, exact=WanVae._encode):
-        return exact(self, frames) * 1.002
+    def rounded(self, *given, exact=WanVae.encode):
+        return exact(self, *given) * 1.002
 
-    monkeypatch.setattr(WanVae, "_encode", rounded)
+    monkeypatch.setattr(WanVae, "encode", rounded)
     monkeypatch.setattr(Dataset, "uses_tf32", lambda self, spec, _, real=Dataset.uses_tf32: real(self, spec, "cuda"))
     project.set(recipe="wan-2.1", checkpoint=str(tiny_checkpoints("wan-2.1")), precision={"umt5": "float32"}).add("a")
     project.run()
@@ -79,10 +79,10 @@ def test_a_compiled_path_that_is_wrong_gives_way_to_the_portable_one_in_later_ru
 
     def wrong(*given):
         used.append(True)
-        return 1.1 * convolution.from_tiles(*given)
+        return 1.1 * winograd.from_tiles(*given)
 
     def miscompile(function, **_):
-        return wrong if function is convolution.from_tiles else function
+        return wrong if function is winograd.from_tiles else function
 
     monkeypatch.setattr(fusing.torch, "compile", miscompile)
     with monkeypatch.context() as patch:

@@ -8,6 +8,7 @@ Activations are [frames, height, width, channels].
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -89,9 +90,13 @@ class Conv:
     def __call__(self, x: Tensor) -> Tensor:
         if len(x) == 1:
             return _conv2d(x, self._kernels[0], self._bias)
-        if self._fuse.plain_convolution:
-            q, r_less_q, p_less_q = self._kernels[:3]
-            return conv3d(x, torch.stack([p_less_q + q, q, r_less_q + q], dim=2), self._bias, padding=1)
+        return self._fuse.convolve(x, len(self._bias), partial(self._in_parts, x), partial(self._plain, x))
+
+    def _plain(self, x: Tensor) -> Tensor:
+        q, r_less_q, p_less_q = self._kernels[:3]
+        return conv3d(x, torch.stack([p_less_q + q, q, r_less_q + q], dim=2), self._bias, padding=(1, 1, 1))
+
+    def _in_parts(self, x: Tensor) -> Tensor:
         a, b = x[0::2], x[1::2]
         shared = _conv2d(a + b, self._kernels[0], self._bias)
         y: Tensor = self._fuse(_interleave, shared, _conv2d(b, self._kernels[1]), _conv2d(a, self._kernels[2]))

@@ -18,14 +18,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from latentprep.encoders.files import read_json
+from latentprep.encoders.parts.shared_prefix import TOKENS_PER_PASS, every_layer
 from latentprep.encoders.parts.tokenizing import load_tokenizer
-from latentprep.encoders.parts.transformers_models import OneByOne, TextEncoder, load_language_model, padded_passes
+from latentprep.encoders.parts.transformers_models import OneByOne, TextEncoder, load_language_model
 from latentprep.encoders.parts.weights import read_prefixed, weight_files
 from latentprep.encoders.running import Encoder
 from latentprep.schema.errors import SettingsError
 
 _MODALITIES = ("video", "audio")
-_TOKENS_PER_PASS = 2048  # each has 376 kB of hidden states in the real model
 _EPSILON = 1e-6
 
 
@@ -36,7 +36,7 @@ class GemmaEncoder(TextEncoder):
         layers = ["text_proj_in"] if self._is_shared else [f"{modality}_text_proj_in" for modality in _MODALITIES]
         # First, so that Gemma is fitted into the memory that they leave.
         self._projections = [_linear(folder, layer, dtype, device) for layer in layers]
-        super().__init__(load_language_model(checkpoint / "text_encoder", dtype, device), _TOKENS_PER_PASS)
+        super().__init__(load_language_model(checkpoint / "text_encoder", dtype, device), TOKENS_PER_PASS)
         self._tokenizer, self._max_tokens = gemma_tokenizer(checkpoint), max_tokens
         given = self.model.config.hidden_size * (self.model.config.num_hidden_layers + 1)
         if (taken := self._projections[0]["weight"].shape[1]) != given:
@@ -45,16 +45,11 @@ class GemmaEncoder(TextEncoder):
     def __call__(self, captions: Sequence[str]) -> Iterator[tuple[int, dict[str, Tensor]]]:
         stripped = [caption.strip() for caption in captions]
         token_ids = self._tokenizer(stripped, truncation=True, max_length=self._max_tokens).input_ids
-        # The model's own code pads on the left. Rotary positions count only as differences, so the right will do.
-        for group, batch in padded_passes(token_ids, self.tokens_per_pass, self.model.device):
-            lengths = [len(token_ids[position]) for position in group]
-            yield from zip(group, self._embed(batch, lengths), strict=True)
+        # The model's own code pads on the left. Rotary positions count only as differences, so no padding will do.
+        for position, states in every_layer(self.model, token_ids, self.tokens_per_pass):
+            yield position, self._project(states)
 
     @torch.inference_mode()
-    def _embed(self, batch: dict[str, Tensor], lengths: list[int]) -> list[dict[str, Tensor]]:
-        layers = self.model(**batch, output_hidden_states=True, use_cache=False).hidden_states
-        return [self._project(torch.stack([layer[row, :n] for layer in layers], 2)) for row, n in enumerate(lengths)]
-
     def _project(self, states: Tensor) -> dict[str, Tensor]:
         """Takes one caption's [tokens, width, layers]."""
         dtype, width, states = states.dtype, states.shape[1], states.float()

@@ -1,91 +1,81 @@
-"""LTX-2's video VAE: diffusers' own layers, given a few frames at a time.
+"""LTX-2's video VAE over diffusers' weights: its own layers, and their order. `causal/` runs them."""
 
-Only its convolutions look along time, and only back. So each remembers the last frames that it was given, and the
-result is that of the whole clip, with activations that do not grow with the clip's length.
-"""
-
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from diffusers import AutoencoderKLLTX2Video
-from diffusers.models.autoencoders.autoencoder_kl_ltx2 import LTX2VideoCausalConv3d, LTX2VideoDownsampler3d
 from numpy.typing import NDArray
 from torch import Tensor
 
+from latentprep.encoders.causal.convolution import CausalConv, Network, Past
+from latentprep.encoders.causal.layers import Layer, Resnet, folded, group_means, numbered, patches
+from latentprep.encoders.causal.streaming import CausalVae, encoder_weights
+from latentprep.encoders.files import Config, read_json
 from latentprep.encoders.parts import diffusers_vae
-from latentprep.encoders.parts.memory import KeptOnCpu
+from latentprep.encoders.parts.fusing import WORTH_COMPILING, Fuser
 from latentprep.encoders.shapes import ltx_shape
 from latentprep.encoders.trial import trial_clip
 from latentprep.schema.errors import SettingsError
 
-_STEPS_PER_CHUNK = 4  # of the latent
+# The frames, and the pixels along each side, that a downsampler folds into channels.
+_CELLS = {"spatial": (1, 2), "temporal": (2, 1), "spatiotemporal": (2, 2)}
 _TILE_STRIDE = 14  # of the latent: diffusers' own, for tiles of 16
 
 reference = partial(diffusers_vae.Vae, AutoencoderKLLTX2Video)
 
 
-class LtxVae:
+class LtxVae(CausalVae):
+    longest_chunk = 32
+    remembered = 64
+
     def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
-        self._model = diffusers_vae.load_vae(AutoencoderKLLTX2Video, checkpoint, dtype, device, without="decoder")
-        if not self._model.config.encoder_causal:
-            raise SettingsError(f"{checkpoint / 'vae'} looks ahead in time, which no released LTX-2 does.")
-        self._steps, self._saves_memory = _STEPS_PER_CHUNK, False
-        self._past: MutableMapping[Any, Any] = {}  # by layer
-        for layer in self._model.encoder.modules():
-            if isinstance(layer, LTX2VideoCausalConv3d):
-                layer.forward = partial(self._convolve, layer)
-            elif isinstance(layer, LTX2VideoDownsampler3d):
-                layer.forward = partial(self._downsample, layer)
-
-    def __call__(self, clips: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
-        return enumerate(map(self._encode, clips))
-
-    def back_off(self) -> bool:
-        """Halves the chunk. The last step keeps the layers' past frames in main memory."""
-        if self._steps > 1:
-            self._steps //= 2
-            return True
-        was_saving, self._saves_memory = self._saves_memory, True
-        return not was_saving
-
-    @torch.inference_mode()
-    def _encode(self, frames: NDArray[np.uint8]) -> Tensor:
-        """uint8 [T, H, W, 3] -> the posterior's mean, unscaled, [C, (T - 1) / 8 + 1, H / 32, W / 32]."""
-        model, length = self._model, self._steps * ltx_shape(self._model.config).time
-        self._past = KeptOnCpu(model.device) if self._saves_memory else {}
-        try:
-            chunks = np.split(frames, range(1 + length, len(frames), length))
-            moments = [model.encoder(diffusers_vae.to_pixels(chunk, model)) for chunk in chunks]
-        finally:
-            self._past = {}
-        return torch.cat(moments, dim=2)[0, : model.config.latent_channels].contiguous().cpu()
-
-    def _convolve(self, layer: Any, x: Tensor, causal: bool = True) -> Tensor:
-        """x is [1, C, T, H, W]. Before a clip's first frame stand copies of it."""
-        earlier = self._past[layer] if layer in self._past else x[:, :, :1].repeat(1, 1, layer.kernel_size[0] - 1, 1, 1)
-        x = torch.cat([earlier, x], dim=2)
-        result: Tensor = layer.conv(x)
-        self._past[layer] = x[:, :, result.shape[2] * layer.conv.stride[0] :].clone()
-        return result
-
-    def _downsample(self, layer: Any, x: Tensor, causal: bool = True) -> Tensor:
-        """Folds blocks of pixels into channels. A clip's first frame is doubled to fill its block."""
-        if layer.conv not in self._past:
-            x = torch.cat([x[:, :, : layer.stride[0] - 1], x], dim=2)
-        shortcut: Tensor = _folded(x, layer.stride).unflatten(1, (-1, layer.group_size)).mean(dim=2)
-        return _folded(layer.conv(x), layer.stride) + shortcut
+        folder = checkpoint / "vae"
+        config = read_json(folder / "config.json")
+        if not config.get("encoder_causal", True):
+            raise SettingsError(f"{folder} looks ahead in time, which no released LTX-2 does.")
+        if config["patch_size_t"] != 1 or set(config["downsample_type"]) - _CELLS.keys():
+            raise SettingsError(f"{folder} has a patch_size_t or a downsample_type that no released LTX-2 has.")
+        channels = config["latent_channels"]  # the first layers have as many
+        network = Network(
+            encoder_weights(folder, dtype, device),
+            Fuser(enabled=channels >= WORTH_COMPILING, device=device),
+            before_the_clip="copies",
+            sides=config.get("encoder_spatial_padding_mode", "zeros"),
+            kernel_suffix=".conv",
+            mean_square_floor=1e-8,
+        )
+        super().__init__(network, list(_layers(config, network)), width=channels / config["patch_size"] ** 2)
 
 
-def _folded(x: Tensor, block: Sequence[int]) -> Tensor:
-    """[1, C, T, H, W] -> [1, C t h w, T / t, H / h, W / w], for a block of (t, h, w)."""
-    t, h, w = block
-    split = x.unflatten(4, (-1, w)).unflatten(3, (-1, h)).unflatten(2, (-1, t))
-    folded: Tensor = split.permute(0, 1, 3, 5, 7, 2, 4, 6).flatten(1, 4)
-    return folded
+def _layers(config: Config, network: Network) -> Iterator[Layer]:
+    weights, first = network.weights, CausalConv(network, "conv_in")
+    yield lambda pixels, past: first(patches(pixels, config["patch_size"]), past)
+    for block, kind in zip(numbered(weights, "down_blocks"), config["downsample_type"], strict=False):
+        yield from (Resnet(network, name) for name in numbered(weights, f"{block}.resnets"))
+        if weights.has(f"{block}.downsamplers"):
+            yield _Downsample(network, f"{block}.downsamplers.0", *_CELLS[kind])
+    yield from (Resnet(network, name) for name in numbered(weights, "mid_block.resnets"))
+    last = CausalConv(network, "conv_out", norm="norm_out")
+    yield lambda x, past: last(x, past)[..., :-1]  # the last channel is the log-variance of all the others
+
+
+class _Downsample:
+    """Folds cells of pixels into channels. A clip's first frame is repeated to fill its cell."""
+
+    def __init__(self, network: Network, name: str, frames: int, side: int) -> None:
+        self._conv, self._frames, self._side = CausalConv(network, f"{name}.conv"), frames, side
+        self.halves_time = frames == 2
+
+    def __call__(self, x: Tensor, past: Past) -> Tensor:
+        is_first = self._conv not in past
+        result, shortcut = (self._fold(each, is_first) for each in (self._conv(x, past), x))
+        return result + group_means(shortcut, result.shape[-1])
+
+    def _fold(self, x: Tensor, is_first: bool) -> Tensor:
+        return folded(x.repeat_interleave(self._frames, dim=0) if is_first else x, self._frames, self._side)
 
 
 def decoder(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Callable[[Tensor], NDArray[np.uint8]]:

@@ -1,4 +1,4 @@
-"""torch.compile for small pointwise functions, which also run as they are."""
+"""Chooses how a VAE computes: with its small pointwise functions compiled or not, and by which convolution."""
 
 import os
 import shutil
@@ -13,9 +13,10 @@ import torch
 from torch import _dynamo
 from torch._inductor.utils import fresh_cache
 
+from latentprep.encoders.parts import racing
 from latentprep.encoders.parts.memory import is_out_of_memory
 
-WORTH_COMPILING = 128  # channels; a narrower model is a toy
+WORTH_COMPILING = 96  # channels in the first layer; a narrower model is a toy
 _VARIANTS = 64  # of one function, past which PyTorch quietly stops compiling it
 
 
@@ -25,15 +26,23 @@ class Fuser:
     def __init__(self, enabled: bool, device: torch.device) -> None:
         self.enabled, self._device = enabled, device
         self.saves_memory = False
+        self.parts_won: dict[tuple[int, ...], bool] = {}  # by the case that was timed
         self._compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
 
-    @property
-    def plain_convolution(self) -> bool:
-        """Whether a VAE should use one 3D convolution in place of its several 2D ones.
+    def convolve(self, x: torch.Tensor, channels_out: int, in_parts: racing.Way, plain: racing.Way) -> torch.Tensor:
+        """Convolves `x` by several 2D convolutions, or by the plain 3D one, which needs less memory.
 
-        Those need more memory. And on a GPU the steps between them, unless they are fused, cost more than they save.
+        The parts take less arithmetic, so a CPU always gains by them. On a GPU the steps between them may cost more
+        than that saves, above all uncompiled. So both ways are timed there, once for each kind of layer and size.
         """
-        return self.saves_memory or (self._device.type == "cuda" and not self.enabled)
+        if self.saves_memory:
+            return plain()
+        if self._device.type != "cuda":
+            return in_parts()
+        case = (len(x), x.shape[-1], channels_out, x.numel().bit_length(), self.enabled)
+        if case not in self.parts_won:
+            self.parts_won[case] = racing.wins(in_parts, plain)
+        return in_parts() if self.parts_won[case] else plain()
 
     def save_memory(self) -> bool:
         """Turns to the plain convolution for good. Gives False if that was done before."""

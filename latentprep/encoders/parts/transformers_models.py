@@ -20,6 +20,7 @@ from transformers.utils import logging
 from latentprep.encoders.files import DIFFUSERS_WEIGHTS, read_json
 from latentprep.encoders.language_models import LANGUAGE_MODEL_PREFIX, language_config
 from latentprep.encoders.parts import offloading
+from latentprep.encoders.parts.batching import InBatches
 from latentprep.encoders.parts.memory import free_memory, is_out_of_memory, release_memory
 from latentprep.encoders.parts.weights import weight_files
 from latentprep.encoders.single_files.loading import single_file_in
@@ -29,6 +30,7 @@ from latentprep.schema.errors import SettingsError
 TOKEN_BUDGET = 8192
 # A shorter pass saves little, since one long text is always taken whole.
 _SHORTEST_PASS = 512
+_PICTURES_PER_PASS = 16
 
 
 def load_model(
@@ -146,15 +148,15 @@ def each_text(model: Any, embed: Callable[[str], tuple[torch.Tensor, torch.Tenso
     return OneByOne(model, unpadded)
 
 
-def first_frame_encoder(model: Any, processor: Any) -> OneByOne:
+def first_frame_encoder(model: Any, processor: Any) -> InBatches:
     """Makes an encoder that gives a vision model's last hidden state for a clip's first frame."""
 
     def encode(frames: NDArray[np.uint8]) -> torch.Tensor:
-        pixels = processor(Image.fromarray(frames[0]), return_tensors="pt").pixel_values
+        pixels = processor([*map(Image.fromarray, frames)], return_tensors="pt").pixel_values
         hidden: torch.Tensor = model(pixels.to(model.device, model.dtype)).last_hidden_state
-        return hidden[0]
+        return hidden
 
-    return OneByOne(model, encode)
+    return InBatches(model, encode, lambda clip: _PICTURES_PER_PASS)
 
 
 def similar_lengths(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
@@ -167,7 +169,7 @@ def similar_lengths(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
         start += count
 
 
-def padded_passes(
+def _padded_passes(
     token_ids: Sequence[list[int]], budget: int, device: torch.device
 ) -> Iterator[tuple[list[int], dict[str, torch.Tensor]]]:
     """Yields the positions of the texts in each pass, and a model's arguments for them."""
@@ -188,7 +190,7 @@ class PaddedTextEncoder(TextEncoder):
 
     def __call__(self, inputs: Sequence[str]) -> Iterator[tuple[int, torch.Tensor]]:
         token_ids = self.tokenizer(list(inputs), truncation=True, max_length=self._max_tokens).input_ids
-        for group, batch in padded_passes(token_ids, self.tokens_per_pass, self.model.device):
+        for group, batch in _padded_passes(token_ids, self.tokens_per_pass, self.model.device):
             with torch.inference_mode():
                 hidden = self.model(**batch).last_hidden_state.cpu()
             for position, states in zip(group, hidden, strict=True):
