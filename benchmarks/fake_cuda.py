@@ -1,7 +1,7 @@
 """A pretend GPU, on which the encoders' real code runs with shapes and no data. It needs a CUDA build of PyTorch.
 
 Tensors on "cuda" are PyTorch's fake tensors. Those on the CPU stay real, and one that is copied back holds ones. The
-GPU counts its memory, runs out of it, and refuses an operation whose tensors are on different devices.
+GPU counts its arithmetic and memory, runs out of that, and refuses an operation whose tensors are on different devices.
 """
 
 import os
@@ -22,6 +22,7 @@ from torch._subclasses.fake_tensor import (
 )
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.flop_counter import flop_registry
 
 from latentprep.encoders.parts import racing
 
@@ -38,7 +39,7 @@ class WrongDevice(AssertionError):
 class FakeGpu(TorchDispatchMode):
     def __init__(self, capacity: float) -> None:
         super().__init__()
-        self.capacity, self.used, self.peak = capacity, 0, 0
+        self.capacity, self.used, self.peak, self.flop = capacity, 0, 0, 0
         self.operations = Counter[str]()  # of those that ran on the GPU
         self.fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
         self._counted: set[int] = set()
@@ -64,6 +65,8 @@ class FakeGpu(TorchDispatchMode):
         self.operations[operation.overloadpacket.__name__] += 1
         args = tree_map_only(torch.Tensor, self._as_fake, args)
         result = operation(*args, **kwargs)
+        if count_flop := flop_registry.get(operation.overloadpacket):
+            self.flop += count_flop(*args, **kwargs, out_val=result)
         if isinstance(result, FakeTensor) and result.device.type != "cuda":
             with unset_fake_temporarily():  # A view of one number takes no memory, however large the tensor is.
                 return torch.ones((), dtype=result.dtype, device=result.device).expand(result.shape)

@@ -3,46 +3,34 @@
 The estimates come from a pretend GPU. Where there is a real one, the same work is measured on it too.
 """
 
-import json
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
 
 from benchmarks import fake_cuda, real_sizes
-from benchmarks.image_vae import FULL_SIZE
 from benchmarks.measuring import ON_GPU
 from latentprep.encoders.parts.memory import free_memory, release_memory
 from latentprep.encoders.spec import EncoderSpec, SoundInput
 from latentprep.recipes import RECIPES
-from latentprep.recipes.tiny import hunyuan_image_3 as tiny_image
 from latentprep.schema.errors import LatentprepError
 from latentprep.schema.tensors import DTYPES
 
 # Of a GPU's memory, for CUDA itself and for cuDNN's workspace, neither of which an estimate counts.
 OVERHEAD = 1e9
-# Frames, height and width by recipe. Each encoder is measured once, for the first of these that has it.
-SHAPES = {
-    "hunyuan-video-1.5-i2v": (121, 480, 848),
-    "wan-2.1-i2v": (81, 480, 832),
-    "wan-2.2-ti2v-5b": (121, 704, 1280),
-    "ltx-2": (121, 512, 768),
-    "qwen-image": (1, 1024, 1024),
-    "z-image": (1, 1024, 1024),
-    "hunyuan-image-3": (1, 1024, 1024),
-}
+# Each encoder is measured once, for the first of these that has it. LTX-2's VAE is measured at a larger size too.
+_SHAPES = [*real_sizes.SHAPES.items(), ("ltx-2", (121, 704, 1280))]
 # They fill any encoder's pass, since a character is a token here. Qwen takes two at once, and the others cut them off.
 LONG_TEXTS = ["~" * 960] * 32
 
 
-def peaks(folder: Path, rounds: int) -> None:
+def peaks() -> None:
     if not fake_cuda.IS_POSSIBLE:
         print("peaks was not run: it needs a CUDA build of PyTorch, though no GPU.")
         return
@@ -52,23 +40,28 @@ def peaks(folder: Path, rounds: int) -> None:
     titles = [f"{whole / 1e9:.0f} GB free", f"{small / 1e9:.0f} GB free", "least", "check", "check, least"]
     print(_line("", [*titles, "least_memory"]), flush=True)
     measured: list[EncoderSpec] = []
-    for recipe, shape in SHAPES.items():
-        _write(recipe, checkpoint := folder / recipe)
-        for spec in [spec for spec in RECIPES[recipe].encoders if spec.precision and spec not in measured]:
-            measured.append(spec)
-            inputs = _inputs(spec, shape)
-            ours, check = partial(_ours, spec, checkpoint, inputs), partial(_check, spec, checkpoint)
-            cases = [(ours, whole, False), (ours, small, False), (ours, small, True)]
-            cases += [(check, small, False), (check, small, True)]
-            gpus = [_pretend, _real] if ON_GPU else [_pretend]
-            cells = [" / ".join(_peak(gpu, *case) for gpu in gpus) for case in cases]
-            print(_line(f"{recipe} {spec.name}", [*cells, f"{spec.least_memory / 1e9:.1f}"]), flush=True)
+    for recipe, shape in _SHAPES:
+        specs = [spec for spec in RECIPES[recipe].encoders if spec.precision and spec not in measured]
+        measured += specs
+        with TemporaryDirectory() as folder:
+            checkpoint = real_sizes.write(recipe, Path(folder))
+            for spec in specs or [RECIPES[recipe].encoder("vae")]:
+                ours, check = partial(_ours, spec, checkpoint, _inputs(spec, shape)), partial(_check, spec, checkpoint)
+                cases = [(ours, whole, False), (ours, small, False), (ours, small, True)]
+                cases += [(check, small, False), (check, small, True)]
+                gpus = [_pretend, _real] if ON_GPU else [_pretend]
+                cells = [" / ".join(_peak(gpu, *case) for gpu in gpus) for case in cases]
+                name = f"{recipe} {spec.name}{'' if specs else f' at {shape[2]}x{shape[1]}'}"
+                print(_line(name, [*cells, f"{spec.least_memory / 1e9:.1f}"]), flush=True)
 
 
 def _inputs(spec: EncoderSpec, shape: tuple[int, int, int]) -> list[Any]:
     if isinstance(spec.reads, SoundInput):
         return [np.zeros((spec.reads.channels, spec.reads.rate * shape[0] // 24), np.float32)]
-    return [np.zeros((*shape, 3), np.uint8)] if spec.reads_files else LONG_TEXTS
+    if not spec.reads_files:
+        return LONG_TEXTS
+    frames = 1 if spec.reads.first_only else shape[0]
+    return [np.zeros((frames, *shape[1:], 3), np.uint8)] * (16 if frames == 1 else 1)
 
 
 def _ours(spec: EncoderSpec, checkpoint: Path, inputs: list[Any]) -> tuple[Any, list[Any]]:
@@ -123,41 +116,3 @@ def _real(free: float) -> Iterator[Callable[[], int]]:
 
 def _line(name: str, cells: list[str]) -> str:
     return f"  {name:<29}" + "".join(f"{cell:>15}" for cell in cells)
-
-
-def _write(recipe: str, folder: Path) -> None:
-    """The tiny checkpoint's tokenizers, and models of the real size."""
-    if recipe == "hunyuan-image-3":
-        tiny_image.write(folder, 0, tiny_image.VAE | FULL_SIZE)
-        return
-    resolve_name(RECIPES[recipe].tiny_checkpoint)(folder, 0)
-    with torch.device("meta"):
-        models = real_sizes.MODELS[recipe]()
-    dtypes = {
-        subfolder: DTYPES[spec.precision] for spec in RECIPES[recipe].encoders for subfolder in spec.files.folders
-    }
-    for subfolder, model in models.items():
-        if isinstance(model, torch.nn.Module):
-            _save_zeros(model, dtypes[subfolder], folder / subfolder)
-        else:
-            model.save_pretrained(folder / subfolder)
-
-
-def _save_zeros(model: Any, dtype: torch.dtype, folder: Path) -> None:
-    """Replaces the folder's model by one whose weights are a hole in the file, which takes no time and no disk."""
-    header, end = {}, 0
-    code = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}[dtype]
-    statistics = [(name, buffer) for name, buffer in model.named_buffers() if name.startswith("latents_")]
-    for name, weight in [*model.named_parameters(), *statistics]:
-        start, end = end, end + weight.numel() * dtype.itemsize
-        header[name] = {"dtype": code, "shape": weight.shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text = text.ljust(8 * math.ceil(len(text) / 8))
-    (path,) = folder.glob("*.safetensors")
-    with path.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        file.truncate(file.tell() + end)
-    if isinstance(model, transformers.PreTrainedModel):
-        model.config.save_pretrained(folder)
-    else:
-        model.save_config(folder)

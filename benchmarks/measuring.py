@@ -4,15 +4,13 @@ import ctypes
 import gc
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache
 from pathlib import Path
 
 import torch
 
-from latentprep.encoders.running import Encoder
-from latentprep.encoders.trial import outputs, relative_error
 from latentprep.schema.errors import LatentprepError
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -67,7 +65,8 @@ def _peak() -> int:
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def matmul_rate(dtype: torch.dtype) -> float:
+@cache
+def matmul_rate(dtype: torch.dtype, tf32: bool) -> float:
     """FLOP a second: the best of several sizes, and of five tries at each."""
 
     def rate(side: int, repeats: int) -> float:
@@ -75,8 +74,12 @@ def matmul_rate(dtype: torch.dtype) -> float:
         seconds, _ = measure(lambda: [float((a @ b.T)[0, 0]) for _ in range(repeats)])
         return 2 * side**3 * repeats / seconds
 
-    sizes = [(8192, 20), (16384, 3)] if ON_GPU else [(1024, 32), (2048, 4), (4096, 1)]
-    return max(rate(*size) for size in sizes for _ in range(5))
+    sizes = [(8192, 20), (16384, 3)] if ON_GPU else [(1024, 32), (2048, 4)]
+    torch.set_float32_matmul_precision("high" if tf32 else "highest")
+    best = max(rate(*size) for size in sizes for _ in range(5))
+    torch.set_float32_matmul_precision("highest")
+    print(f"  The matmul rate is {best / 1e12:.3f} TFLOP/s.")
+    return best
 
 
 def print_table(results: Mapping[str, Result], flop: Mapping[str, float], rate: float) -> None:
@@ -93,11 +96,3 @@ def print_table(results: Mapping[str, Result], flop: Mapping[str, float], rate: 
             f"  {name:<30} {result.seconds:7.2f} s {spread:<18} {ratio}  {result.peak / 1e9:6.2f} GB  {share}",
             flush=True,
         )
-
-
-def compare(title: str, encoders: Mapping[str, Encoder], inputs: Sequence, warm_up: Sequence, rounds: int) -> None:
-    """Ours and one peer."""
-    error = max(map(relative_error, *(outputs(encoder, warm_up) for encoder in encoders.values())))
-    results = in_turns({name: partial(outputs, encoder, inputs) for name, encoder in encoders.items()}, rounds)
-    print(f"{title}; they differ by {error:.1e}")
-    print_table(results, {}, 0)

@@ -5,28 +5,33 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import torch
+
+from benchmarks import real_sizes
 from benchmarks.footage import write_1080p
 from benchmarks.measuring import DEVICE, ON_GPU, in_turns
-from benchmarks.vae import DTYPE
 from latentprep.encoders.hunyuan_video_vae.streaming import StreamingVae
 from latentprep.encoders.trial import outputs, trial_clip
 from latentprep.executors import in_process
 from latentprep.pipeline.artifacts import Request
 from latentprep.schema.tensors import dtype_name
 
-CLIPS, WIDTH, HEIGHT, FRAMES = (48, 848, 480, 121) if ON_GPU else (6, 224, 128, 17)
+CLIPS, WIDTH, HEIGHT, FRAMES = (48, 848, 480, 121) if ON_GPU else (6, 128, 80, 17)
+DTYPE = torch.float16 if ON_GPU else torch.float32
 
 
-def busy(checkpoint: Path, rounds: int) -> None:
+def busy() -> None:
     with TemporaryDirectory() as name:
         folder = Path(name)
         _write_sources(folder / "clips")
+        checkpoint = real_sizes.write("hunyuan-video-1.5-i2v", folder / "model", ("vae", "text_encoder"), cut=3)
         settings = {"name": "bench", "source": "clips", "output": "out", "checkpoint": str(checkpoint)}
         video = {"sizes": [f"{WIDTH}x{HEIGHT}"], "frames": [FRAMES]}
         (folder / "d.yaml").write_text(json.dumps(settings | {"video": video, "precision": {"vae": dtype_name(DTYPE)}}))
         report = in_process.build(folder / "d.yaml", Request())
+        encoder = StreamingVae(checkpoint, DTYPE, DEVICE)
     assert report.encoded["vae"] == CLIPS, report.error
-    timing, encoder = report.timing["vae"], StreamingVae(checkpoint, DTYPE, DEVICE)
+    timing = report.timing["vae"]
     alone = in_turns({"alone": partial(outputs, encoder, [trial_clip(WIDTH, HEIGHT, FRAMES)])}, 3)["alone"].seconds
     print(f"A run of {CLIPS} clips, 1920x1080 to {WIDTH}x{HEIGHT}x{FRAMES}: {timing}")
     each = timing.elapsed / CLIPS

@@ -70,7 +70,7 @@ class Kubernetes(_Runner, frozen=True):
     kind: Literal["kubernetes"]
     image: Image
     namespace: Name | None = None
-    cpus: float | None = Field(None, gt=0, le=1024)  # by default, what each encoder needs
+    cpus: float = Field(4, gt=0, le=1024)
     memory: ByteSize = Field(ByteSize(24_000_000_000), gt=0)
     node_selector: dict[str, Label] = {}  # noqa: RUF012 (pydantic copies defaults)
     tolerations: tuple[Toleration, ...] = ()
@@ -83,6 +83,10 @@ class Kubernetes(_Runner, frozen=True):
 
     def reaches(self, location: str) -> bool:
         return not location.startswith("/") or any(map(PurePosixPath(location).is_relative_to, self.volumes))
+
+    def cpus_for(self, needed: int) -> float:
+        """Unless the dataset file sets `cpus`, an encoder that needs more than the default asks for more."""
+        return self.cpus if "cpus" in self.model_fields_set else max(self.cpus, needed)
 
 
 _KINDS: dict[str, type[_Runner]] = {"local": Local, "docker": Docker, "kubernetes": Kubernetes}

@@ -21,7 +21,7 @@ _PIXELS = {"cuda": 2**22, "cpu": 2**16}
 
 def image_vae(checkpoint: Path, dtype: torch.dtype, device: torch.device) -> Encoder:
     """uint8 [1, H, W, 3] -> the posterior's mean, unscaled, [C, 1, H / 8, W / 8]."""
-    model = load_vae(AutoencoderKL, checkpoint, dtype, device, without="decoder").to(memory_format=torch.channels_last)
+    model = load_vae(AutoencoderKL, checkpoint, dtype, device, without="decoder")
 
     def encode(stills: NDArray[np.uint8]) -> torch.Tensor:
         means: torch.Tensor = model.encode(to_pixels(stills, model)[0].transpose(0, 1)).latent_dist.mode()

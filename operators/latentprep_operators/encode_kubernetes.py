@@ -101,7 +101,7 @@ class KubernetesEncodeOperator(EncodeOperator, KubernetesPodOperator):
             volumes.append({"name": f"data-{index}", "persistentVolumeClaim": {"claimName": claim, "readOnly": True}})
             mounts.append({"name": f"data-{index}", "mountPath": folder, "readOnly": True})
         storage = self._ephemeral_storage(run, runner)
-        cpus = runner.cpus or run.dataset.recipe.encoder(self.encoder).cores
+        cpus = runner.cpus_for(run.dataset.recipe.encoder(self.encoder).cores)
         requests = {"cpu": f"{cpus:g}", "memory": str(int(runner.memory)), "ephemeral-storage": str(storage)}
         container = {
             "name": self.base_container_name,

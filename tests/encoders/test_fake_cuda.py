@@ -3,7 +3,7 @@
 import json
 import shutil
 from pkgutil import resolve_name
-from unittest.mock import Mock, patch
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -11,7 +11,7 @@ import transformers
 
 from benchmarks.fake_cuda import CUDA, IS_POSSIBLE, WrongDevice, fake_gpu, until_values_are_needed
 from latentprep.encoders import devices
-from latentprep.encoders.parts import offloading
+from latentprep.encoders.parts import offloading, racing
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.encoders.trial import outputs, trial_clip
 from latentprep.recipes import get_recipe
@@ -23,14 +23,16 @@ from tests.support.encoders import ENCODERS, TRANSFORMERS, results, small_inputs
 pytestmark = pytest.mark.skipif(not IS_POSSIBLE, reason="needs a CUDA build of PyTorch, though no GPU")
 CPU = torch.device("cpu")
 VAES = [each for each in ENCODERS if each.values[1].name == "vae"]
-WINOGRAD_VAES = [each for each in VAES if each.values[0] in ("hunyuan-video-1.5", "wan-2.1", "hunyuan-image-3")]
+WINOGRAD_VAES = [
+    each for each in VAES if each.values[0] in ("hunyuan-video-1.5", "wan-2.1", "ltx-2", "hunyuan-image-3")
+]
 
 
 @pytest.mark.parametrize(("recipe", "spec"), ENCODERS)
 def test_an_encoder_and_its_reference_stay_on_the_gpu_and_use_less_after_backing_off(tiny_checkpoints, recipe, spec):
     folder, dtype, inputs = tiny_checkpoints(recipe), DTYPES[spec.precision], small_inputs(spec, frames=5)
     if spec.reads_files and not isinstance(get_recipe(recipe), VideoRecipe):
-        inputs = [trial_clip(192, 128, 1)]  # so that the activations outweigh the weights, as at the real size
+        inputs = [trial_clip(192, 128, 1)] * 2  # so that the activations outweigh the weights, as at the real size
     expected = [(output.shape, dtype, CPU) for output in results(spec, spec.load(folder, torch.float32, CPU), inputs)]
     with fake_gpu(), until_values_are_needed():
         outputs(spec.load_reference(folder, dtype, CUDA), inputs[:1])
@@ -76,23 +78,19 @@ def test_a_weight_that_is_left_on_the_cpu_fails(checkpoint):
     spec = get_recipe("hunyuan-video-1.5").encoder("vae")
     with fake_gpu():
         running = spec.load(checkpoint, torch.float16, CUDA)
-        running.encoder.stages[0][0].bias = running.encoder.stages[0][0].bias.cpu()
+        running.encoder.layers[0].bias = running.encoder.layers[0].bias.cpu()
         with pytest.raises(WrongDevice):
             outputs(running, small_inputs(spec))
 
 
 @pytest.mark.parametrize(("recipe", "spec"), WINOGRAD_VAES)
-def test_a_vae_turns_to_the_plain_convolution_when_triton_cannot_compile(tiny_checkpoints, recipe, spec):
-    def convolutions(compile):
-        with fake_gpu() as gpu, patch.object(torch, "compile", compile):
-            running = spec.load(tiny_checkpoints(recipe), DTYPES[spec.precision], CUDA)
-            running.encoder.fuse.enabled = True  # as at the real width
-            outputs(running, small_inputs(spec, frames=5))
-        return gpu.operations["convolution"]
+def test_a_vae_uses_whichever_convolution_won_on_its_gpu(tiny_checkpoints, recipe, spec):
+    def arithmetic(parts_win):
+        with fake_gpu() as gpu, patch.object(racing, "wins", lambda ours, plain: parts_win):
+            outputs(spec.load(tiny_checkpoints(recipe), DTYPES[spec.precision], CUDA), small_inputs(spec, frames=5))
+        return gpu.flop
 
-    with pytest.warns(UserWarning, match="Failed to find C compiler"):
-        plain = convolutions(lambda function, **_: Mock(side_effect=RuntimeError("Failed to find C compiler.")))
-    assert plain < 0.8 * convolutions(lambda function, **_: function)  # one in the place of three to five
+    assert arithmetic(parts_win=True) < 0.85 * arithmetic(parts_win=False)
 
 
 @pytest.mark.parametrize(("recipe", "spec"), TRANSFORMERS)

@@ -30,6 +30,7 @@ from latentprep.schema.errors import SettingsError
 TOKEN_BUDGET = 8192
 # A shorter pass saves little, since one long text is always taken whole.
 _SHORTEST_PASS = 512
+_LEAST_FILLED = 0.75  # of its place in a pass; a shorter text waits for the next
 _PICTURES_PER_PASS = 16
 
 
@@ -164,9 +165,11 @@ def similar_lengths(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
     order = sorted(range(len(lengths)), key=lambda position: -lengths[position])
     start = 0
     while start < len(order):
-        count = max(1, budget // lengths[order[start]])
-        yield order[start : start + count]
-        start += count
+        longest = lengths[order[start]]
+        fitting = order[start : start + max(1, budget // longest)]
+        group = [position for position in fitting if lengths[position] >= _LEAST_FILLED * longest]
+        yield group
+        start += len(group)
 
 
 def _padded_passes(

@@ -1,8 +1,8 @@
 """What Wan's image to video is conditioned on: the latent of a clip's first frame followed by grey, normalised.
 
 The grey frames' latents depend on the picture too, so this cannot be cut from the clip's own latent. In the real model
-the picture reaches 112 frames ahead, which is past the end of most clips. But that reach is built up layer by layer, and
-the first layers, which do most of the work, have little of it. Once a layer is out of the picture's reach, all its
+the picture reaches 112 frames ahead, which is past the end of most clips. But that reach is built up layer by layer,
+and the first layers, which do most of the work, have little of it. Once a layer is out of the picture's reach, all its
 further frames are equal, and it is not run again.
 """
 

@@ -38,7 +38,7 @@ def _layers(network: Network, patch: int) -> Iterator[Layer]:
         elif weights.has(f"{name}.resample"):
             yield _Downsample(network, name)
         else:
-            yield (_Attention if weights.has(f"{name}.to_qkv") else Resnet)(network, name)
+            yield Resnet(network, name)
     yield Resnet(network, "mid_block.resnets.0")
     yield _Attention(network, "mid_block.attentions.0")
     yield Resnet(network, "mid_block.resnets.1")

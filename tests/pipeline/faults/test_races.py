@@ -8,8 +8,8 @@ from datetime import timedelta
 
 import pytest
 
-from latentprep.encoders.spec import EncoderSpec
 from latentprep.encoders.catalog import HUNYUAN_VIDEO_VAE
+from latentprep.encoders.spec import EncoderSpec
 from latentprep.pipeline.feeding import lanes_for
 from latentprep.schema import stopping
 from latentprep.schema.errors import PassingFault
@@ -93,7 +93,9 @@ def test_a_run_does_not_encode_the_clips_that_an_overlapping_run_has_done(projec
 
     calls.tamper = another_run_overtakes
     project.run()
-    assert 10 < calls.inputs["vae"] <= 10 + 1 + lanes_for(HUNYUAN_VIDEO_VAE)  # the clip on the device, and those decoded ahead
+    assert (
+        10 < calls.inputs["vae"] <= 10 + 1 + lanes_for(HUNYUAN_VIDEO_VAE)
+    )  # the clip on the device, and those decoded ahead
 
 
 def test_a_rollback_supersedes_a_run_that_is_under_way(project, steps):
