@@ -56,7 +56,7 @@ class Plan(Record, frozen=True):
     excluded: dict[str, int] = Field(default_factory=dict)  # inputs that are not among `inputs`, by rule
     splits: dict[str, int] = Field(default_factory=dict)  # rows
     has_uses: bool = False  # some row is held out, or repeated
-    uses_changed: bool = False  # some row of the parent's gets another split, or other repeats
+    uses_changed: bool = False  # some row of the parent's is the same, but not what is noted beside it
     feature_bytes: int = 0  # of all the features that the rows need, stored or not
     costs: dict[str, int] = Field(default_factory=dict)  # of each encoder's work
     stored_rejections: tuple[str, ...] = ()  # the keys of those that turned samples away

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
+from operator import attrgetter
 
 from latentprep.pipeline.artifacts import Probed, Scanned, Settings
 from latentprep.recipes.held import held_by, in_sound_shards
@@ -96,9 +97,13 @@ class Parent:
         return self.version is not None and self.version.rows == len(samples) and all(map(self.row_of, samples))
 
     def uses_otherwise(self, samples: Spool[Sample]) -> bool:
-        """Whether it has one of these rows in another split, or with other repeats."""
+        """Whether it has one of these rows in another split, with other repeats, or with another part for a prefix.
+
+        A row stays the same when a trigger word moves from the caption files to `captions`, but a backfill must know.
+        """
+        beside_the_row = attrgetter("split", "repeats", "prefix_length", "suffix_length")
         pairs = ((self.samples.get(sample.id), sample) for sample in samples)
-        return any(then and (then.split, then.repeats) != (now.split, now.repeats) for then, now in pairs)
+        return any(then and beside_the_row(then) != beside_the_row(now) for then, now in pairs)
 
     def has_record(self, rejections: list[Notice]) -> bool:
         """Whether it has the same encoders and rejections as this run, and its small files are whole."""

@@ -44,6 +44,15 @@ def test_a_prefix_runs_only_the_text_encoder_in_a_refresh_and_in_a_backfill(scor
         assert scored.rows()["s/c1.mp4@0#0"]["caption"] == f"{prefix}A clip of c1."
 
 
+def test_a_trigger_word_that_moves_from_the_files_to_the_prefix_is_not_doubled_by_a_backfill(project):
+    project.add("a", "ohwx, a wave")
+    project.run()
+    project.caption("a", "a wave")
+    project.set(captions={"prefix": "ohwx, "}).run()
+    project.run(kind="backfill")
+    assert project.rows()["a.mp4@0#0"]["caption"] == "ohwx, a wave"
+
+
 def test_repeats_holdout_and_keep_encode_nothing(scored, calls):
     output, shards = scored.settings["output"], scored.versions.get().shards
     scored.set(sources=[{"name": "s", "source": "clips", "repeats": 3}])

@@ -73,7 +73,7 @@ def plan(
         excluded=_excluded(settings, intake, parent),
         splits=dict(sorted(splits.items())),
         has_uses=has_uses,
-        uses_changed=bool(has_uses or (parent.version and parent.version.uses)) and parent.uses_otherwise(samples),
+        uses_changed=_may_use_otherwise(settings, parent, has_uses) and parent.uses_otherwise(samples),
         feature_bytes=feature_bytes,
         costs={name: each.cost for name, each in work.items()},
         stored_rejections=tuple(sorted(inventory.rejections_used)),
@@ -92,6 +92,12 @@ def plan(
     for spec in encoders:
         planned.work(spec).write([] if settings.request.dry_run else work[spec.name].batches())
     return summary.to_encode
+
+
+def _may_use_otherwise(settings: Settings, parent: Parent, has_uses: bool) -> bool:
+    """Spares a plain dataset one more pass over its rows."""
+    before = parent.version
+    return bool(before and (has_uses or before.uses or before.made_with.composed != settings.made_with.composed))
 
 
 def _excluded(settings: Settings, intake: Intake, parent: Parent) -> dict[str, int]:
