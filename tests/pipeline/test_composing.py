@@ -53,6 +53,19 @@ def test_a_trigger_word_that_moves_from_the_files_to_the_prefix_is_not_doubled_b
     assert project.rows()["a.mp4@0#0"]["caption"] == "ohwx, a wave"
 
 
+def test_a_version_names_only_the_settings_that_made_it(scored):
+    source = {"name": "s", "source": "clips", "repeats": 2, "captions": {"prefix": ""}}
+    scored.set(sources=[source], captions={"prefix": "x"}, select={"limit": 7}).run()
+    scored.set(select={"limit": 2, "holdout": 0.5}).run(kind="backfill")
+    assert scored.versions.get().made_with.composed == {
+        "captions.prefix": '"x"',
+        "select.limit": "7",
+        "select.holdout": "0.5",
+        "s.captions.prefix": "the default",
+        "s.repeats": "2",
+    }
+
+
 def test_repeats_holdout_and_keep_encode_nothing(scored, calls):
     output, shards = scored.settings["output"], scored.versions.get().shards
     scored.set(sources=[{"name": "s", "source": "clips", "repeats": 3}])

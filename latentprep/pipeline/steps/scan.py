@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 
-from latentprep.config.reading import Parts
+from latentprep.config.reading import Parts, Reading
 from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.media import DECODER_REVISION
 from latentprep.pipeline.artifacts import Request, Scanned, Settings
@@ -35,6 +35,8 @@ from latentprep.store.marks import Marks
 from latentprep.store.runs import File, cut, new_run_id
 from latentprep.store.scratch import Spool, Strings
 from latentprep.store.versions import EncoderUsed, Provenance, Version, Versions
+
+_NEED_THE_SOURCE = ("captions.default", "select.exclude", "select.where", "select.limit")
 
 
 def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, progress: Progress) -> Run:
@@ -66,7 +68,8 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         planner = recipe.planner(dataset, checkpoint)
         columns = planner.columns.model_copy(update={"imported": recipe.importable if imported else ()}).keeping(kept)
         roots = {name: files.root.url for name, files in source.files.by_source.items()}
-        made_with = _provenance(dataset, checkpoint, columns, planner)
+        composed = _composed(dataset, parent if from_parent else None)
+        made_with = _provenance(dataset, checkpoint, columns, planner, composed)
         return Settings(
             request=request,
             dataset=dataset,
@@ -166,7 +169,9 @@ def _listing_of(version: Version, versions: Versions, files: DatasetFiles, datas
     return Listing(rejections, warnings, inputs, to_probe, kept=version.columns.kept_types)
 
 
-def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, planner: Planner) -> Provenance:
+def _provenance(
+    dataset: Dataset, checkpoint: Checkpoint, columns: Columns, planner: Planner, composed: dict[str, str]
+) -> Provenance:
     encoders, latents = {}, dict[str, Latents]()
     for spec in dataset.recipe.encoders:
         column = spec.outputs[0].column
@@ -187,17 +192,29 @@ def _provenance(dataset: Dataset, checkpoint: Checkpoint, columns: Columns, plan
         video=planner.video,
         image_sizes=planner.image_sizes,
         options=dataset.options,
-        composed=_composed(dataset),
+        composed=composed,
         latents=latents.pop(main_latent, None),
         other_latents=latents,
     )
 
 
-def _composed(dataset: Dataset) -> dict[str, str]:
+def _composed(dataset: Dataset, backfilled: Version | None) -> dict[str, str]:
     """Words the settings that shape a version and are not in its other records, for its page and for `diff`."""
-    shared = dataset.model_dump(mode="json", exclude_defaults=True)
-    found: dict[str, object] = {key: shared[key] for key in ("captions", "select", "curate") if key in shared}
+
+    def words_for(settings: Reading, sections: set[str]) -> dict[str, str]:
+        given = settings.model_dump(mode="json", include=sections, exclude_defaults=True)
+        values = {f"{section}.{key}": value for section, keys in given.items() for key, value in keys.items()}
+        return {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
+
+    found = words_for(dataset, {"captions", "select", "curate"})
+    sections = {"captions", "select", "curate", "video", "image"}
+    shared = words_for(dataset, sections)
     for part in dataset.sources:
-        own = part.model_dump(mode="json", exclude={"name", "source", "manifest"}, exclude_defaults=True)
-        found |= {f"{part.name}.{key}": value for key, value in own.items() if value != shared.get(key)}
-    return {key: json.dumps(value, ensure_ascii=False) for key, value in found.items()}
+        own = words_for(part, sections) | ({"repeats": str(part.repeats)} if part.repeats > 1 else {})
+        keys = (key for key in shared | own if key != "select.limit" or key in own)  # a limit is not handed down
+        found |= {f"{part.name}.{key}": own.get(key, "the default") for key in keys if own.get(key) != shared.get(key)}
+    if backfilled is None:
+        return found
+    # A backfill does not read the source, so its rows were selected as the last version's were.
+    before = {key: words for key, words in backfilled.made_with.composed.items() if key.endswith(_NEED_THE_SOURCE)}
+    return {key: words for key, words in found.items() if not key.endswith(_NEED_THE_SOURCE)} | before
