@@ -56,7 +56,13 @@ class Manifest(Section, frozen=True):
     time_unit: TimeUnit | None = None  # of bare numbers, in columns whose names do not say
     root: Text | None = None  # where its paths start, in place of its own folder
     path: Text | None = None  # a template over its columns
-    keep: _Texts = ()
+    keep: _Texts = ()  # each is a column, or "column as name"
+
+    @property
+    def kept(self) -> list[tuple[str, str]]:
+        """Each kept column, and its name in the rows."""
+        renamed = ((each, re.fullmatch(r"(.+) as (\w+)", each)) for each in self.keep)
+        return [(found[1], found[2]) if found else (each, each) for each, found in renamed]
 
     @field_validator("path")
     @classmethod
@@ -178,6 +184,12 @@ class Part(Reading, frozen=True):
         sections = {
             key: _over(getattr(self, key), getattr(shared, key)) for key in Reading.model_fields if key != "source"
         }
+        # There are two ways to give the path, and either stands in place of both.
+        if self.manifest.columns.path:
+            sections["manifest"] = sections["manifest"].model_copy(update={"path": None})
+        elif self.manifest.path:
+            columns = sections["manifest"].columns.model_copy(update={"path": None})
+            sections["manifest"] = sections["manifest"].model_copy(update={"columns": columns})
         own, wider = self.select, shared.select
         select = {"exclude": wider.exclude + own.exclude, "where": wider.where | own.where, "limit": own.limit}
         return self.model_copy(update=sections | {"select": sections["select"].model_copy(update=select)})

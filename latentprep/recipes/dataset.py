@@ -6,7 +6,6 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from latentprep.config.dataset_file import DatasetFile, Device
-from latentprep.config.reading import Reading
 from latentprep.config.runners import Local
 from latentprep.encoders.spec import EncoderSpec
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
@@ -20,9 +19,9 @@ class Dataset(DatasetFile, frozen=True):
 
     @model_validator(mode="after")
     def _suits_the_recipe(self) -> Self:
-        problems = [*self.recipe.problems(self), *self._kept_problems(self)]
+        problems = [*self.recipe.problems(self), *self._kept_problems()]
         for part in self.sources:
-            found = [*self.recipe.problems(self.with_only(part)), *self._kept_problems(part)]
+            found = self.recipe.problems(self.with_only(part))
             problems += [f"sources, {part.name}: {problem}" for problem in found if problem not in problems]
         names = [spec.name for spec in self.recipe.encoders if spec.precision]
         for key, setting in (("precision", self.precision), ("device", self.device)):
@@ -43,12 +42,17 @@ class Dataset(DatasetFile, frozen=True):
             raise ValueError("`device: cpu` contradicts the runner's `gpus: 1`.")
         return self
 
-    def _kept_problems(self, settings: Reading) -> Iterator[str]:
+    def _kept_problems(self) -> Iterator[str]:
         # Readers take any column with these endings for a part of a tensor, and DuckDB minds no letter case.
-        taken = {*self.recipe.layout, "prompt"}
-        for column in settings.manifest.keep:
-            if column.lower() in taken or column.endswith(("_bytes", "_shape", "_dtype")):
-                yield f"manifest.keep: rows have a use of their own for the name {column!r}. Rename that column."
+        taken, spellings = {*self.recipe.layout, "prompt"}, dict[str, str]()
+        for manifest in dict.fromkeys(each.manifest for each in (self, *self.sources)):
+            columns = dict[str, str]()  # by name
+            for column, name in manifest.kept:
+                advice = f'Keep it under another, as in "{column} as new_name".'
+                if name.lower() in taken or name.endswith(("_bytes", "_shape", "_dtype")):
+                    yield f"manifest.keep: rows have a use of their own for the name {name!r}. {advice}"
+                elif spellings.setdefault(name.lower(), name) != name or columns.setdefault(name, column) != column:
+                    yield f"manifest.keep: two columns would be named {name!r}, letter case aside. {advice}"
 
     @property
     def recipe(self) -> Recipe:

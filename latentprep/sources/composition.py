@@ -96,15 +96,15 @@ class Composition:
         """A source that lacks a kept column has nulls in it. Some source must have it."""
         keeping = defaultdict(list)
         for part, listing in parts:
-            for column in part.manifest.keep:
-                keeping[column].append((part, listing.columns))
-        for column, found in keeping.items():
-            if all(columns.lacks(column) for _, columns in found):
-                part, columns = max(found, key=lambda each: len(each[1].seen))
+            for column, name in part.manifest.kept:
+                keeping[name].append((part, column, listing.columns))
+        for found in keeping.values():
+            if all(columns.lacks(column) for _, column, columns in found):
+                part, column, columns = max(found, key=lambda each: len(each[2].seen))
                 raise SettingsError(f"manifest.keep: {part.source} has no column {column!r}. {columns.in_words()}.")
         return {
-            column: widest(columns.types[column] for _, columns in found if column in columns.types)
-            for column, found in keeping.items()
+            name: widest(columns.types[name] for *_, columns in found if name in columns.types)
+            for name, found in keeping.items()
         }
 
 

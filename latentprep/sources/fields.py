@@ -42,7 +42,7 @@ class Fields:
     def __init__(self, reading: Reading, keys: ManifestKeys) -> None:
         settings, self._template = reading.manifest, reading.manifest.path
         self._in_path = [column for column, _ in PLACEHOLDER.findall(self._template or "")]
-        self._others = set(map(plain, [*settings.keep, *reading.select.where]))
+        self._others = set(map(plain, [*(column for column, _ in settings.kept), *reading.select.where]))
         self._required = ("path", "caption") if keys.needs_path and not self._template else ("caption",)
         self._optional = () if reading.captions.default is None else ("caption",)
         # A recipe with keys of its own is for stills, and warns of every key that is not read.

@@ -54,10 +54,10 @@ class OtherColumns:
     """Follows a source's records, and learns which columns they have and the types of those that are kept."""
 
     def __init__(self, settings: Reading) -> None:
-        self._where, self._keep = settings.select.where, settings.manifest.keep
-        self.wanted = [*self._where, *self._keep]
+        self._where, self._keep = settings.select.where, settings.manifest.kept
+        self.wanted = bool(self._where or self._keep)
         self.seen: dict[str, None] = {}
-        self.types: dict[str, str] = {}  # of the kept columns that have had a value
+        self.types: dict[str, str] = {}  # of the kept columns that have had a value, by their names in the rows
 
     def failed_by(self, cells: Cells) -> str | None:
         """Names the first column of `where` whose condition a record does not meet. Raises Rejected."""
@@ -67,10 +67,10 @@ class OtherColumns:
 
     def kept(self, cells: Cells, is_table: bool) -> str:
         """Gives the kept values as JSON. A table has only texts, so there the look of a cell says its type."""
-        values = {column: _plain_value(cells[column]) for column in self._keep}
-        for column, value in values.items():
+        values = {name: _plain_value(cells[column]) for column, name in self._keep}
+        for name, value in values.items():
             if kind := _type_of(value, is_table):
-                self.types[column] = widest([self.types.get(column, kind), kind])
+                self.types[name] = widest([self.types.get(name, kind), kind])
         text = json.dumps(values, ensure_ascii=False).encode(errors="replace") if values else b""
         if len(text) > MAX_KEPT_BYTES:
             raise Rejected("bad_line", f"Its kept columns take over {MAX_KEPT_BYTES:,} bytes. Keep fewer.")

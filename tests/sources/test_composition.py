@@ -93,6 +93,16 @@ def test_a_scored_list_is_filtered_and_kept_alike_in_every_format(compose, name,
     assert listing.kept == {"score": "float64", "views": "int64", "ok": "bool", "lang": "string"}
 
 
+def test_sources_keep_columns_under_other_names_and_give_their_paths_in_their_own_ways(compose):
+    files = {"a/1.mp4": "", "a/m.csv": "id,caption,aes\n1,One,5\n", "b/2.mp4": ""}
+    files["b/m.csv"] = "at,caption,Aesthetic Score\n2.mp4,Two,6.5\n"
+    own = {"columns": {"path": "at"}, "keep": "aesthetic score as score"}
+    sources = [{"name": "a", "source": "a"}, {"name": "b", "source": "b", "manifest": own}]
+    listing = compose(files, sources=sources, manifest={"path": "{id}.mp4", "keep": ["id as number", "aes as score"]})
+    assert [json.loads(each.kept) for each in listing.samples] == [{"number": "1", "score": "5"}, {"score": "6.5"}]
+    assert listing.kept == {"number": "int64", "score": "float64"}
+
+
 def test_a_filter_changes_no_other_rows_id(compose):
     files = {"s/a.mp4": "", "s/m.csv": "path,caption,score\na.mp4,One,1\na.mp4,Two,2\na.mp4,Odd,high\n"}
     listing = compose(files, source="s", select={"where": {"score": {"min": 2}}})
@@ -121,6 +131,8 @@ def test_a_template_leads_nowhere_outside_its_root(compose):
         ({"manifest": {"path": "{id!r:>9}"}}, "name columns in braces"),
         ({"manifest": {"path": "{id}", "root": "nowhere"}}, "manifest.root: .* does not exist"),
         ({"manifest": {"keep": ["width"]}}, "a use of their own for the name 'width'"),
+        ({"manifest": {"keep": ["score", "Score"]}}, "two columns would be named 'Score'"),
+        ({"manifest": {"keep": ["score", "views as score"]}}, "two columns would be named 'score'"),
         ({"select": {"where": {"score": {"above": 5}}}}, "for the column 'score', use"),
         ({"select": {"holdout": 5}}, "select.holdout: use a share below 1"),
         ({"sources": [{"name": "a", "source": "a"}]}, "`source` or `sources`, and not both"),
