@@ -121,15 +121,15 @@ class ManifestReader:
             located = [self._locate(each, folders) for each in filter(None, [path, *attached])]
             names = [name for name, _ in located]
             name, line = names[0] if names else manifest, f"{record.where} of {manifest}"
-            for span, text in _inputs_of(record, row.get("caption"), fields):
+            for span, text, own in _inputs_of(record, row.get("caption"), fields, self.listing.columns.wanted):
                 index = self._inputs.add(name)
                 try:
-                    if self._is_excluded(name, index, cells, exists=not any(why for _, why in located)):
+                    if self._is_excluded(name, index, own, exists=not any(why for _, why in located)):
                         continue
                     _require_found(located)
                     if isinstance(span, Rejected):
                         raise span
-                    caption, kept = _checked(self._or_default(text)), self.listing.columns.kept(cells, is_table)
+                    caption, kept = _checked(self._or_default(text)), self.listing.columns.kept(own, is_table)
                     sample = span.onto(
                         Sample(sample_id(name, index), name, caption, kept=kept, folder_split=self.split)
                     )
@@ -195,11 +195,14 @@ def _has_caption(record: Record, fields: Fields) -> bool:
     )
 
 
-def _inputs_of(record: Record, cell: Any, fields: Fields) -> list[tuple[Span | Rejected, Any]]:
+def _inputs_of(
+    record: Record, cell: Any, fields: Fields, wants_cells: bool
+) -> list[tuple[Span | Rejected, Any, Cells]]:
     """Pairs a record's windows with its captions. One window takes them all, and several take one entry each."""
-    captions = _captions_in(cell)
+    captions, whole = _captions_in(cell), Cells(record.keys, record.values)
     try:
         spans = fields.spans(record.keys, record.values)
+        has_a_caption_each = wants_cells and len(captions) == len(spans) and isinstance(unprinted(cell), list)
         if len(spans) == 1:
             spans *= len(captions)
         elif not isinstance(unprinted(cell), list):
@@ -207,9 +210,13 @@ def _inputs_of(record: Record, cell: Any, fields: Fields) -> list[tuple[Span | R
         elif len(spans) != len(captions):
             raise Rejected("bad_line", f"It has {len(spans)} windows and {len(captions)} captions. Give one for each.")
     except Rejected as why:
-        return [(why, caption) for caption in captions]
-    by_window = zip(spans, captions, strict=True)
-    return [(span, text) for span, own in by_window for text in (own if isinstance(own, list) and own else [own])]
+        return [(why, caption, whole) for caption in captions]
+    cells = whole.by_window(len(spans)) if has_a_caption_each else [whole] * len(spans)
+    return [
+        (span, text, own)
+        for span, texts, own in zip(spans, captions, cells, strict=True)
+        for text in (texts if isinstance(texts, list) and texts else [texts])
+    ]
 
 
 def _captions_in(cell: Any) -> list[Any]:

@@ -11,6 +11,7 @@ from latentprep.config.reading import PLACEHOLDER, Range, Reading
 from latentprep.schema.errors import Rejected
 from latentprep.sources.cells import filled, unprinted
 from latentprep.sources.names import plain
+from latentprep.sources.pairs import pair_in
 
 MAX_KEPT_BYTES = 100_000  # of one record
 _NOTHING = ("nan", "null", "none", "n/a", "na", "<na>", "#n/a")
@@ -29,6 +30,15 @@ class Cells:
         position = position_of(self.keys, column)
         return None if position is None else filled(self._values[position])
 
+    def by_window(self, windows: int) -> list["Cells"]:
+        """In a record that lists its windows, as Panda-70M's do, a list with an item for each is taken apart."""
+        lists = [found if isinstance(found := unprinted(cell), list) else [] for cell in self._values]
+        if windows == 1 and not any(len(items) == 1 and pair_in(items[0]) for items in lists):
+            return [self]
+        pairs = zip(self._values, lists, strict=True)
+        columns = (items if len(items) == windows else [cell] * windows for cell, items in pairs)
+        return [Cells(self.keys, values) for values in zip(*columns, strict=True)]
+
 
 @lru_cache(1024)
 def position_of(keys: tuple[str, ...], column: str) -> int | None:
@@ -45,7 +55,9 @@ def path_from(template: str, cells: Cells) -> str | None:
     def text(found: re.Match[str]) -> str:
         value = cells[found[1]]
         whole = int(value) if isinstance(value, float) and value.is_integer() else value  # as pandas widens ids
-        return str(whole).strip().rjust(int(found[2] or 0), "0")
+        if not found[2]:
+            return str(whole).strip()
+        return str(whole).strip().removesuffix(".0").rjust(int(found[2]), "0")
 
     return PLACEHOLDER.sub(text, template)
 

@@ -110,8 +110,25 @@ def test_a_filter_changes_no_other_rows_id(compose):
     assert "Its score is 'high'" in listing.rejections[0].detail
 
 
-def test_a_template_pads_ids_and_takes_the_times_in_a_name_for_no_window(compose):
-    files = {"s/000012_30_45.mp4": "", "s/m.jsonl": lines({"id": 12.0, "start": 30, "end": 45, "text": "{id}"})}
+def test_a_list_with_an_item_for_each_window_is_filtered_and_kept_window_by_window(compose):
+    def line(name, scores, verdicts):
+        times = [[f"0:00:0{at}.000", f"0:00:0{at}.900"] for at in range(len(scores))]
+        return f'{name},"{times}","{verdicts}","{scores}","{verdicts}","[1, 2, 3, 4]"'
+
+    rows = [line("a", [0.5, 0.4, 0.6], ["good", "good", "still"]), line("b", [0.7], ["good"])]
+    files = {"s/a.mp4": "", "s/b.mp4": "", "s/m.csv": "\n".join(["videoID,timestamp,caption,match,verdict,all", *rows])}
+    where = {"match": {"min": 0.45}, "verdict": "good"}
+    listing = compose(files, source="s", manifest={"keep": ["match", "all"]}, select={"where": where})
+    assert {each.id: json.loads(each.kept) for each in listing.samples} == {
+        "a.mp4@0#0": {"match": 0.5, "all": "[1, 2, 3, 4]"},
+        "b.mp4@0#0": {"match": 0.7, "all": "[1, 2, 3, 4]"},
+    }
+    assert (listing.kept["match"], excluded(listing)) == ("float64", {"where match": 1, "where verdict": 1})
+
+
+@pytest.mark.parametrize(("name", "write"), [("m.jsonl", lambda rows: lines(*rows)), ("m.csv", table)])
+def test_a_template_pads_ids_and_takes_the_times_in_a_name_for_no_window(compose, name, write):
+    files = {"s/000012_30_45.mp4": "", f"s/{name}": write([{"id": 12.0, "start": 30, "end": 45, "text": "{id}"}])}
     (sample,) = compose(files, source="s", manifest={"path": "{id:06d}_{start}_{end}"}).samples
     assert (sample.id, sample.caption, sample.span_end) == ("000012_30_45.mp4@0#0", "{id}", 0)
 
