@@ -24,6 +24,11 @@ def folder_of_others(name: str) -> str | None:
     return f"{found[1]}/*" if "/" in name and (found := _KEPT_BY_OTHERS.search(name)) else None
 
 
+def companions_folder(name: str) -> str | None:
+    """Names a file's folder, as a pattern, if that is called like one of masks or references."""
+    return f"{found[1]}/*" if (found := _FOLDERS.search(name)) else None
+
+
 def companion_pattern(name: str, is_sample: Callable[[str], bool], has_namesake: Callable[[str], bool]) -> str | None:
     """Says which kind of companion a picture or video without a caption is, if it is one.
 
@@ -32,6 +37,6 @@ def companion_pattern(name: str, is_sample: Callable[[str], bool], has_namesake:
     stem, suffix = splitext(name)
     if (found := _AFTER_A_STEM.fullmatch(stem)) and is_sample(found[1]):  # a-masklabel.png
         return f"*{re.sub(r'[-_]?[0-9]+$', '', found[2]).lower()}{suffix.lower()}"
-    if (found := _FOLDERS.search(name)) and has_namesake(basename(stem)):  # masks/a.png
-        return f"{found[1]}/*"
+    if (folder := companions_folder(name)) and has_namesake(basename(stem)):  # masks/a.png
+        return folder
     return basename(name) if _FOLDER_PICTURES.fullmatch(basename(name)) else None

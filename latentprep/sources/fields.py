@@ -134,6 +134,13 @@ class Fields:
             message = f"it has no {role} column. {found}. {advice}"
         raise SettingsError(message) if self._chosen or self._template else NoManifest(message)
 
+    def without_captions(self) -> str | None:
+        """Gives a message if no record had a caption column, which a default allows. Call it after the last record."""
+        if "caption" in {*self._chosen, *self.stood_in}:
+            return None
+        found = f"It has no caption column among {', '.join(repr(key[:40]) for key in self._seen()[:12])}"
+        return f"{found}, so every input gets the default. To name one, set `manifest: {{columns: {{caption: NAME}}}}`."
+
     def unread(self) -> Iterator[str]:
         """A message for each column that has no role."""
         unread = (each for layout in self._layouts.values() for each in layout.others if each.name)

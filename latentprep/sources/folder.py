@@ -7,7 +7,7 @@ from posixpath import basename, dirname, join
 from latentprep.config.reading import Reading
 from latentprep.schema.samples import TRAIN, ManifestKeys
 from latentprep.sources.captions import Sidecar, read_captions
-from latentprep.sources.companions import companion_pattern
+from latentprep.sources.companions import companion_pattern, companions_folder
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import Listing
 from latentprep.sources.manifest import ManifestReader
@@ -129,7 +129,8 @@ def _drop_what_is_no_sample(db: Scratch, has_default: bool) -> Counter[str]:
 
     @cache
     def captioned_stems() -> Strings:
-        return Strings(basename(stem) for (stem,) in db.rows("SELECT stem FROM clips WHERE sidecar IS NOT NULL"))
+        clips = db.rows("SELECT name, stem, sidecar FROM clips WHERE sidecar IS NOT NULL OR ?", has_default)
+        return Strings(basename(stem) for name, stem, sidecar in clips if sidecar or not companions_folder(name))
 
     left_out = Counter[str]()
     for number, name in db.rows("SELECT rowid, name FROM clips WHERE sidecar IS NULL"):

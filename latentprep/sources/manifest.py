@@ -49,6 +49,9 @@ class ManifestReader:
             fields.require_all()
         self.listing.is_guessed |= fields.is_guessed
         self.listing.has_bare_texts |= fields.has_bare_texts
+        if detail := fields.without_captions():
+            self.listing.is_guessed = True  # a table of scores beside caption files is no manifest
+            self.listing.warn(manifest, "default_caption", detail)
         if (column := fields.stood_in.get("caption")) and not fields.is_caption(column):
             advice = f"If that is meant, set `manifest: {{columns: {{caption: {column}}}}}`."
             self.listing.warn(manifest, "guessed_column", f"Its column {column!r} is taken for the caption. {advice}")

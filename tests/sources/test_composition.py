@@ -103,6 +103,16 @@ def test_sources_keep_columns_under_other_names_and_give_their_paths_in_their_ow
     assert listing.kept == {"number": "int64", "score": "float64"}
 
 
+def test_a_default_caption_hides_no_caption_and_is_given_to_no_mask(compose):
+    default = {"captions": {"default": "A clip."}}
+    beside = compose({"s/a.mp4": "", "s/a.txt": "One.", "s/scores.csv": "file,score\na.mp4,1\n"}, source="s", **default)
+    assert captions(beside) == {"a.mp4@0#0": "One."}
+    unnamed = compose({"t/a.mp4": "", "t/m.csv": "file,name\na.mp4,One.\n"}, source="t", **default)
+    assert (captions(unnamed), reasons(unnamed.warnings)) == ({"a.mp4@0#0": "A clip."}, [("m.csv", "default_caption")])
+    masked = compose(dict.fromkeys(["u/a.png", "u/masks/a.png", "u/poses/b.png"], ""), source="u", **default)
+    assert [each.file_name for each in masked.samples] == ["a.png", "poses/b.png"]
+
+
 def test_a_filter_changes_no_other_rows_id(compose):
     files = {"s/a.mp4": "", "s/m.csv": "path,caption,score\na.mp4,One,1\na.mp4,Two,2\na.mp4,Odd,high\n"}
     listing = compose(files, source="s", select={"where": {"score": {"min": 2}}})
