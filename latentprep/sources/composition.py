@@ -79,7 +79,10 @@ class Composition:
                 raise SettingsError("parquet is imported only as a lone `source`. Mix the datasets in the loader.")
             listing = scanner.pair_with_captions()
             if not (listing.samples or listing.rejections or listing.excluded):
-                raise RunFailed(f"{part.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
+                advice = "Put clip.mp4 beside clip.txt, or give a manifest."
+                if any(scanner.files.listed.apart_from_media([".gz", ".tgz", ".zst", ".xz", ".bz2", ".zip"])):
+                    advice += " Compressed archives are not read: unpack them, to files or to plain .tar shards."
+                raise RunFailed(f"{part.source} holds no clips. {advice}")
             if unknown := next(filter(listing.columns.lacks, part.select.where), None):
                 shared = " To filter only one source, put `where` under it." if part.name else ""
                 found = f"{part.source} has no column {unknown!r}. {listing.columns.in_words()}.{shared}"

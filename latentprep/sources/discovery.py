@@ -13,7 +13,7 @@ from latentprep.sources.fields import NoManifest
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import Listing, Notices
 from latentprep.sources.manifest import ManifestReader
-from latentprep.sources.names import SPLIT_FOLDERS, suffix_of
+from latentprep.sources.names import split_by_folder, suffix_of
 from latentprep.sources.records import SUFFIXES
 from latentprep.store.index import Stamped
 from latentprep.store.scratch import Strings
@@ -79,7 +79,7 @@ def find_manifest(files: SourceFiles, settings: Reading, keys: ManifestKeys, not
         return None
     (name, listing), *others = found.items()
     advice = "Give the one to use as the source"
-    splits = {name: _split_of(name) for name in found}
+    splits = {name: split_by_folder(name) for name in found}
     if others and all(splits.values()) and len(set(map(dirname, found))) == len(found):
         listing = _read_all(files, splits, settings, keys)
     elif others:
@@ -94,17 +94,12 @@ def find_manifest(files: SourceFiles, settings: Reading, keys: ManifestKeys, not
     return listing
 
 
-def _split_of(manifest: str) -> str:
-    """Hugging Face's layout has a manifest in a folder for each split, such as data/train/metadata.csv."""
-    return next(filter(None, map(SPLIT_FOLDERS.get, dirname(manifest).lower().split("/"))), "")
-
-
 def _candidates(files: SourceFiles) -> list[str]:
     """Lists the files that may be manifests: those at the top or, if there are none, well-known names further down."""
     known, others = list[str](), list[str]()
     for name in filter(is_manifest_name, files.listed.apart_from_media([*SUFFIXES, ".txt"])):
         is_lock_file = name.startswith("~$")  # Excel's
-        if re.fullmatch(r"\d+_stats\.json", name):  # video2dataset's account of a shard
+        if re.fullmatch(r"\d{5,}_stats\.json", name):  # video2dataset's account of a shard
             continue
         if is_well_known(name):
             known.append(name)

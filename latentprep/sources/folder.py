@@ -11,12 +11,23 @@ from latentprep.sources.companions import companion_pattern, companions_folder
 from latentprep.sources.files import SourceFiles
 from latentprep.sources.listing import Listing
 from latentprep.sources.manifest import ManifestReader
-from latentprep.sources.names import SPLIT_FOLDERS, Names, is_hidden, is_image, is_video, legible, suffix_of
+from latentprep.sources.names import (
+    Names,
+    is_hidden,
+    is_image,
+    is_video,
+    legible,
+    split_by_folder,
+    split_folder,
+    suffix_of,
+)
 from latentprep.store.backend import Backend
 from latentprep.store.scratch import Scratch, Strings
 from latentprep.store.walking import Links
 
 _MEDIA = "inside AND kind IN ('video', 'image')"
+_TEXT = "name IN (SELECT name FROM sidecars WHERE sidecars.stem = files.stem AND suffix != '.json')"
+_JSON = "kind = 'other' AND suffix = '.json'"
 _IS_USED = "name IN (SELECT sidecar FROM clips WHERE sidecar NOTNULL UNION SELECT about FROM clips WHERE about NOTNULL)"
 
 
@@ -28,15 +39,23 @@ def read_folder(files: SourceFiles, settings: Reading, keys: ManifestKeys, store
     db, listing = files.listed.db, reader.listing
     _find_clips(db)
     _pair(db)
-    _pair_by_key(db)
+    if has_shards := bool(db.value("SELECT 1 FROM files WHERE kind = 'shard'")):
+        _pair_by_key(db, "sidecar", _TEXT)
     left_out = _drop_what_is_no_sample(db, has_default=settings.captions.default is not None)
+    if has_shards:
+        _pair_by_key(db, "sidecar", _JSON)
     if listing.columns.wanted:
         _pair_with_columns(db)
+        if has_shards:
+            _pair_by_key(db, "about", _JSON)
+    held_out = _held_out_folder(db)
+    listing.unused_split = "" if has_shards else held_out
     _report(db, left_out, listing)
     _report_links(files.root.links, listing)
     used = f"SELECT name, stamp, size FROM files WHERE inside AND {_IS_USED}"
     texts = read_captions(files, (Sidecar(*row) for row in db.rows(used)), store, source)
     for name, sidecar, about in db.rows("SELECT name, sidecar, about FROM clips WHERE legible ORDER BY rowid"):
+        reader.split = split_by_folder(name) if held_out and has_shards else ""
         caption, columns = (texts[each] if each else None for each in (sidecar, about))
         if faulty := next((each for each in (caption, columns) if each and each.fault), None):
             listing.reject(name, "bad_caption", faulty.fault)
@@ -45,15 +64,17 @@ def read_folder(files: SourceFiles, settings: Reading, keys: ManifestKeys, store
             reader.add_sidecar(name, sidecar, caption.text)
         else:
             reader.add_clip(name, caption.text if caption else None, columns.text if columns else "", about)
-    listing.unused_split = _split_folder(db)
     return listing
 
 
-def _split_folder(db: Scratch) -> str:
-    """Names a folder such as validation/ that stands beside train/."""
-    tops = {top for (top,) in db.rows("SELECT DISTINCT substr(name, 1, instr(name, '/') - 1) FROM clips")}
-    splits = {top: split for top in sorted(tops) if (split := SPLIT_FOLDERS.get(top.lower()))}
-    return next((top for top in splits if splits[top] != TRAIN), "") if TRAIN in splits.values() else ""
+def _held_out_folder(db: Scratch) -> str:
+    """Names a folder such as validation/, if there is also one such as train/."""
+    firsts = dict[bool, str]()  # by whether it is for training
+    # One file of each folder: rtrim takes off all that follows the last slash.
+    for (name,) in db.rows("SELECT min(name) FROM clips GROUP BY rtrim(name, replace(name, '/', ''))"):
+        if split := split_by_folder(name):
+            firsts.setdefault(split == TRAIN, split_folder(name))
+    return firsts[False] if len(firsts) == 2 else ""
 
 
 def _pair_with_columns(db: Scratch) -> None:
@@ -91,16 +112,14 @@ def _pair(db: Scratch) -> None:
             db.run(f"UPDATE clips SET sidecar = (SELECT name {texts} AND stem = ?) WHERE rowid = ?", found[0], number)
 
 
-def _pair_by_key(db: Scratch) -> None:
+def _pair_by_key(db: Scratch, column: str, of_kind: str) -> None:
     """In a shard, a sample's members share their name up to its first dot: 01.video.mp4 and 01.caption.txt."""
-    if not db.value("SELECT 1 FROM files WHERE kind = 'shard'"):
-        return
     of_key = "(stem = ?1 OR stem > ?1 || '.' AND stem < ?1 || '/')"
-    for number, name in db.rows("SELECT rowid, name FROM clips WHERE sidecar IS NULL AND name LIKE '%.tar/%'"):
+    for number, name in db.rows(f"SELECT rowid, name FROM clips WHERE {column} IS NULL AND name LIKE '%.tar/%'"):
         key = join(dirname(name), basename(name).partition(".")[0])
-        texts = [text for (text,) in db.rows(f"SELECT name FROM sidecars WHERE {of_key} AND suffix != '.json'", key)]
+        texts = [text for (text,) in db.rows(f"SELECT name FROM files WHERE {of_key} AND {of_kind}", key)]
         if len(texts) == 1 and db.value(f"SELECT count(*) FROM clips WHERE {of_key}", key) == 1:
-            db.run("UPDATE clips SET sidecar = ? WHERE rowid = ?", texts[0], number)
+            db.run(f"UPDATE clips SET {column} = ? WHERE rowid = ?", texts[0], number)
 
 
 def _pair_with_json(db: Scratch) -> None:

@@ -34,7 +34,7 @@ class ManifestReader:
     def __init__(self, files: SourceFiles, settings: Reading, keys: ManifestKeys) -> None:
         self.files, self._settings, self._keys = files, settings, keys
         self.listing = Listing(columns=OtherColumns(settings))
-        self.split = ""  # of the manifest that is read next, if its folder says
+        self.split = ""  # of what is added next, if its folder says
         self._inputs = Counts()  # by file
 
     def folder_of(self, manifest: str) -> str:
@@ -92,7 +92,8 @@ class ManifestReader:
             if (caption := self._or_default(caption)) is None:
                 lacking = json_name or "It"
                 raise Rejected("no_caption", f"{lacking} has no caption. Write one in {stem_of(name)}.txt.")
-            sample = Sample(sample_id(name), name, caption, kept=self.listing.columns.kept(cells, is_table=False))
+            kept = self.listing.columns.kept(cells, is_table=False)
+            sample = Sample(sample_id(name), name, caption, kept=kept, folder_split=self.split)
             self.listing.add(sample, {name: self.files.stamp(name)})
         except Rejected as why:
             self.listing.reject(name, why.reason, why.detail)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from posixpath import splitext
+from posixpath import basename, splitext
 
 from latentprep.schema.samples import TRAIN, VALIDATION
 from latentprep.store.scratch import Scratch
@@ -27,6 +27,18 @@ def suffix_of(name: str) -> str:
 def stem_of(name: str) -> str:
     """Gives the name without its suffix, but with its folders."""
     return splitext(name)[0]
+
+
+def split_by_folder(name: str) -> str:
+    """Hugging Face's layout has a folder for each split, at any depth: data/train/metadata.csv."""
+    return SPLIT_FOLDERS.get(basename(split_folder(name)).lower(), "")
+
+
+def split_folder(name: str) -> str:
+    """Gives the path of a file's first folder that is named after a split, or ""."""
+    folders = name.split("/")[:-1]
+    depth = next((depth for depth, folder in enumerate(folders, 1) if folder.lower() in SPLIT_FOLDERS), 0)
+    return "/".join(folders[:depth])
 
 
 def is_hidden(name: str) -> bool:

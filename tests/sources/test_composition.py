@@ -9,7 +9,7 @@ import pytest
 
 from latentprep.config.reading import Part
 from latentprep.recipes.dataset import Dataset
-from latentprep.schema.errors import SettingsError
+from latentprep.schema.errors import RunFailed, SettingsError
 from latentprep.sources.composition import Composition
 from latentprep.sources.selection import matching_glob
 from latentprep.store.local import LocalBackend
@@ -206,9 +206,12 @@ def test_hugging_faces_folders_are_splits_and_folders_of_caption_files_get_a_war
     files = {f"s/data/{split}/{name}": text for split in ("train", "val", "test") for name, text in listed.items()}
     splits = {each.file_name.split("/")[1]: each.folder_split for each in compose(files, source="s").samples}
     assert splits == {"train": "train", "val": "validation", "test": "test"}
-    plain = compose({f"t/{split}/a.{end}": "x" for split in ("train", "val") for end in ("mp4", "txt")}, source="t")
+    pair = {"a.mp4": "", "a.txt": "One"}
+    shards = compose({f"u/{split}/0.tar": tar(pair) for split in ("train", "val")}, source="u")
+    assert ([each.folder_split for each in shards.samples], shards.warnings) == (["train", "validation"], [])
+    plain = compose({f"t/data/{split}/{name}": "x" for split in ("train", "val") for name in pair}, source="t")
     assert [each.folder_split for each in plain.samples] == ["", ""]
-    assert reasons(plain.warnings) == [("val", "split_folder")]
+    assert reasons(plain.warnings) == [("data/val", "split_folder")]
 
 
 VIDEO2DATASET = {
@@ -262,6 +265,23 @@ def test_members_of_one_key_are_one_sample(compose):
     members = {"1.video.mp4": "", "1.caption.txt": "One.", "10.video.mp4": "", "10.txt": "Ten."}
     listing = compose({"s/0.tar": tar(members)}, source="s")
     assert captions(listing) == {"0.tar/1.video.mp4@0#0": "One.", "0.tar/10.video.mp4@0#0": "Ten."}
+
+
+def test_a_keys_json_gives_its_columns_or_its_caption(compose):
+    members = {"1.video.mp4": "", "1.txt": "One.", "1.json": '{"n": 1}', "2.mp4": ""}
+    members["2.meta.json"] = '{"caption": "Two.", "n": 2}'
+    listing = compose({"s/0.tar": tar(members)}, source="s", manifest={"keep": "n"})
+    assert [(each.caption, each.kept) for each in listing.samples] == [("One.", '{"n": 1}'), ("Two.", '{"n": 2}')]
+
+
+def test_compressed_shards_are_named_as_the_cause(compose):
+    with pytest.raises(RunFailed, match="Compressed archives are not read"):
+        compose({"s/0.tar.gz": ""}, source="s")
+
+
+def test_a_manifest_is_not_taken_for_video2datasets_statistics(compose):
+    listing = compose({"s/a.mp4": "", "s/2024_stats.json": '[{"path": "a.mp4", "text": "One."}]'}, source="s")
+    assert captions(listing) == {"a.mp4@0#0": "One."}
 
 
 def test_a_tar_among_clips_stays_shut(compose):
