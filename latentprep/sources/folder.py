@@ -39,23 +39,21 @@ def read_folder(files: SourceFiles, settings: Reading, keys: ManifestKeys, store
     db, listing = files.listed.db, reader.listing
     _find_clips(db)
     _pair(db)
-    if has_shards := bool(db.value("SELECT 1 FROM files WHERE kind = 'shard'")):
-        _pair_by_key(db, "sidecar", _TEXT)
+    _pair_by_key(db, "sidecar", _TEXT)
     left_out = _drop_what_is_no_sample(db, has_default=settings.captions.default is not None)
-    if has_shards:
-        _pair_by_key(db, "sidecar", _JSON)
+    _pair_by_key(db, "sidecar", _JSON)
     if listing.columns.wanted:
         _pair_with_columns(db)
-        if has_shards:
-            _pair_by_key(db, "about", _JSON)
+    # Plain folders were always read as one, so only those of shards are splits.
     held_out = _held_out_folder(db)
-    listing.unused_split = "" if has_shards else held_out
+    has_splits = bool(held_out) and _has_shards(db)
+    listing.unused_split = "" if has_splits else held_out
     _report(db, left_out, listing)
     _report_links(files.root.links, listing)
     used = f"SELECT name, stamp, size FROM files WHERE inside AND {_IS_USED}"
     texts = read_captions(files, (Sidecar(*row) for row in db.rows(used)), store, source)
     for name, sidecar, about in db.rows("SELECT name, sidecar, about FROM clips WHERE legible ORDER BY rowid"):
-        reader.split = split_by_folder(name) if held_out and has_shards else ""
+        reader.split = split_by_folder(name) if has_splits else ""
         caption, columns = (texts[each] if each else None for each in (sidecar, about))
         if faulty := next((each for each in (caption, columns) if each and each.fault), None):
             listing.reject(name, "bad_caption", faulty.fault)
@@ -65,6 +63,10 @@ def read_folder(files: SourceFiles, settings: Reading, keys: ManifestKeys, store
         else:
             reader.add_clip(name, caption.text if caption else None, columns.text if columns else "", about)
     return listing
+
+
+def _has_shards(db: Scratch) -> bool:
+    return bool(db.value("SELECT 1 FROM files WHERE kind = 'shard'"))
 
 
 def _held_out_folder(db: Scratch) -> str:
@@ -82,6 +84,7 @@ def _pair_with_columns(db: Scratch) -> None:
     for own in ("name", "stem"):
         found = f"SELECT name FROM files WHERE stem = clips.{own} AND suffix = '.json' AND inside AND legible"
         db.run(f"UPDATE clips SET about = ({found}) WHERE about IS NULL")
+    _pair_by_key(db, "about", _JSON)
 
 
 def _find_clips(db: Scratch) -> None:
@@ -114,6 +117,8 @@ def _pair(db: Scratch) -> None:
 
 def _pair_by_key(db: Scratch, column: str, of_kind: str) -> None:
     """In a shard, a sample's members share their name up to its first dot: 01.video.mp4 and 01.caption.txt."""
+    if not _has_shards(db):
+        return
     of_key = "(stem = ?1 OR stem > ?1 || '.' AND stem < ?1 || '/')"
     for number, name in db.rows(f"SELECT rowid, name FROM clips WHERE {column} IS NULL AND name LIKE '%.tar/%'"):
         key = join(dirname(name), basename(name).partition(".")[0])
