@@ -11,11 +11,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from latentprep.schema.hashing import digest
-from latentprep.sources.names import is_image, is_video
+from latentprep.sources.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 from latentprep.training.catalog import Catalog
 from latentprep.training.schedule import Numbers, shuffler
 
 Captions = Literal["all", "one"]
+_MEDIA_SUFFIXES = VIDEO_SUFFIXES | IMAGE_SUFFIXES
 
 
 class Pool(NamedTuple):
@@ -85,7 +86,7 @@ def _windows(catalog: Catalog) -> Numbers:
     def window_of(number: int, name: str) -> int:
         found = re.fullmatch(r"(.*)@\d+#\d+", name, re.DOTALL)
         # A row with no file is named after its manifest, and other people's ids say nothing.
-        is_of_a_file = found and (is_video(found[1]) or is_image(found[1]))
+        is_of_a_file = found and suffix_of(found[1]) in _MEDIA_SUFFIXES
         return int(digest(name.rpartition("#")[0] if is_of_a_file else number)[:15], 16)
 
     return np.fromiter(starmap(window_of, enumerate(catalog.ids())), np.int64, catalog.rows)

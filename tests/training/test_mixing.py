@@ -14,6 +14,7 @@ from latentprep import dataloader
 from latentprep.schema.errors import SettingsError
 from latentprep.training.mixing import Mix, Pool
 from latentprep.training.position import Pace, Position, Stretch
+from tests.support.clips import noise, write_clip
 
 UNITS = st.lists(st.tuples(st.integers(1, 3), st.integers(1, 3)), min_size=1, max_size=8)  # captions and repeats
 SIZES = st.one_of(st.integers(1, 4), st.fixed_dictionaries({"a": st.integers(1, 4), "default": st.integers(1, 4)}))
@@ -103,6 +104,14 @@ def test_a_mix_is_resumed_by_another_number_of_ranks(published, project):
     assert after.version == dict.fromkeys(mix, 1)
     with pytest.raises(SettingsError, match="saved with weights="):
         dataloader(dict.fromkeys(mix, 1), captions="one").load_state_dict(state)
+
+
+def test_a_window_has_one_caption_an_epoch_wherever_its_file_lies(project):
+    write_clip(project.source / ".cache/a.mp4", noise(0))  # as the hub's downloads do
+    (project.source / "m.csv").write_text("path,caption\n.cache/a.mp4,One\n.cache/a.mp4,Two\n")
+    project.run()
+    loader = dataloader(project.settings["output"], captions="one")
+    assert sorted([ids(loader), ids(loader)]) == [[".cache/a.mp4@0#0"], [".cache/a.mp4@0#1"]]
 
 
 def test_each_bucket_has_its_own_batch_size(published):
