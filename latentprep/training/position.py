@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from latentprep.training.batches import Order
 from latentprep.training.mixing import Mix
-from latentprep.training.schedule import NO_ROW, BatchSize, Leftovers, Numbers, Schedule
+from latentprep.training.schedule import BatchSize, Leftovers, Schedule, Steps
 
 
 class Stretch(NamedTuple):
@@ -30,7 +30,7 @@ class Position:
 
     def __init__(self, mix: Mix, pace: Pace, rank: int, epoch: int) -> None:
         self._mix, self.pace, self._rank = mix, pace, rank
-        self._planned: tuple[object, Schedule, Numbers] | None = None
+        self._planned: tuple[object, Schedule, Steps] | None = None
         self.move_to(epoch, 0)
 
     def move_to(self, epoch: int, step: int, earlier: Sequence[Stretch] = ()) -> None:
@@ -54,21 +54,21 @@ class Position:
     def surplus(self) -> int:
         """Rows that the epoch repeats or, if negative, leaves out."""
         schedule, steps = self._plan()
-        return int((steps != NO_ROW).sum()) - schedule.rows
+        return steps.draws - schedule.rows
 
     def __len__(self) -> int:
         return len(self._plan()[1])
 
     def __iter__(self) -> Iterator[Order]:
         epoch = self.epoch
-        return (Order(epoch, rows[rows != NO_ROW].tolist()) for rows in self._plan()[1][self.step :, self._rank])
+        return (Order(epoch, rows) for rows in self._plan()[1].of_rank(self._rank, self.step))
 
-    def _plan(self) -> tuple[Schedule, Numbers]:
+    def _plan(self) -> tuple[Schedule, Steps]:
         """Goes through the earlier stretches again, each with what those before it left, and then plans the rest."""
         if self._planned is None or self._planned[0] != (self.epoch, self.earlier):
             rest = Schedule(self._mix.draws(self.epoch), **vars(self.pace))
             for world_size, batch_size, steps in self.earlier:
-                seen = replace(rest, world_size=world_size, batch_size=batch_size).epoch(self.epoch)[:steps]
+                seen = replace(rest, world_size=world_size, batch_size=batch_size).epoch(self.epoch).seen_in(steps)
                 rest = replace(rest, buckets=rest.without(seen), uneven=True)
             self._planned = (self.epoch, self.earlier), rest, rest.epoch(self.epoch)
         return self._planned[1:]

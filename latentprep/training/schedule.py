@@ -1,9 +1,10 @@
 """Which rows each rank gets at each step. Every rank works out the same answer by itself."""
 
 import heapq
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Literal
 
 import numpy as np
@@ -15,13 +16,37 @@ Numbers = NDArray[np.int64]
 Leftovers = Literal["drop", "pad"]
 BatchSize = int | Mapping[str, int]  # or by bucket, with DEFAULT for the rest
 DEFAULT = "default"
-NO_ROW = -1  # fills up a batch that is shorter than the longest
 
 
 def shuffler(*seeds: object) -> Callable[[Numbers], Numbers]:
     # Raw bits, since numpy promises only those to stay the same in later releases.
     bits = np.random.PCG64(int(digest(*seeds), 16))
     return lambda items: items[np.argsort(bits.random_raw(len(items)), kind="stable")]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """An epoch's batches. Each is a stretch of `rows`, so one bucket's large batches cost the others no memory."""
+
+    rows: Numbers  # batch after batch
+    bounds: Numbers  # where each batch starts in `rows`, and where the last one ends
+    batches: Numbers  # their numbers, as [steps, ranks]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    @property
+    def draws(self) -> int:
+        return int(np.diff(self.bounds)[self.batches].sum())
+
+    def of_rank(self, rank: int, first_step: int = 0) -> Iterator[list[int]]:
+        return (self.rows[self.bounds[n] : self.bounds[n + 1]].tolist() for n in self.batches[first_step:, rank])
+
+    def seen_in(self, steps: int) -> Numbers:
+        """Gives the rows of all ranks in the first so many steps."""
+        sizes = np.diff(self.bounds)
+        times = np.bincount(self.batches[:steps].ravel(), minlength=len(sizes))
+        return np.repeat(self.rows, np.repeat(times, sizes))
 
 
 @dataclass(frozen=True)
@@ -43,24 +68,36 @@ class Schedule:
         sizes = self.batch_size
         return sizes if isinstance(sizes, int) else sizes.get(bucket) or sizes[DEFAULT]
 
-    def epoch(self, epoch: int) -> Numbers:
-        """Gives row numbers as [steps, ranks, batch]. A step's ranks share a bucket if they can, so none waits."""
-        shuffled, width = shuffler("shuffle", self.seed, epoch), max(map(self.size_of, self.buckets), default=1)
-        counts, nothing = self._uneven_counts() if self.uneven else {}, np.empty((0, width), np.int64)
-        together, spare = [nothing], [nothing]
-        for bucket, rows in sorted(self.buckets.items()):
-            rows = shuffled(rows)
-            batches = _dealt(rows, counts[bucket]) if self.uneven else self._grouped(rows, self.size_of(bucket))
-            batches = np.pad(batches, ((0, 0), (0, width - batches.shape[1])), constant_values=NO_ROW)
-            whole = len(batches) - len(batches) % self.world_size
-            together.append(batches[:whole])
-            spare.append(batches[whole:])
+    def epoch(self, epoch: int) -> Steps:
+        """A step's ranks share a bucket if they can, so that none waits."""
+        shuffled = shuffler("shuffle", self.seed, epoch)
+        rows, bounds, counts = self._batches(shuffled)
+        together, spare = [np.arange(0)], [np.arange(0)]
+        for first, end in pairwise([0, *accumulate(counts)]):
+            whole = end - (end - first) % self.world_size
+            together.append(np.arange(first, whole))
+            spare.append(np.arange(whole, end))
         batches = np.concatenate([*together, shuffled(np.concatenate(spare))])
-        return shuffled(self._grouped(batches, self.world_size))
+        return Steps(rows, bounds, shuffled(self._grouped(batches, self.world_size)))
+
+    def _batches(self, shuffled: Callable[[Numbers], Numbers]) -> tuple[Numbers, Numbers, list[int]]:
+        """Gives the rows and bounds of `Steps`, and how many batches each bucket has."""
+        counts = self._uneven_counts() if self.uneven else {}
+        in_order, sizes = [np.arange(0)], list[Numbers]()
+        for bucket, rows in sorted(self.buckets.items()):
+            if self.uneven:  # dealt out like cards, so that the batches differ by one row at most
+                hands = np.arange(len(rows)) % counts[bucket]
+                in_order.append(shuffled(rows)[np.argsort(hands, kind="stable")])
+                sizes.append(np.bincount(hands))
+            else:
+                batches = self._grouped(shuffled(rows), self.size_of(bucket))
+                in_order.append(batches.ravel())
+                sizes.append(np.broadcast_to(self.size_of(bucket), len(batches)))
+        return np.concatenate(in_order), np.cumsum(np.concatenate([[0], *sizes])), [*map(len, sizes)]
 
     def without(self, seen: Numbers) -> dict[str, Numbers]:
         """Gives the draws that are left once these rows have been seen."""
-        seen, left = np.sort(seen, axis=None), {}
+        seen, left = np.sort(seen), {}
         for bucket, rows in self.buckets.items():
             distinct, counts = np.unique(rows, return_counts=True)
             counts -= seen.searchsorted(distinct, side="right") - seen.searchsorted(distinct)
@@ -80,9 +117,5 @@ class Schedule:
     def _grouped(self, items: Numbers, size: int) -> Numbers:
         """Cuts items into groups of `size`. The last is dropped, or filled up from the start."""
         groups = len(items) // size if self.leftovers == "drop" else -(-len(items) // size)
-        return items[np.arange(groups * size) % max(len(items), 1)].reshape(groups, size, *items.shape[1:])
-
-
-def _dealt(rows: Numbers, batches: int) -> Numbers:
-    """Deals rows out like cards, so that the batches differ by one row at most."""
-    return np.pad(rows, (0, -len(rows) % batches), constant_values=NO_ROW).reshape(-1, batches).T
+        filled = items[: groups * size] if groups * size <= len(items) else np.resize(items, groups * size)
+        return filled.reshape(groups, size)
