@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -15,6 +14,8 @@ from latentprep.schema.samples import Notice, Sample
 
 Fit = Callable[[Sample], list[Sample]]
 
+# Seconds between a shot's end and the next. Without it, rounding would decide where a frame that is due at a cut goes.
+_CLEARANCE = 1e-5
 _MOST_BLACK = 0.1  # of a window's frames
 _BLEED = 2  # pixels beside a bar, which compression and scaling darken
 _LEAST_LEFT = 0.2  # of a side. Less is a subject on a black ground
@@ -51,8 +52,8 @@ def _shots(given: Sample, signals: Signals, rules: Curate) -> list[tuple[float, 
     if rules.black == "reject":
         edges = np.union1d(edges, signals.black_edges(rules.black_threshold))
     inner = edges[(edges > start + sample_time(0, 1)) & (edges < end)]
-    # Rounded down, as a window's start is, so that a shot never reaches the first frame of the next.
-    return list(pairwise([start, *(math.floor(edge * 1e6) / 1e6 for edge in inner.tolist()), end]))
+    starts = [math.floor(edge * 1e6) / 1e6 for edge in inner.tolist()]  # a window starts at a whole microsecond
+    return list(zip([start, *starts], [*(each - _CLEARANCE for each in starts), end], strict=True))
 
 
 def _fitted(shot: Sample, signals: Signals, rules: Curate, fit: Fit, known: list[Sample] | None) -> list[Sample]:
@@ -76,7 +77,7 @@ def _fitted(shot: Sample, signals: Signals, rules: Curate, fit: Fit, known: list
 
 def _fault_of(sample: Sample, signals: Signals, rules: Curate) -> tuple[str, str] | None:
     """Judges the very frames that the window would have."""
-    shown = signals.shown_at(sample.start + np.arange(sample.num_frames) / sample.fps + sample_time(0, 1))
+    shown = signals.shown_at(sample.start + np.array([sample_time(n, sample.fps) for n in range(sample.num_frames)]))
     first, last = int(shown[0]), int(shown[-1])
     it = f"Its window from {sample.start:.2f} s" if sample.file_duration else "It"
     if rules.black == "reject" and (black := (signals.light[shown] <= rules.black_threshold).mean()) > _MOST_BLACK:

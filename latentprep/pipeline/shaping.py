@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, groupby, islice
 
 from latentprep.config.reading import Parts
 from latentprep.media.signals import Signals
@@ -13,6 +14,8 @@ from latentprep.sources.kinds import Source
 from latentprep.sources.selection import split_of
 from latentprep.store.backend import THREADS
 from latentprep.store.parallel import ahead
+
+_INPUTS_A_READ = 1000
 
 
 class Shaping:
@@ -35,10 +38,15 @@ class Shaping:
                 yield samples
 
     def _with_signals(self, inputs: Iterable[Sample]) -> Iterator[tuple[Sample, Signals | Rejected | None]]:
-        def read(given: Sample) -> tuple[Sample, Signals | Rejected | None]:
-            return given, self._source.signals_of(given) if self._parts.of(given.file_name).curate.is_on else None
+        """A manifest may have many lines for one long film, which then share one read."""
 
-        return ahead(read, inputs, THREADS) if self._curates else ((given, None) for given in inputs)
+        def read(alike: list[Sample]) -> list[tuple[Sample, Signals | Rejected | None]]:
+            signals = self._source.signals_of(alike[0]) if self._parts.of(alike[0].file_name).curate.is_on else None
+            return [(given, signals) for given in alike]
+
+        if not self._curates:
+            return ((given, None) for given in inputs)
+        return chain.from_iterable(ahead(read, _by_file(inputs), THREADS))
 
     def _shaped(self, given: Sample, signals: Signals | Rejected | None) -> list[Sample | Notice]:
         if isinstance(signals, Rejected):
@@ -52,3 +60,9 @@ class Shaping:
             return [given]
         fit = self._planners[part.name].fit
         return [*(curated(given, signals, part.curate, fit) if signals else fit(given))]
+
+
+def _by_file(inputs: Iterable[Sample]) -> Iterator[list[Sample]]:
+    for _, alike in groupby(inputs, key=lambda given: given.file_name):
+        while some := list(islice(alike, _INPUTS_A_READ)):
+            yield some

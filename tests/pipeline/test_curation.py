@@ -4,6 +4,7 @@ from PIL import Image
 
 from benchmarks import cuts
 from latentprep.media.isolation import IsolatedFile
+from latentprep.sources.watched import Watched
 from tests.support.clips import write_clip
 
 
@@ -57,6 +58,23 @@ def test_a_manifests_window_is_split_within_itself(film):
     report = film.set(curate={"cuts": "split"}).run()
     assert [each[1:] for each in starts(film)] == [(18, 5), (24, 9)]
     assert [(each.id, each.reason) for each in report.rejected] == [("film.mp4@0#1", "cut")]
+
+
+def test_a_cut_at_the_very_time_of_a_windows_last_frame_stays_out_of_it(project):
+    """Matroska has whole milliseconds. The ninth frame at 16 fps is taken 501 ms into the second shot."""
+    first, second, third = (shot(seed, 2) for seed in range(3))
+    times = [0, 14_000, 14_431, 14_600, 14_932, 15_000]
+    write_clip(project.source / "film.mkv", np.concatenate([first, second, third]), times_ms=times)
+    project.caption("film", "A film.")
+    project.set(video={"sizes": ["96x64"], "frames": [9, 5], "fps": 16}, curate={"cuts": "split"}).run()
+    assert sorted((each.start, each.num_frames) for each in project.samples()) == [(0, 9), (14.431, 5)]
+
+
+def test_a_files_measurements_are_fetched_once_for_all_its_captions(project, monkeypatch):
+    project.add_lines(20).set(curate={"cuts": "split"}).run()
+    fetched, find = [], Watched.find
+    monkeypatch.setattr(Watched, "find", lambda *given: (fetched.append(given), find(*given))[1])
+    assert (project.run(dry_run=True).rows, len(fetched)) == (20, 1)
 
 
 def test_black_and_static_are_rejected_and_dark_or_calm_is_not(project):
