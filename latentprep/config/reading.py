@@ -14,7 +14,8 @@ S = TypeVar("S", bound=Section)
 Share = Annotated[float, Field(ge=0, le=1)]
 TimeUnit = Literal["seconds", "milliseconds", "microseconds", "frames"]
 MAX_REPEATS = 1000
-PLACEHOLDER = re.compile(r"\{([^{}:]+)(?::0(\d\d?)d?)?\}")  # in manifest.path: a column, and a width to pad it to
+# In manifest.path: a column and, for a whole number, a format such as 06d or d.
+PLACEHOLDER = re.compile(r"\{([^{}:]+)(?::(0\d\d?d?|d))?\}")
 
 _ONE_IS_A_LIST = BeforeValidator(lambda given: [given] if isinstance(given, str | int | float) else given)
 _FALSE_IS_OFF = BeforeValidator(lambda given: "off" if given is False else given)

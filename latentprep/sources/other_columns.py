@@ -57,7 +57,7 @@ def path_from(template: str, cells: Cells) -> str | None:
         whole = int(value) if isinstance(value, float) and value.is_integer() else value  # as pandas widens ids
         if not found[2]:
             return str(whole).strip()
-        return str(whole).strip().removesuffix(".0").rjust(int(found[2]), "0")
+        return str(whole).strip().removesuffix(".0").rjust(int(found[2].rstrip("d") or 0), "0")
 
     return PLACEHOLDER.sub(text, template)
 

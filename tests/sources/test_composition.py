@@ -138,8 +138,8 @@ def test_a_list_with_an_item_for_each_window_is_filtered_and_kept_window_by_wind
 
 @pytest.mark.parametrize(("name", "write"), [("m.jsonl", lambda rows: lines(*rows)), ("m.csv", table)])
 def test_a_template_pads_ids_and_takes_the_times_in_a_name_for_no_window(compose, name, write):
-    files = {"s/000012_30_45.mp4": "", f"s/{name}": write([{"id": 12.0, "start": 30, "end": 45, "text": "{id}"}])}
-    (sample,) = compose(files, source="s", manifest={"path": "{id:06d}_{start}_{end}"}).samples
+    files = {"s/000012_30_45.mp4": "", f"s/{name}": write([{"id": 12.0, "start": 30.0, "end": 45, "text": "{id}"}])}
+    (sample,) = compose(files, source="s", manifest={"path": "{id:06d}_{start:d}_{end}"}).samples
     assert (sample.id, sample.caption, sample.span_end) == ("000012_30_45.mp4@0#0", "{id}", 0)
 
 
