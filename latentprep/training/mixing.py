@@ -68,15 +68,17 @@ class Mix:
 def pools_of(catalog: Catalog, weight: Fraction, first_row: int, split: str, captions: Captions) -> list[Pool]:
     uses = catalog.uses()
     chosen, pools = uses.in_split(split, catalog.location), []
+    has_repeats = bool((uses.repeats > 1).any())
     windows = _windows(catalog) if captions == "one" else None
     for bucket, numbers in sorted(catalog.buckets.items()):
         rows = numbers[chosen[numbers]]
-        sizes = np.ones(len(rows), np.int64)
+        sizes = np.broadcast_to(np.int64(1), len(rows))  # which takes no memory
         if windows is not None:
             rows = rows[np.argsort(windows[rows], kind="stable")]
             sizes = np.unique(windows[rows], return_counts=True)[1]
+        repeats = uses.repeats[rows[np.cumsum(sizes) - 1]] if has_repeats else np.broadcast_to(np.int64(1), len(sizes))
         if len(rows):
-            pools.append(Pool(bucket, weight, rows + first_row, sizes, uses.repeats[rows[np.cumsum(sizes) - 1]]))
+            pools.append(Pool(bucket, weight, rows + first_row, sizes, repeats))
     return pools
 
 
