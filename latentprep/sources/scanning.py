@@ -1,9 +1,10 @@
 """Lists a source once, finds out what kind it is, and pairs its files with their captions."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from latentprep.config.reading import Reading
-from latentprep.schema.errors import SettingsError
+from latentprep.schema.errors import DataError, Missing, SettingsError
 from latentprep.schema.samples import ManifestKeys
 from latentprep.sources.archives import Archives
 from latentprep.sources.discovery import find_manifest, is_manifest_name, is_well_known, only_manifest, read_manifest
@@ -14,6 +15,7 @@ from latentprep.sources.names import stem_of, suffix_of
 from latentprep.store.backend import Backend
 from latentprep.store.index import Stamped
 from latentprep.store.locations import Opener
+from latentprep.store.ranges import Footer
 from latentprep.store.scratch import Spool
 
 
@@ -55,8 +57,16 @@ class Scanner:
     def _parquet(self) -> Spool[Stamped]:
         """video2dataset and img2dataset write a table beside each tar shard, which holds no tensors."""
         shards = {stem_of(shard.key) for shard in self.files.listed.shards()}
-        files = (Stamped(*file) for file in self.files.listed.parquet() if not is_well_known(file[0]))
+        files = Spool(Stamped, (Stamped(*file) for file in self.files.listed.parquet() if not is_well_known(file[0])))
+        beside = next((file.file_name for file in files if stem_of(file.file_name) in shards), None) if shards else None
+        if beside is None or self._has_latents(beside):
+            return files
         return Spool(Stamped, (file for file in files if stem_of(file.file_name) not in shards))
+
+    def _has_latents(self, name: str) -> bool:
+        with suppress(DataError, Missing):
+            return "vae_latent_bytes" in Footer.fetch(self.files.root, name, self.files.size(name)).parse().schema.names
+        return False
 
     def parquet_files(self) -> Spool[Stamped]:
         """Gives the parquet files to import."""

@@ -284,6 +284,11 @@ def test_a_manifest_is_not_taken_for_video2datasets_statistics(compose):
     assert captions(listing) == {"a.mp4@0#0": "One."}
 
 
+def test_parquet_with_latents_is_imported_although_a_tar_has_its_name(compose):
+    compose({"s/0.tar": tar(VIDEO2DATASET), "s/0.parquet": parquet([{"vae_latent_bytes": b""}])}, source="s")
+    assert [file.file_name for file in compose.last.lone.parquet_files()] == ["0.parquet"]
+
+
 def test_a_tar_among_clips_stays_shut(compose):
     listing = compose({"s/backup.tar": tar(VIDEO2DATASET), "s/a.mp4": "", "s/a.txt": "One."}, source="s")
     assert (captions(listing), reasons(listing.warnings)) == ({"a.mp4@0#0": "One."}, [("*.tar", "ignored_files")])
