@@ -1,16 +1,13 @@
 """The command line. Results go to standard output; progress and errors go to standard error."""
 
-import signal
-import sys
+from typing import Annotated
 
 import typer
 
-from latentprep.cli import build, check, export, recover, setup, upkeep
-from latentprep.cli.console import complain, note, warnings_noted
-from latentprep.schema import stopping
-from latentprep.schema.errors import LatentprepError, SettingsError
-
-_EXTRAS = dict.fromkeys(["av", "PIL", "diffusers", "transformers", "huggingface_hub"], "encode")
+import latentprep
+from latentprep.cli import build, check, explain, export, preview, recover, setup, upkeep
+from latentprep.cli.console import say, warnings_noted
+from latentprep.cli.ending import run_to_the_end
 
 app = typer.Typer(
     help="Turn clips and captions into versioned datasets of VAE latents and text embeddings.",
@@ -23,7 +20,8 @@ for command in (
     setup.init,
     check.doctor,
     build.plan,
-    build.preview,
+    explain.explain,
+    preview.preview,
     build.run,
     build.backfill,
     upkeep.pull,
@@ -38,6 +36,8 @@ for command in (
     upkeep.cleanup,
     recover.mend,
     recover.leases,
+    setup.schema,
+    setup.sample_clips,
     setup.tiny_checkpoint,
     setup.demo,
     setup.up,
@@ -47,27 +47,21 @@ app.command(hidden=True)(build.encode_batch)
 app.command(hidden=True)(build.examine_worker)
 
 
+def _say_release(is_asked: bool) -> None:
+    if is_asked:
+        say(f"latentprep {latentprep.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    release: Annotated[
+        bool, typer.Option("--version", callback=_say_release, is_eager=True, help="Show the release and exit.")
+    ] = False,
+) -> None:
+    """Declares the options that come before a command's name."""
+
+
 def main() -> None:
-    with stopping.on_signals() as signals, warnings_noted():
-        try:
-            _run_command()
-        finally:
-            if signals:
-                note(f"Stopped by {signal.Signals(signals[0]).name}. Finished work is kept.")
-                sys.exit(128 + signals[0])
-
-
-def _run_command() -> None:
-    try:
-        app(prog_name="latentprep")
-    except LatentprepError as error:
-        complain(str(error))
-        sys.exit(2 if isinstance(error, SettingsError) else 1)
-    except OSError as error:  # such as a full temporary folder
-        complain(str(error))
-        sys.exit(1)
-    except ModuleNotFoundError as error:
-        if error.name not in _EXTRAS:
-            raise
-        complain(f"This command needs {error.name}. Install latentprep with its `{_EXTRAS[error.name]}` extra.")
-        sys.exit(2)
+    with warnings_noted():
+        run_to_the_end(lambda: app(prog_name="latentprep"))

@@ -1,14 +1,21 @@
 """Commands that build a dataset or show what would be built, and the hidden ones that workers and containers run."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from latentprep.cli.console import All, File, Json, complain, count, note, progress_bars, say
-from latentprep.cli.summary import SHOWN, STAND_IN, print_report
-from latentprep.schema.errors import SettingsError
+from latentprep.cli.console import All, File, Json, complain, note, say_json
+from latentprep.cli.ending import if_stopped
+from latentprep.cli.progress import Tally, shown_progress
+from latentprep.cli.summary import SHOWN, print_report
+from latentprep.recipes.dataset import Dataset
+from latentprep.schema.errors import LatentprepError, SettingsError
 from latentprep.schema.progress import ProgressLines
+from latentprep.store.locations import open_backend
+
+if TYPE_CHECKING:
+    from latentprep.pipeline.artifacts import Request
 
 Force = Annotated[bool, typer.Option("--force", help="Go on past max_rejected and max_removed.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the work to do, and write nothing.")]
@@ -36,48 +43,41 @@ def _build(file: Path, as_json: bool, everything: bool, **request: Any) -> None:
     from latentprep.pipeline.artifacts import Request
 
     most_accepted = None if as_json or everything else SHOWN + 1  # one more shows whether the last file has several
-    with progress_bars() as progress:
-        report = in_process.build(file, Request(**request), progress, most_accepted=most_accepted)
+    asked = Request(**request)
+    with shown_progress() as progress, if_stopped(lambda: _what_is_kept(file, asked, progress)):
+        report = in_process.build(file, asked, progress, most_accepted=most_accepted)
     if as_json:
-        print(report.model_dump_json())
+        say_json(report.model_dump_json())
     else:
-        print_report(report, everything, dry=request.get("dry_run", False))
+        print_report(report, everything, dry=asked.dry_run)
     if report.error:
         complain(report.error)
         raise typer.Exit(1)
 
 
-def preview(
-    file: File,
-    out: Annotated[Path | None, typer.Option(help="A .png or .jpg file. NAME-preview.png by default.")] = None,
-    samples: Annotated[int, typer.Option(min=1, max=100, help="How many to show.")] = 12,
-    match: Annotated[str, typer.Option(metavar="GLOB", help="Only files whose name matches.")] = "*",
-    decode: Annotated[bool, typer.Option("--decode", help="Add each stored latent, decoded again.")] = False,
-) -> None:
-    """Draw a contact sheet of the frames that will be encoded."""
-    from latentprep.executors import in_process
-    from latentprep.pipeline.artifacts import Planned
-    from latentprep.preview import sheet
-    from latentprep.preview.strips import Previewer, choose
-    from latentprep.recipes.held import FeatureReader
+def _what_is_kept(file: Path, asked: "Request", progress: Tally) -> str:
+    if asked.dry_run:
+        return "Nothing was written."
+    encoders = {step: count for step, count in progress.steps.items() if step.startswith("encode_") and count.done}
+    done = ", ".join(f"{step.removeprefix('encode_')} {c.done:,} of {c.total:,}" for step, c in encoders.items())
+    kept = f"What it had encoded is kept: {done}." if done else "It had encoded nothing yet, and earlier work is kept."
+    return " ".join(filter(None, [kept, _what_is_published(file, asked), "The same command goes on from there."]))
 
-    if out and (out.suffix.lower() not in (".png", ".jpg", ".jpeg") or not out.parent.is_dir()):
-        raise SettingsError(f"--out: {out} is not a .png or .jpg file in a folder that exists.")
-    with progress_bars() as progress:
-        run = in_process.planned(file, progress)
-        chosen = choose(Planned(run.folder).samples, samples, match)
-        names = {name for sample in chosen for name in sample.features.values()}
-        held = {each.feature: each for each in run.parent.held(names.__contains__)} if decode else {}
-        features = FeatureReader(run.store, held)
-        previewer = Previewer(run.dataset, run.settings.checkpoint, run.source.files, features, progress)
-        drawn = list(previewer.strips(chosen, decode))
-    out = out or Path(f"{run.dataset.name}-preview.png")
-    sheet.draw(drawn).save(out)
-    say(f"Wrote {out}, with {count(len(drawn), 'sample')}.")
-    if decode:
-        say("Each sample's last line is its stored latent, decoded again.")
-    if decode and run.settings.made_with.stand_in:
-        say(STAND_IN)
+
+def _what_is_published(file: Path, asked: "Request") -> str:
+    """Asks the store, since the signal may have come just as the version's file was created."""
+    from latentprep.store.versions import Versions
+
+    try:
+        dataset = Dataset.load(file)
+        newest = Versions(open_backend(dataset.output, patient=False)).newest_of(dataset.name)
+    except (LatentprepError, KeyboardInterrupt):  # an outage may be why the run was stopped
+        return ""
+    if newest is None:
+        return "Nothing was published."
+    if newest.published_at < asked.asked_at:
+        return f"Nothing was published, so version {newest.number} is still the newest."
+    return f"Version {newest.number} had been published, and is whole."
 
 
 def encode_batch(output: str, run: str, encoder: str, batch: int, events: int | None = None) -> None:

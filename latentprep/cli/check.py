@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 from pydantic_core import to_json
 
-from latentprep.cli.console import File, Json, Number, complain, count, note, open_store, progress_bars, say, say_some
+from latentprep.cli.console import (
+    File,
+    Json,
+    Number,
+    complain,
+    count,
+    note,
+    open_store,
+    say,
+    say_json,
+    say_some,
+)
+from latentprep.cli.progress import shown_progress
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.progress import ProgressLines
 
@@ -24,7 +36,7 @@ def doctor(file: File, as_json: Json = False) -> None:
             say(f"{state:<10} {finding.subject:<19} {finding.detail}".replace("\n", "\n" + " " * 31))
     problems = sum(finding.state == "problem" for finding in findings)
     if as_json:
-        print(json.dumps({"ok": not problems, "findings": [finding.model_dump() for finding in findings]}))
+        say_json(json.dumps({"ok": not problems, "findings": [finding.model_dump() for finding in findings]}))
     if problems:
         complain(f"{count(problems, 'problem')} to mend before a run.")
         raise typer.Exit(1)
@@ -39,7 +51,7 @@ def verify(file: File, as_json: Json = False) -> None:
     found = list(verify(Dataset.load(file), ProgressLines(note)))
     problems = [each.problem for each in found if each.problem]
     if as_json:
-        print(to_json({"ok": not problems, "encoders": [*map(asdict, found)]}, inf_nan_mode="null").decode())
+        say_json(to_json({"ok": not problems, "encoders": [*map(asdict, found)]}, inf_nan_mode="null").decode())
     else:
         say(f"encoder    precision  against   {'error':>8}  reference's   seconds  reference's  speed")
         for c in found:
@@ -62,7 +74,7 @@ def validate(
     """Check a published version, or any folder of FastVideo parquet."""
     from latentprep.upkeep.validate import validate
 
-    with progress_bars() as progress:
+    with shown_progress() as progress:
         verdict = validate(open_store(path).url if path.lower().endswith((".yaml", ".yml")) else path, number, progress)
     subject = path if verdict.version is None else f"Version {verdict.version} in {path}"
     say_some([f"warning: {warning}" for warning in verdict.warnings], None, indent="")

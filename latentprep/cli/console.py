@@ -3,40 +3,47 @@
 Captions and file names pass through here as text, never as markup or control codes.
 """
 
+import json
 import logging
 import re
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich import progress as bars
-from rich.console import Console
 from rich.filesize import decimal
 
+from latentprep.config.sections import absolute, local_path
 from latentprep.recipes.dataset import Dataset
-from latentprep.schema.progress import Progress
 from latentprep.store.backend import Backend
 from latentprep.store.locations import open_backend
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 size = decimal
+json_printed = threading.Event()  # a command prints one object, so its failure must not add a second
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     escaped, encoding = _CONTROL.sub(lambda match: repr(match[0])[1:-1], text), sys.stdout.encoding or "utf-8"
     return escaped.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "") -> None:
-    print(_printable(text), flush=True)
+    print(printable(text), flush=True)
+
+
+def say_json(text: str) -> None:
+    """Prints JSON in plain ASCII, which no terminal acts on and every locale can write."""
+    json_printed.set()
+    print(re.sub(r"[^\x00-\x7e]+", lambda match: json.dumps(match[0])[1:-1], text), flush=True)
 
 
 def note(text: str) -> None:
-    print(_printable(text), file=sys.stderr, flush=True)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def complain(text: str) -> None:
@@ -71,53 +78,32 @@ def say_some(lines: Sequence[str], limit: int | None, indent: str = "  ", total:
         say(f"{indent}... and {(total or len(lines)) - limit:,} more")
 
 
-class _Bars(Progress):
-    def __init__(self, display: bars.Progress) -> None:
-        self._display = display
-        self._tasks: dict[str, bars.TaskID] = {}
-
-    def expect(self, step: str, total: int) -> None:
-        self._display.start()
-        self._tasks[step] = self._display.add_task(step, total=total)
-
-    def advance(self, step: str, count: int = 1) -> None:
-        if step in self._tasks:
-            self._display.advance(self._tasks[step], count)
-
-    def tell(self, news: str) -> None:
-        self._display.console.out(_printable(news), highlight=False)
+def local(what: str, advice: str = "") -> Callable[[str], Path]:
+    """Gives the parser for an argument that is a path. typer's own would make a folder named s3: of an address."""
+    return lambda given: local_path(given, what, advice)
 
 
-@contextmanager
-def progress_bars() -> Iterator[Progress]:
-    display = bars.Progress(
-        bars.TextColumn("{task.description}"),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeRemainingColumn(elapsed_when_finished=True),
-        console=Console(stderr=True),
-        redirect_stdout=False,
-    )
-    try:
-        yield _Bars(display)
-    finally:
-        if display.live.is_started:
-            display.stop()
-
-
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The dataset file.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", parser=local("The dataset file"), help="The dataset file.")]
 Output = Annotated[str, typer.Argument(metavar="OUTPUT", help="The dataset's output (a folder or s3://), or its file.")]
+Stored = Annotated[str, typer.Argument(metavar="OUTPUT", help="The dataset's output, its file, or a pulled folder.")]
 Number = Annotated[int | None, typer.Option("--version", metavar="N", help="The version. The newest by default.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a summary.")]
 All = Annotated[bool, typer.Option("--all", help="List everything, not the first few of each kind.")]
 
 
+def dataset_file(given: str) -> Path | None:
+    """Gives the path if an argument names a dataset file, even a misspelt one, and None if it names an output."""
+    place = absolute(given)
+    is_named_like_one = given.lower().endswith((".yaml", ".yml")) and place.startswith("/")
+    return local_path(given) if Path(place).is_file() or (is_named_like_one and not Path(place).is_dir()) else None
+
+
 def open_store(output: str) -> Backend:
     from latentprep.store.versions import Versions
 
-    if not Path(output).is_file():
+    if (file := dataset_file(output)) is None:
         return open_backend(output)
-    dataset = Dataset.load(Path(output))
+    dataset = Dataset.load(file)
     store = open_backend(dataset.output)
     Versions(store).newest_of(dataset.name)
     return store

@@ -4,13 +4,16 @@ from typing import Annotated
 
 import typer
 
-from latentprep.cli.console import Json, Number, Output, open_store, progress_bars, say
+from latentprep.cli.console import Json, Number, Output, open_store, say, say_json
+from latentprep.cli.ending import if_stopped
+from latentprep.cli.progress import shown_progress
 from latentprep.cli.summary import STAND_IN, print_export
 from latentprep.export import LAYOUTS
 from latentprep.schema.errors import SettingsError
 from latentprep.store.locations import open_backend
 
 _TRAINERS = ", ".join(LAYOUTS)
+_STOPPED = "The files that it had finished are kept. Before you train on them, give the same command to finish."
 
 
 def export(
@@ -25,10 +28,10 @@ def export(
         raise SettingsError(f"--to: there is no trainer {to!r}. Choose from: {_TRAINERS}.")
     from latentprep.export import updating
 
-    with progress_bars() as progress:
+    with shown_progress() as progress, if_stopped(_STOPPED):
         done = updating.export(open_store(output), dest, to, number, open_backend, progress)
     if as_json:
-        print(done.model_dump_json())
+        say_json(done.model_dump_json())
         return
     print_export(done, with_advice=True)
     if done.stand_in:

@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from latentprep.cli.console import Output, complain, count, open_store, progress_bars, say, say_some
+from latentprep.cli.console import (
+    Output,
+    complain,
+    count,
+    open_store,
+    say,
+    say_some,
+)
+from latentprep.cli.ending import if_stopped
+from latentprep.cli.progress import shown_progress
 from latentprep.schema.errors import SettingsError
 
 
@@ -15,7 +24,7 @@ def mend(
     """Write damaged or missing shards again, in any version."""
     from latentprep.upkeep.mend import mend
 
-    with progress_bars() as progress:
+    with shown_progress() as progress, if_stopped("The shards that it had mended are kept."):
         done = mend(open_store(output), number, progress)
     is_sound = not (done.restored or done.replaced or done.errors)
     say(f"Read {count(done.shards, 'shard')}{', and found no damage' if is_sound else ''}.")

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from latentprep.cli.console import note, say
+from latentprep.cli.console import local, note, say, say_json
 from latentprep.cli.summary import print_report
 from latentprep.config.sections import absolute
 from latentprep.encoders import devices
@@ -20,11 +20,16 @@ from latentprep.local_airflow import server
 from latentprep.local_airflow.home import Home
 from latentprep.recipes import DEFAULT_RECIPE, get_recipe
 from latentprep.recipes.dataset import Dataset
+from latentprep.recipes.file_schema import schema_text
 from latentprep.schema.errors import SettingsError
 
 RecipeName = Annotated[str, typer.Option("--recipe", metavar="R", help="The model family.")]
+NewFolder = Annotated[Path, typer.Argument(metavar="DIR", parser=local("DIR"), help="A new or empty folder.")]
 
+# Hidden, so that it is not taken for a manifest if it lies among the clips.
+_SCHEMA_FILE = Path(".latentprep.schema.json")
 _TEMPLATE = """\
+# yaml-language-server: $schema=./{schema}
 # A latentprep dataset. Only name, source and output are required; commented keys show their defaults.
 name: {name}  # the DAGs are <name>_refresh, <name>_backfill and <name>_cleanup
 source: {source}  # a folder with a .txt caption beside each file, or a manifest
@@ -69,24 +74,45 @@ def init(
     Dataset.parse(given | {"recipe": recipe}, Path())
     # A JSON string is a YAML string, whatever characters it holds.
     quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in given.items()}
-    text = _TEMPLATE.format(**quoted, recipe=chosen, settings=chosen.starter_settings())
+    text = _TEMPLATE.format(**quoted, schema=_SCHEMA_FILE, recipe=chosen, settings=chosen.starter_settings())
     try:
         with Path(f"{name}.yaml").open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         raise SettingsError(f"{name}.yaml: {error.strerror}. Choose another with --name.") from error
-    say(f"Wrote {name}.yaml. Next:\n  latentprep plan {name}.yaml\n  latentprep run {name}.yaml")
+    _SCHEMA_FILE.unlink(missing_ok=True)  # an earlier release's, or a link that would be written through
+    _SCHEMA_FILE.write_text(schema_text() + "\n", encoding="utf-8")
+    say(f"Wrote {name}.yaml, and {_SCHEMA_FILE}, with which editors complete and check it. Next:")
+    say("\n".join(f"  latentprep {command} {name}.yaml" for command in ("doctor", "plan", "run")))
+
+
+def schema() -> None:
+    """Print the JSON Schema of a dataset file, for editors."""
+    say_json(schema_text())
+
+
+def sample_clips(folder: NewFolder) -> None:
+    """Write six short clips with captions, for trials."""
+    from latentprep.local_airflow.footage import write_clips
+
+    _require_new(folder, "clips of your own")
+    write_clips(folder)
+    say(f"Wrote clips and captions into {folder}. They are from Big Buck Bunny (Blender Foundation, CC BY 3.0).")
+
+
+def _require_new(folder: Path, precious: str) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise SettingsError(f"{folder} is not empty, and may hold {precious}. Name a new folder.")
 
 
 def tiny_checkpoint(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    folder: NewFolder,
     recipe: RecipeName = DEFAULT_RECIPE,
     seed: Annotated[int, typer.Option(help="The same seed gives the same weights.")] = 0,
 ) -> None:
     """Write a small random checkpoint in the real layout, for trials."""
     writer = get_recipe(recipe).tiny_checkpoint
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise SettingsError(f"{folder} is not empty, and may hold real weights. Name a new folder.")
+    _require_new(folder, "real weights")
     resolve_name(writer)(folder, seed)
     say("Wrote a checkpoint with random weights. To try it, put this in a dataset file:")
     say(f"  checkpoint: {shlex.quote(str(folder.resolve()))}")
@@ -95,7 +121,9 @@ def tiny_checkpoint(
 _DEMO = Path("latentprep-demo")
 
 
-def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the demo goes.")] = _DEMO) -> None:
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", parser=local("DIR"), help="Where the demo goes.")] = _DEMO,
+) -> None:
     """Run the refresh DAG through Airflow, on sample clips."""
     from latentprep.local_airflow import demo
 
@@ -115,7 +143,10 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the
 
 def up(
     folder: Annotated[
-        Path, typer.Argument(metavar="[DIR]", help="A folder of dataset files. A new one gets the demo.")
+        Path,
+        typer.Argument(
+            metavar="[DIR]", parser=local("DIR"), help="A folder of dataset files. A new one gets the demo."
+        ),
     ] = _DEMO,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 8080,
 ) -> None:

@@ -12,20 +12,25 @@ from latentprep.cli.console import (
     Json,
     Number,
     Output,
+    Stored,
     count,
+    local,
     note,
     open_store,
-    progress_bars,
     say,
+    say_json,
     say_some,
     size,
 )
+from latentprep.cli.ending import if_stopped
+from latentprep.cli.progress import shown_progress
 from latentprep.cli.summary import STAND_IN, print_buckets, print_notices
 from latentprep.formats import RECIPE_COLUMN
 from latentprep.schema.errors import SettingsError
 from latentprep.upkeep import Policy
 
 Which = Annotated[int, typer.Argument(metavar="N", help="The version.")]
+_PULLED = local("DIR", "Pull into a folder and upload that, or use `latentprep export`, which can write to S3.")
 
 
 def versions(output: Output, as_json: Json = False) -> None:
@@ -47,7 +52,7 @@ def versions(output: Output, as_json: Json = False) -> None:
     lines |= {number: f"its file is {'damaged' if number in numbers else 'gone'}" for number in unreadable}
     if as_json:
         dataset = readable[-1].dataset if readable else None
-        print(json.dumps({"dataset": dataset, "versions": records, "unreadable": unreadable}))
+        say_json(json.dumps({"dataset": dataset, "versions": records, "unreadable": unreadable}))
     else:
         say(f"version  {'published (UTC)':<16}  {'rows':>9}  {'size':>9}")
         say_some([f"{number:>7}  {lines[number]}" for number in sorted(lines)], None, indent="")
@@ -55,21 +60,26 @@ def versions(output: Output, as_json: Json = False) -> None:
         note("Put back a copy of the newest version's file, or publish another with `latentprep run` or `rollback`.")
 
 
-def show(output: Output, number: Number = None, as_json: Json = False, everything: All = False) -> None:
+def show(output: Stored, number: Number = None, as_json: Json = False, everything: All = False) -> None:
     """Describe one version."""
-    from latentprep.store.versions import Versions
+    from latentprep.store.reading import StoredVersion
 
-    published = Versions(open_store(output))
-    version = published.get(number)
-    rejected, warnings = published.rejections(version), published.warnings(version)
+    stored = StoredVersion(open_store(output), number)
+    version, rejected, warnings = stored.version, stored.rejections(), stored.warnings()
     if as_json:
-        notices = {"rejected": [asdict(n) for n in rejected], "warnings": [asdict(n) for n in warnings]}
-        print(json.dumps(version.model_dump(mode="json") | {"version": version.number} | notices))
+        listed = {"rejected": rejected, "warnings": warnings}
+        notices = {key: None if each is None else [*map(asdict, each)] for key, each in listed.items()}
+        say_json(json.dumps(version.model_dump(mode="json") | {"version": version.number} | notices))
         return
     say(f"Version {version.number} of {version.dataset}: {version.how}, {version.published_at:%Y-%m-%d %H:%M} UTC")
+    if rejected is None:
+        others = "and the rest is not in this folder. `latentprep show` on the dataset's output lists any rejections"
+    else:
+        elsewhere = version.inputs - version.rows - len(rejected)  # after `pull --split`
+        others = f"{len(rejected):,} rejected" + (f", {elsewhere:,} in splits that were not pulled" * bool(elsewhere))
     facts = {
-        "inputs": f"{version.inputs:,}: {count(version.rows, 'row')}, {len(rejected):,} rejected",
-        "size": f"{size(version.bytes)} in {count(len(version.shards), 'shard')}",
+        "inputs": f"{version.inputs:,}: {count(version.rows, 'row')}, {others}",
+        "size": f"{size(stored.bytes)} in {count(len(version.shards), 'shard')}",
     }
     counts = {"splits": version.splits, "excluded": version.excluded}
     facts |= {key: ", ".join(f"{name}: {n:,}" for name, n in each.items()) for key, each in counts.items() if each}
@@ -77,8 +87,8 @@ def show(output: Output, number: Number = None, as_json: Json = False, everythin
     say_some([f"{key:<{max(map(len, facts))}}  {value}" for key, value in facts.items()], None)
     limit = None if everything else 10
     print_buckets(version.columns.recipe, version.buckets, limit)
-    print_notices("Rejected", rejected, limit)
-    print_notices("Warning", warnings, limit)
+    print_notices("Rejected", rejected or [], limit)
+    print_notices("Warning", warnings or [], limit)
     if version.made_with.stand_in:
         say(STAND_IN)
 
@@ -100,7 +110,7 @@ def diff(
         raise SettingsError("There is only one version, so nothing to compare it with.")
     found = diff(published, published.get(newer.parent if old is None else old), newer)
     if as_json:
-        print(json.dumps(asdict(found)))
+        say_json(json.dumps(asdict(found)))
         return
     say(f"From version {found.old} to {found.new}:")
     say(f"  rows    {len(found.added):,} added, {len(found.removed):,} removed, {len(found.changed):,} changed")
@@ -144,10 +154,11 @@ def cleanup(
     """Expire old versions and delete what nothing needs."""
     from latentprep.upkeep.cleanup import cleanup
 
-    with progress_bars() as progress:
+    stopped = "Every version that it was to keep is whole. The same command deletes the rest."
+    with shown_progress() as progress, if_stopped(stopped if delete else "Nothing was deleted."):
         done = cleanup(open_store(output), Policy(keep, keep_days, orphan_days, drop_features), delete, progress)
     if as_json:
-        print(json.dumps(asdict(done)))
+        say_json(json.dumps(asdict(done)))
         return
     expire, remove = ("Expired", "Deleted") if delete else ("Would expire", "Would delete")
     say(f"Versions kept: {', '.join(map(str, done.kept))}")
@@ -171,14 +182,17 @@ def cleanup(
 
 def pull(
     output: Output,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder, or an earlier pull to replace.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", parser=_PULLED, help="A new local folder, or an earlier pull to replace.")
+    ],
     number: Number = None,
     split: Annotated[str, typer.Option(metavar="NAME", help="Only the rows of one split, such as train.")] = "all",
 ) -> None:
     """Make a verified local copy of one version, for FastVideo."""
     from latentprep.upkeep.pull import pull
 
-    with progress_bars() as progress:
+    stopped = "The shards that it had fetched are kept beside the folder. The same command goes on from there."
+    with shown_progress() as progress, if_stopped(stopped):
         pulled = pull(open_store(output), folder, number, progress, split)
     version = pulled.version
     say(f"Pulled version {version.number} of {version.dataset}: {count(version.rows, 'row')}, {size(pulled.bytes)}.")

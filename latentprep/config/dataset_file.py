@@ -17,6 +17,7 @@ from latentprep.schema.columns import Dtype
 from latentprep.schema.errors import SettingsError
 
 MAX_SOURCES = 200
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
 Device = Literal["auto", "cpu", "cuda"]
 _CHOICES = {
     "checkpoint": "use a hub id, a folder, or a map by encoder such as {base: owner/model, vae: vae.safetensors}",
@@ -50,7 +51,7 @@ class DatasetFile(Reading, frozen=True, serialize_by_alias=True):
     @field_validator("name")
     @classmethod
     def _fits_a_dag_id(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", name):
+        if not re.fullmatch(NAME_PATTERN, name):
             raise ValueError("use up to 100 letters, digits, _ and -, since it becomes part of the DAG ids")
         return name
 
@@ -140,7 +141,7 @@ class DatasetFile(Reading, frozen=True, serialize_by_alias=True):
         for key, place in dataset.places_read:
             if key != "manifest.allow" and f"{place}/".startswith(f"{dataset.output}/"):
                 raise SettingsError(f"{key} must not be in output. Give the dataset an output of its own.")
-        by_name = {name: _checkpoint(place, base) for name, place in dataset.checkpoint_places.items()}
+        by_name = {name: checkpoint_place(place, base) for name, place in dataset.checkpoint_places.items()}
         checkpoint = by_name if isinstance(dataset.checkpoint, dict) else by_name.get("base")
         taken = [dataset.output, *(place for key, place in dataset.places_read if key != "manifest.allow")]
         dataset = dataset.model_copy(
@@ -176,7 +177,7 @@ def describe(problem: Any, *within: str) -> str:
     return f"{key}: {message}" if key else message
 
 
-def _checkpoint(given: str, base: Path) -> str:
+def checkpoint_place(given: str, base: Path) -> str:
     """A file or folder becomes an absolute path. What looks like owner/model, and is neither, stays a hub id."""
     names_weights = given.lower().endswith((".safetensors", ".sft", ".pth", ".pt", ".bin", ".ckpt", ".gguf"))
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", given) and not names_weights and not (base / given).exists():

@@ -16,11 +16,11 @@ TimeUnit = Literal["seconds", "milliseconds", "microseconds", "frames"]
 MAX_REPEATS = 1000
 PLACEHOLDER = re.compile(r"\{([^{}:]+)(?::0(\d\d?)d?)?\}")  # in manifest.path: a column, and a width to pad it to
 
-_ONE_IS_A_LIST = BeforeValidator(lambda given: [given] if isinstance(given, str | int | float) else given)
-_FALSE_IS_OFF = BeforeValidator(lambda given: "off" if given is False else given)
-_Texts = Annotated[tuple[Text, ...], _ONE_IS_A_LIST]
+ONE_IS_A_LIST = BeforeValidator(lambda given: [given] if isinstance(given, str | int | float) else given)
+FALSE_IS_OFF = BeforeValidator(lambda given: "off" if given is False else given)
+_Texts = Annotated[tuple[Text, ...], ONE_IS_A_LIST]
 # A bare number is no size. As text, it gets the recipe's own message, which lists what is.
-_Sizes = Annotated[tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...], _ONE_IS_A_LIST]
+_Sizes = Annotated[tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...], ONE_IS_A_LIST]
 _Words = Annotated[str, Field(max_length=10_000)]
 
 
@@ -28,7 +28,7 @@ class Video(Section, frozen=True):
     """None stands for the recipe's own value."""
 
     sizes: _Sizes | None = Field(None, min_length=1)
-    frames: Annotated[tuple[StrictInt, ...], _ONE_IS_A_LIST] | None = Field(None, min_length=1)
+    frames: Annotated[tuple[StrictInt, ...], ONE_IS_A_LIST] | None = Field(None, min_length=1)
     fps: float | None = Field(None, gt=0, le=240)
     clips: Literal["first", "all"] = "first"
 
@@ -91,7 +91,7 @@ class Range(Section, frozen=True):
         return self
 
 
-Values = Annotated[tuple[StrictBool | StrictInt | float | str, ...], _ONE_IS_A_LIST, Field(min_length=1)]
+Values = Annotated[tuple[StrictBool | StrictInt | float | str, ...], ONE_IS_A_LIST, Field(min_length=1)]
 
 
 class Select(Section, frozen=True):
@@ -121,10 +121,10 @@ class Select(Section, frozen=True):
 
 
 class Curate(Section, frozen=True):
-    cuts: Annotated[Literal["off", "split", "reject"], _FALSE_IS_OFF] = "off"
-    black: Annotated[Literal["off", "reject"], _FALSE_IS_OFF] = "off"
-    static: Annotated[Literal["off", "reject"], _FALSE_IS_OFF] = "off"
-    bars: Annotated[Literal["off", "crop"], _FALSE_IS_OFF] = "off"
+    cuts: Annotated[Literal["off", "split", "reject"], FALSE_IS_OFF] = "off"
+    black: Annotated[Literal["off", "reject"], FALSE_IS_OFF] = "off"
+    static: Annotated[Literal["off", "reject"], FALSE_IS_OFF] = "off"
+    bars: Annotated[Literal["off", "crop"], FALSE_IS_OFF] = "off"
     cut_threshold: float = Field(0.2, ge=0.05, le=1)
     black_threshold: Share = 0.1
     static_threshold: Share = 0.02

@@ -18,14 +18,14 @@ def _like(pattern: str, example: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _as_text(given: Any) -> Any:
+def as_text(given: Any) -> Any:
     """YAML reads a label such as `true` or `8` as something else."""
     return str(given).lower() if isinstance(given, int) else given
 
 
 Image = Annotated[str, _like(r"\w[\w./:-]*(@sha256:[0-9a-f]{64})?", "latentprep-encoder:0.1")]
 Name = Annotated[str, _like(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "my-name")]
-Label = Annotated[str, BeforeValidator(_as_text)]
+Label = Annotated[str, BeforeValidator(as_text)]
 Folder = Annotated[str, _like(r"/.+", "/mnt/clips")]
 
 

@@ -1,5 +1,6 @@
 """What every part of a dataset file shares."""
 
+import os
 import re
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,6 +11,8 @@ from pydantic import BaseModel, Field, model_validator
 from latentprep.schema.errors import SettingsError
 
 Text = Annotated[str, Field(min_length=1)]
+# An address that has lost a slash, as it does in a pathlib.Path, would otherwise pass for a folder named "s3:".
+_ADDRESS = re.compile(r".*://|[a-z][a-z0-9+]+:[/\\]|s3:", re.IGNORECASE | re.DOTALL)
 
 
 class Section(BaseModel, frozen=True, extra="forbid"):
@@ -30,9 +33,16 @@ class Section(BaseModel, frozen=True, extra="forbid"):
 
 def absolute(location: str, base: Path = Path()) -> str:
     """Spells a location as an s3:// address or an absolute path, with no slash at the end."""
-    if "://" not in location:
+    if not _ADDRESS.match(location):
         return str((base / Path(location).expanduser()).resolve())
     # The address is not echoed: a wrong one may hold a password.
     if not re.fullmatch(r"s3://[\w.-]+(/.*)?", location):
         raise SettingsError("A location must be a local path or s3://bucket/prefix, with no credentials in it.")
     return location.rstrip("/")
+
+
+def local_path(given: str | os.PathLike[str], what: str = "The dataset file", advice: str = "") -> Path:
+    """Gives the path for something that can only be on this machine, and refuses an address such as s3://bucket."""
+    if _ADDRESS.match(os.fspath(given)):
+        raise SettingsError(f"{what} must be a local path, and not an address such as s3://. {advice}".strip())
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib's raises for a name such as ~draft.yaml)

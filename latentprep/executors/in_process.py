@@ -56,11 +56,19 @@ def build(
 
 def planned(file: Path, progress: Progress, opener: Opener = open_backend) -> Run:
     """Makes a dry run that no share of rejections or removals stops."""
-    dataset = Dataset.load(file)
-    run = scan(dataset, Request(dry_run=True, force=True), Overlay(opener(dataset.output)), opener, progress)
+    run = begin_dry_run(Dataset.load(file), progress, opener)
+    finish_dry_run(run)
+    return run
+
+
+def begin_dry_run(dataset: Dataset, progress: Progress, opener: Opener = open_backend) -> Run:
+    """Only scans, so that the caller can look at the inputs before any file is opened."""
+    return scan(dataset, Request(dry_run=True, force=True), Overlay(opener(dataset.output)), opener, progress)
+
+
+def finish_dry_run(run: Run) -> None:
     with run.lease:
         _after_scan(run)
-    return run
 
 
 @contextmanager

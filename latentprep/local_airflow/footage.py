@@ -39,10 +39,11 @@ def bunny() -> Path:
 
 
 def write_clips(folder: Path) -> None:
+    footage = bunny()
     for cut in _CUTS:
         path = folder / f"{cut.name}.mp4"
         path.parent.mkdir(parents=True, exist_ok=True)
-        with av.open(bunny()) as source, av.open(path, "w") as target:
+        with av.open(footage) as source, av.open(path, "w") as target:
             stream = target.add_stream("libx264", rate=_FPS, options={"preset": "ultrafast", "crf": "20"})
             stream.width, stream.height = cut.columns.stop - cut.columns.start, 720
             for frame in islice(source.decode(video=0), cut.frames.start, cut.frames.stop):

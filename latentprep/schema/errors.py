@@ -1,8 +1,16 @@
 """Every error that latentprep raises, sorted by what the caller should do about it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_OF_THE_ENCODE_EXTRA = {"av", "PIL", "diffusers", "transformers", "huggingface_hub"}
+
 
 class LatentprepError(Exception):
     """The root. Unless a subclass says otherwise, trying again will not help."""
+
+    report: Any = None  # from `latentprep.run`, the report of a run that got far enough to have one
 
 
 class SettingsError(LatentprepError):
@@ -51,3 +59,16 @@ class Rejected(LatentprepError):
 
     def __str__(self) -> str:
         return self.detail
+
+
+@contextmanager
+def as_our_errors() -> Iterator[None]:
+    """For entry points. It turns the two kinds of failure that can come from anywhere into errors of ours."""
+    try:
+        yield
+    except OSError as error:  # such as a full temporary folder
+        raise PassingFault(str(error)) from error
+    except ModuleNotFoundError as error:
+        if error.name not in _OF_THE_ENCODE_EXTRA:
+            raise
+        raise SettingsError(f"This command needs {error.name}. Install latentprep with its `encode` extra.") from error

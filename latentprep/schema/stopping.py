@@ -7,7 +7,7 @@ other threads, which would hold it up for minutes if they sat out a hanging deco
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -50,11 +50,21 @@ def stoppable() -> Iterator[None]:
 
 
 @contextmanager
-def on_signals() -> Iterator[list[int]]:
-    """Stops the work inside on Ctrl-C, SIGTERM or a closed terminal. It gives the list of the signals that came."""
+def on_signals(before_giving_up: Callable[[int], None] = lambda _: None) -> Iterator[list[int]]:
+    """Stops the work inside on Ctrl-C, SIGTERM or a closed terminal. It gives the list of the signals that came.
+
+    If the work does not stop in time, `before_giving_up` is called with the signal, and the process ends at once.
+    """
     received: list[int] = []
+
+    def give_up() -> None:
+        try:
+            before_giving_up(received[0])
+        finally:
+            os._exit(128 + received[0])
+
     # For a request to a server that hangs, which cannot be interrupted.
-    last_resort = threading.Timer(_SECONDS_TO_STOP, lambda: os._exit(128 + received[0]))
+    last_resort = threading.Timer(_SECONDS_TO_STOP, give_up)
 
     def stop(number: int, _: object) -> None:
         received.append(number)

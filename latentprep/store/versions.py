@@ -32,6 +32,7 @@ MARKER = "latentprep-version.json"
 EMPTY_CAPTION = "empty-caption.safetensors"
 USES = "latentprep-uses"
 FOOTERS = "latentprep-footers"  # parquet, under a name that FastVideo passes over
+REJECTIONS, WARNINGS = "latentprep-rejections", "latentprep-warnings"  # the same
 # A version with more shards has no table of footers, which every reader would fetch whole before its first row.
 MOST_FOOTERS = 2000
 _WAYS_OUT = (
@@ -251,7 +252,9 @@ class Versions:
 
     def require_any(self) -> list[int]:
         """Gives the numbers, or refuses a place that is no dataset's output."""
-        if not (numbers := self.numbers()):
+        if not (numbers := self.numbers()) and self._store.stat(MARKER):
+            raise SettingsError(f"{self._store.url} is a pulled folder. This command needs the dataset's `output`.")
+        if not numbers:
             raise SettingsError(f"{self._store.url} holds no published version. Give a dataset file's `output`.")
         return numbers
 
@@ -338,9 +341,9 @@ class Versions:
             self._store.upload(key, path)
         return key
 
-    def read_table(self, kind: type[T], key: str) -> Iterator[T]:
-        with self.checked_file(key) as path:
-            yield from tables.read(kind, path, self._store.url_of(key))
+    def read_table(self, kind: type[T], key: str, copy: str | None = None) -> Iterator[T]:
+        with self.checked_file(key, copy) as path:
+            yield from tables.read(kind, path, self._store.url_of(copy or key))
 
     def write_file(self, data: bytes, suffix: str) -> str:
         key = f"{TABLES}{hashlib.sha256(data).hexdigest()}{suffix}"

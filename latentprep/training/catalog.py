@@ -24,6 +24,7 @@ from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.locations import open_backend
 from latentprep.store.parallel import ahead
 from latentprep.store.ranges import Footer, RangedFile
+from latentprep.store.reading import pulled_in
 from latentprep.store.shards import BUCKET_PATTERN, columns_in
 from latentprep.store.uses import Uses, uses_of
 from latentprep.store.versions import (
@@ -103,10 +104,7 @@ def open_catalog(store: Backend, number: int | None) -> Catalog:
     if Versions(store).numbers():
         return _of_version(store, Versions(store).get(number))
     if store.stat(MARKER):
-        version = PulledVersion.load(store, MARKER)
-        if number not in (None, version.number):
-            raise SettingsError(f"{store.url} holds version {version.number}, not {number}. Pull that one.")
-        return _of_version(store, version)
+        return _of_version(store, pulled_in(store, number))
     entries = sorted(entry for entry in store.list() if _is_parquet(entry.key))
     if not entries:
         raise SettingsError(

@@ -69,7 +69,7 @@ def changes(versions: Versions, old: Version, new: Version) -> Iterator[Change]:
                 unmatched.append(sample)
                 continue
             db.run("DELETE FROM unmatched WHERE rowid = ?", match[0])
-            if parts := _differences(unpacked(Sample, match[1]), sample):
+            if parts := differences(unpacked(Sample, match[1]), sample):
                 yield Change(sample.id, "changed", parts)
     yield from (Change(sample.id, "added", []) for sample in left)
     yield from (Change(name, "removed", []) for (name,) in db.rows("SELECT id FROM unmatched"))
@@ -81,7 +81,8 @@ def _marks_of(sample: Sample) -> tuple[str, str, str]:
     return digest(window, sample.caption, sample.details), sample.id, window
 
 
-def _differences(earlier: Sample, sample: Sample) -> list[str]:
+def differences(earlier: Sample, sample: Sample) -> list[str]:
+    """Names the columns and the encoders in which two states of a row differ."""
     parts = [name for name in _COMPARED if getattr(earlier, name) != getattr(sample, name)]
     slots = earlier.features | sample.features
     return parts + [slot for slot in slots if earlier.features.get(slot) != sample.features.get(slot)]

@@ -15,7 +15,17 @@ from latentprep.store.backend import Backend, Overlay
 from latentprep.store.parallel import ahead
 from latentprep.store.shards import AT_ONCE, Shard
 from latentprep.store.uses import ALL, only_split
-from latentprep.store.versions import EMPTY_CAPTION, FOOTERS, MARKER, USES, PulledVersion, Version, Versions
+from latentprep.store.versions import (
+    EMPTY_CAPTION,
+    FOOTERS,
+    MARKER,
+    REJECTIONS,
+    USES,
+    WARNINGS,
+    PulledVersion,
+    Version,
+    Versions,
+)
 from latentprep.upkeep.live_copies import Copier, Copy, is_whole
 
 _FASTVIDEO_CACHE = "map_style_cache"
@@ -52,9 +62,9 @@ def pull(store: Backend, folder: Path, number: int | None, progress: Progress, s
             _remove_all_but(staging, {staging / file.name for file in files})
             for name, key in _small_files(version).items():
                 (staging / name).write_bytes(Versions(store).read_file(key))
-            if version.footers:
-                with suppress(DataError, Missing):  # a reader can do without
-                    (staging / FOOTERS).write_bytes(Versions(store).read_file(version.footers))
+            for name, key in _optional_files(version).items():
+                with suppress(DataError, Missing):
+                    (staging / name).write_bytes(Versions(store).read_file(key))
             (staging / MARKER).write_bytes(PulledVersion(**version.model_dump(), files=tuple(files)).dump())
             shutil.rmtree(retired, ignore_errors=True)
             if folder.exists():
@@ -109,6 +119,12 @@ def _small_files(version: Version) -> dict[str, str]:
     return {name: key for name, key in ((EMPTY_CAPTION, version.empty_caption), (USES, version.uses)) if key}
 
 
+def _optional_files(version: Version) -> dict[str, str]:
+    """The same for those that only make a loader start sooner, or tell `show` and `explain` more."""
+    keys = {FOOTERS: version.footers, REJECTIONS: version.rejections, WARNINGS: version.warnings}
+    return {name: key for name, key in keys.items() if key}
+
+
 def _earlier_copies(folders: list[Path]) -> Iterator[Copy]:
     for folder in folders:
         with suppress(LatentprepError, OSError):  # a neighbour's folder may be unreadable, or of a later release
@@ -122,9 +138,7 @@ def _require_ours(folder: Path) -> None:
     ours = {folder / MARKER}
     if earlier := pulled_version(folder):
         ours |= {
-            folder / EMPTY_CAPTION,
-            folder / FOOTERS,
-            folder / USES,
+            *(folder / name for name in (EMPTY_CAPTION, USES, FOOTERS, REJECTIONS, WARNINGS)),
             *(folder / shard.name for _, shard in earlier.shards_and_files),
         }
     for path in folder.rglob("*"):
