@@ -12,6 +12,7 @@ from latentprep.cli.ending import run_to_the_end
 app = typer.Typer(
     help="Turn clips and captions into versioned datasets of VAE latents and text embeddings.",
     no_args_is_help=True,
+    context_settings={"max_content_width": 120},
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

@@ -20,7 +20,7 @@ def explain(
     as_json: Json = False,
     everything: All = False,
 ) -> None:
-    """Tell one input's caption, windows, bucket and rows, or why it has none."""
+    """Tell what became of one file: its rows, or why it has none."""
     from latentprep.explain import explain, explain_stored
 
     if not name.strip():
@@ -40,11 +40,9 @@ def _print_story(story: "Story", limit: int | None) -> None:
     if not story.rows:
         facts += [("caption", caption or "(empty)") for caption in story.captions[:limit]]
     _say_facts(facts)
+    has_several = len(story.rows) + len(story.rejected) + len(story.excluded) > 1
     for title, notices in (("Rejected", story.rejected), ("Excluded", story.excluded), ("Warning", story.warnings)):
-        is_one_of_several = len(story.rows) + len(story.rejected) + len(story.excluded) > 1
-        lines = [
-            f"{title}, {n.reason}{f' ({n.id})' if is_one_of_several and n.id else ''}: {n.detail}" for n in notices
-        ]
+        lines = [f"{title}{f' {n.id}' if has_several and n.id else ''} ({n.reason}): {n.detail}" for n in notices]
         say_some(lines, limit, indent="")
     for row in story.rows[:limit]:
         say(f"Row {row.id}: {_state_in_words(row, story.version)}")

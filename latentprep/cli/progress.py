@@ -44,12 +44,12 @@ class Tally(Progress):
 
 
 class Lines(Tally):
-    """Writes a line when a step begins, for its first item and its last, and every few seconds between them."""
+    """Writes a line when a step begins and ends, every few seconds between, and for a first item that was slow."""
 
     def __init__(self) -> None:
         super().__init__()
         self._firsts: dict[str, tuple[float, int]] = {}  # when each step finished its first items, and how many
-        self._due = 0.0
+        self._last_line = 0.0
 
     def _show(self, step: str, count: Count) -> None:
         now, left = time.monotonic(), ""
@@ -57,12 +57,14 @@ class Lines(Tally):
             self._firsts.pop(step, None)
         elif step not in self._firsts:
             self._firsts[step] = now, count.done
+            if count.done < count.total and now < self._last_line + 1:
+                return
         elif count.done < count.total:
-            if now < self._due:
+            if now < self._last_line + _SECONDS_BETWEEN_LINES:
                 return
             since, before = self._firsts[step]  # the first item's time is left out, since it has a model's loading
             left = f", about {duration((now - since) / (count.done - before) * (count.total - count.done))} left"
-        self._due = now + _SECONDS_BETWEEN_LINES
+        self._last_line = now
         note(f"{time.strftime('%H:%M:%S')} {step}: {count.done:,} of {count.total:,} done{left}")
 
     def tell(self, news: str) -> None:

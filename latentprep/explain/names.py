@@ -47,10 +47,10 @@ class Question:
 
     def answer_among(self, known: Iterable[Known]) -> str | None:
         """Gives the name of the file that fits best, or None if none fits. Several that fit as well are an error."""
-        fitting: dict[int, Strings] = defaultdict(Strings)
+        fitting: dict[tuple[int, bool], Strings] = defaultdict(Strings)
         for each in known:
             if (distance := self._distance(each)) is not None:
-                fitting[distance].add(each.file_name)
+                fitting[distance, not each.id].add(each.file_name)  # an input comes before its thumbnail
         if not fitting:
             return None
         names = sorted(fitting[min(fitting)])

@@ -19,7 +19,7 @@ from latentprep.upkeep.diff import differences
 
 # By the kind that the source's listing gives a file.
 _WHY_IGNORED = {
-    "hidden": "Its name, or one of its folders', begins with a dot.",
+    "hidden": "It is hidden: its name, or that of a folder that it is in, begins with a dot.",
     "aside": "It is in a folder that another program keeps for itself.",
     "other": "Its suffix is not that of a video or a still that latentprep reads.",
 }
@@ -93,7 +93,7 @@ class Today:
         try:
             in_process.finish_dry_run(self._run)
         except RunFailed:
-            # The guards come after the plan is written, and judge a whole dataset. One file's fate is no matter of theirs.
+            # The guards come after the plan is written. They judge a whole dataset, and change no file's fate.
             if self._planned.summary.find() is None:
                 raise
 

@@ -102,8 +102,8 @@ class StoredPreviewer:
 
 def false_colours(latent: NDArray[np.float32]) -> NDArray[np.uint8]:
     """Turns [C, T, h, w] into [T, h, w, 3], with the channels' three principal components as red, green and blue."""
-    cells = latent.reshape(len(latent), -1).T
-    cells = cells - cells.mean(axis=0)
+    # Each frame is centred by itself, since a causal VAE's first differs from the others whatever it shows.
+    cells = (latent - latent.mean(axis=(2, 3), keepdims=True)).reshape(len(latent), -1).T
     _, directions = np.linalg.eigh(cells.T @ cells)  # the strongest is the last
     components = cells @ directions[:, :-4:-1]
     scaled = components / (2.5 * components.std(axis=0) + 1e-12)

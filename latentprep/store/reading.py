@@ -27,7 +27,7 @@ def pulled_in(store: Backend, number: int | None) -> PulledVersion:
 class StoredVersion:
     def __init__(self, store: Backend, number: int | None) -> None:
         self.store, self._versions = store, Versions(store)
-        self.is_pulled = bool(store.stat(MARKER)) and not self._versions.numbers()
+        self.is_pulled = not self._versions.numbers() and bool(store.stat(MARKER))
         self.version: Version = pulled_in(store, number) if self.is_pulled else self._versions.get(number)
         # The files of rows, by their keys in this place.
         if isinstance(self.version, PulledVersion):
