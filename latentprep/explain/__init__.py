@@ -5,7 +5,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import NoReturn
 
-from latentprep.explain.names import Known, Question
+from latentprep.explain.names import Known, Question, known_from
 from latentprep.explain.story import Media, Row, RowState, Story, files_of
 from latentprep.explain.today import Today
 from latentprep.recipes.dataset import Dataset
@@ -60,7 +60,7 @@ def explain_stored(store: Backend, asked: str) -> Story:
 
 def _known_in(stored: StoredVersion) -> Iterator[Known]:
     yield from (Known(name, sample.id) for sample in stored.samples() for name in files_of(sample))
-    yield from (Known(each.file_name, each.id) for each in chain(stored.rejections() or (), stored.warnings() or ()))
+    yield from known_from(chain(stored.rejections() or (), stored.warnings() or ()))
 
 
 def _samples_of(name: str, stored: StoredVersion) -> list[Sample]:
@@ -113,4 +113,4 @@ def _not_found(question: Question, known: Spool[Known], missing: str, advice: st
     else:
         example = next(iter(known), None)
         hint = f"Names are like {example.file_name}." if example else ""
-    raise SettingsError(" ".join(filter(None, [f"{missing} named {question.asked}.", hint, advice])))
+    raise SettingsError(" ".join(filter(None, [f"{missing} named {question.asked!r}.", hint, advice])))

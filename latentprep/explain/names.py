@@ -5,14 +5,15 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
 from posixpath import basename, normpath
 
 from latentprep.schema.errors import SettingsError
-from latentprep.sources.names import legible, stem_of, suffix_of
+from latentprep.schema.samples import Notice
+from latentprep.sources.names import legible, stem_of, suffix_of, without_secrets
 from latentprep.store.scratch import Strings
 
 CAPTION_SUFFIXES = frozenset({".txt", ".caption", ".captions", ".cap", ".json"})
@@ -31,6 +32,7 @@ class Known:
 class Question:
     def __init__(self, asked: str, roots: Mapping[str, str], starts: Iterable[Path]) -> None:
         """`roots` has each source's location by its names' prefix. A relative path may begin at any of `starts`."""
+        asked = asked if "://" not in asked or re.match(r"s3://[^/@]*/", asked) else without_secrets(asked)
         self.asked = legible(asked)
         path = asked.replace("\\", "/")
         places = [path.rstrip("/")] if "://" in path else [_in_full(start, path) for start in starts]
@@ -57,7 +59,7 @@ class Question:
         if len(names) > 1:
             more = [f"... and {len(names) - _LISTED:,} more"] if len(names) > _LISTED else []
             lines = "\n  ".join([*names[:_LISTED], *more])
-            raise SettingsError(f"{self.asked} could be any of {len(names):,} files. Give one of these:\n  {lines}")
+            raise SettingsError(f"{self.asked!r} could be any of {len(names):,} files. Give one of these:\n  {lines}")
         return names[0]
 
     def _distance(self, known: Known) -> int | None:
@@ -89,6 +91,11 @@ class Question:
 
         scored = ((-likeness(name), name) for name in Strings(each.file_name for each in known))
         return [name for score, name in heapq.nsmallest(3, scored) if -score >= _ALIKE]
+
+
+def known_from(notices: Iterable[Notice]) -> Iterator[Known]:
+    """Leaves out the warnings that count files by a pattern, such as *.pdf."""
+    return (Known(each.file_name, each.id) for each in notices if each.reason != "ignored_files")
 
 
 def _in_full(start: Path, path: str) -> str:

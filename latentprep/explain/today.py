@@ -6,7 +6,7 @@ from itertools import chain
 
 from latentprep.config.reading import Parts
 from latentprep.executors import in_process
-from latentprep.explain.names import CAPTION_SUFFIXES, Known
+from latentprep.explain.names import CAPTION_SUFFIXES, Known, known_from
 from latentprep.explain.story import Media, Row, Story, files_of
 from latentprep.pipeline.artifacts import Planned, Probed, Scanned
 from latentprep.pipeline.inputs import Intake
@@ -14,6 +14,7 @@ from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import RunFailed
 from latentprep.schema.progress import Progress
 from latentprep.schema.samples import IMPORTED, Notice, Sample, encoder_of
+from latentprep.sources.discovery import is_manifest_name
 from latentprep.store.inventory import Inventory
 from latentprep.upkeep.diff import differences
 
@@ -23,6 +24,7 @@ _WHY_IGNORED = {
     "aside": "It is in a folder that another program keeps for itself.",
     "other": "Its suffix is not that of a video or a still that latentprep reads.",
 }
+_A_TABLE = "A manifest or a parquet file may list inputs, but is none itself. Ask about a file or a row that it lists."
 _UNLISTED = (
     "Either the source has a manifest that does not list it, or it has no caption and was taken for a companion of "
     "the samples, such as a thumbnail or a mask."
@@ -47,8 +49,7 @@ class Today:
         """Gives the names of the inputs, and of the source's other files."""
         found = self._planned if self._is_import else self._scanned
         yield from (Known(name, sample.id) for sample in found.samples for name in files_of(sample))
-        notices = chain(found.rejections, found.warnings, self._scanned.exclusions())
-        yield from (Known(notice.file_name, notice.id) for notice in notices)
+        yield from known_from(chain(found.rejections, found.warnings, self._scanned.exclusions()))
         for part in self._run.dataset.parts:
             # A caption file stands for its clip, and a tar file for its members.
             listed = self._run.source.files.by_source[part.name].listed
@@ -73,7 +74,7 @@ class Today:
             file_name=name,
             captions=[each.caption for each in inputs or rows],
             rows=rows + [Row.of(sample, "removed", sample) for sample in before.values()],
-            rejected=[*filter(is_about_it, self._planned.rejections)],
+            rejected=sorted(filter(is_about_it, self._planned.rejections), key=_in_order_of_time),
             excluded=[self._in_words(each) for each in self._scanned.exclusions() if is_about_it(each)],
             warnings=[*filter(is_about_it, self._planned.all_warnings(run.dataset.recipe.caption_steps))],
         ).concluded()
@@ -135,5 +136,10 @@ class Today:
         if story.state in ("ignored", "removed") and not story.warnings:
             source, own = files.locate(name)
             kind = source.listed.db.value("SELECT kind FROM files WHERE name = ?", own)
-            story.note = "The source is read as parquet." if self._is_import else _WHY_IGNORED.get(kind, _UNLISTED)
+            story.note = _A_TABLE if is_manifest_name(own) else _WHY_IGNORED.get(kind, _UNLISTED)
         return story
+
+
+def _in_order_of_time(notice: Notice) -> tuple[int, str]:
+    """One file's ids differ only in their numbers, of which a shorter is a smaller."""
+    return len(notice.id), notice.id

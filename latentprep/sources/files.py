@@ -11,7 +11,7 @@ from posixpath import basename, dirname, join, normpath
 from latentprep.schema.errors import Missing, Rejected
 from latentprep.sources.archives import Archives
 from latentprep.sources.file_table import FileTable
-from latentprep.sources.names import legible
+from latentprep.sources.names import legible, without_secrets
 from latentprep.store.backend import THREADS, Backend, Entry
 from latentprep.store.locations import Opener
 from latentprep.store.parallel import ahead
@@ -129,7 +129,7 @@ class SourceFiles:
         if not _is_absolute(path):
             path = join(self.url_of(folder), path)
         if "://" in path and not path.startswith("s3://"):
-            return re.sub(r"(?<=://)[^/]*@|[?#].*", "", path)  # less a password or a signature
+            return without_secrets(path)
         scheme = "s3://" if path.startswith("s3://") else ""
         location = scheme + normpath(re.sub("^[^/]*@", "", path[5:]) if scheme else path)
         if location.startswith("/") and not self._permits(location) and "\0" not in location:

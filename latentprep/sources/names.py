@@ -47,6 +47,11 @@ def legible(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
+def without_secrets(url: str) -> str:
+    """Gives a URL less any password or signature."""
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url)
+
+
 class Names:
     """macOS decomposes accents, and neither it nor Windows minds letter case."""
 

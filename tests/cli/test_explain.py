@@ -10,7 +10,7 @@ import pytest
 
 from latentprep.sources.kinds import Clips
 from tests.support.clips import noise, write_clip
-from tests.support.image_project import write_image
+from tests.support.image_project import as_image_project, write_image
 from tests.support.project import Project
 from tests.support.rows import make_row
 
@@ -115,7 +115,8 @@ def test_a_name_that_fits_several_or_none_is_not_guessed_at(untidy):
     assert "Did you mean short.mp4?" in refusal(untidy, "shrot.mp4")
     assert "Did you mean short.mp4?" in refusal(untidy, "short.mov")
     assert "Did you mean short.mp4?" in refusal(untidy, "drafts/short.mp4")
-    assert "named \\x1b[2J{0}." in refusal(untidy, "\x1b[2J{0}")
+    assert "named '\\x1b[2J{0}'." in refusal(untidy, "\x1b[2J{0}")
+    assert "secret" not in refusal(untidy, "https://me:secret@host/a.mp4?signature=secret")
     assert "NAME is empty" in refusal(untidy, "")
 
 
@@ -135,10 +136,11 @@ def test_each_line_of_a_manifest_has_its_own_fate(project):
     found = story(project, "a.mp4")
     (row,), (excluded,), (rejected,) = found["rows"], found["excluded"], found["rejected"]
     assert (row["caption"], row["start"], float(row["kept"]["score"])) == ("Kept.", 0.5, 7)
-    assert ("line 2 of list.csv" in row["line"], rejected["reason"]) == (True, "bad_time")
+    assert ("Line 2 of list.csv" in row["line"], rejected["reason"]) == (True, "bad_time")
     assert excluded["detail"] == "Its score is not what select.where asks for: min 5."
     assert story(project, excluded["id"])["state"] == "excluded"
     assert story(project, "gone.mp4")["rejected"][0]["reason"] == "missing"
+    assert "is none itself" in story(project, "list.csv")["note"]
     assert "manifest that does not list it" in story(project, "unlisted.mp4")["note"]
 
 
@@ -154,6 +156,12 @@ def test_several_sources_tar_shards_and_s3(project, new_bucket):
     found = story(project, f"{remote}/b.mp4")
     assert (found["file_name"], column(found, "repeats")) == ("cloud/b.mp4", [3])
     assert column(story(project, "0.tar"), "caption") == ['ohwx, A sign reads "OPEN".']
+
+
+def test_a_condition_image_is_followed_to_the_rows_that_use_it(project, tiny_checkpoints):
+    as_image_project(project, tiny_checkpoints("hunyuan-image-3"))
+    assert column(story(project, "wide.png"), "caption") == ["Describe.", "Make it blue"]
+    assert column(story(project, "lines.jsonl@0#1"), "caption") == ["Hi"]
 
 
 def test_imported_rows_are_found_by_id_and_file_name(project):

@@ -105,6 +105,14 @@ def test_json_reports_keep_their_fields(tmp_path):
     assert_kept("json", surface.fields(printed))
 
 
+def test_a_story_and_a_failure_keep_their_fields(project):
+    project.add_three().run()
+    project.caption("a", "Another.")
+    calls = {"explain": ["explain", project.file, "a.mp4"], "failure": ["run", "nowhere.yaml"]}
+    printed = {name: json.loads(project.cli(*call, "--json").stdout) for name, call in calls.items()}
+    assert_kept("json of explain and failures", surface.fields(printed))
+
+
 def test_json_reports_of_real_encoders_keep_their_fields(project, tiny_checkpoints):
     with_recipe(project, "wan-2.1", tiny_checkpoints("wan-2.1")).set(video={"sizes": ["32x16"], "frames": [1]})
     printed = {"timing": fixed.report("run", project.file)["timing"], "verify": fixed.report("verify", project.file)}
