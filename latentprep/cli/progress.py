@@ -65,7 +65,7 @@ class Lines(Tally):
             since, before = self._firsts[step]  # the first item's time is left out, since it has a model's loading
             left = f", about {duration((now - since) / (count.done - before) * (count.total - count.done))} left"
         self._last_line = now
-        note(f"{time.strftime('%H:%M:%S')} {step}: {count.done:,} of {count.total:,} done{left}")
+        note(f"{time.strftime('%H:%M:%S')} {step}: {count.done}/{count.total} done{left}")
 
     def tell(self, news: str) -> None:
         note(news)

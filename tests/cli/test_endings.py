@@ -86,8 +86,8 @@ def test_a_redirected_run_writes_plain_lines_as_it_goes(project, steps, monkeypa
     so_far = []
     steps.before("layout", lambda: so_far.append(sys.stderr.getvalue()))
     assert "\x1b" not in project.add_three().cli("run", project.file).stderr
-    assert "encode_vae: 0 of 3 done" in so_far[0]
-    assert "encode_vae: 3 of 3 done" in so_far[0]
+    assert "encode_vae: 0/3 done" in so_far[0]
+    assert "encode_vae: 3/3 done" in so_far[0]
 
 
 def test_lines_are_few_and_the_time_left_leaves_out_the_loading(monkeypatch, capsys):
@@ -98,10 +98,10 @@ def test_lines_are_few_and_the_time_left_leaves_out_the_loading(monkeypatch, cap
     for clock[0] in range(100, 121):  # 100 s for the first, and 1 s for each other
         lines.advance("encode")
     assert [line.partition(": ")[2] for line in capsys.readouterr().err.splitlines()] == [
-        "0 of 21 done",
-        "1 of 21 done",
-        "11 of 21 done, about 10.0 s left",
-        "21 of 21 done",
+        "0/21 done",
+        "1/21 done",
+        "11/21 done, about 10.0 s left",
+        "21/21 done",
     ]
 
 
