@@ -30,7 +30,7 @@ class Row(BaseModel, frozen=True):
     crop: str
     split: str
     repeats: int
-    line: str  # of the manifest
+    line: str  # of the manifest, for a recipe whose lines have keys of their own
     kept: dict[str, Any]
     shard: str | None = None  # the file that has the published row, and its number there
     row: int | None = None

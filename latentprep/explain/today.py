@@ -133,10 +133,12 @@ class Today:
         found = Intake(self._run.source, self._scanned, Probed(self._run.folder)).probes.get(name)
         if found and found.width:
             story.media = Media.model_validate(found, from_attributes=True)
-        if story.state in ("ignored", "removed") and not story.warnings:
-            source, own = files.locate(name)
+        source, own = files.locate(name)
+        if story.state == "ignored" and is_manifest_name(own):
+            story.note = _A_TABLE
+        elif story.state in ("ignored", "removed") and not story.warnings:
             kind = source.listed.db.value("SELECT kind FROM files WHERE name = ?", own)
-            story.note = _A_TABLE if is_manifest_name(own) else _WHY_IGNORED.get(kind, _UNLISTED)
+            story.note = _WHY_IGNORED.get(kind, _UNLISTED)
         return story
 
 

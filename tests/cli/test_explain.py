@@ -136,7 +136,7 @@ def test_each_line_of_a_manifest_has_its_own_fate(project):
     found = story(project, "a.mp4")
     (row,), (excluded,), (rejected,) = found["rows"], found["excluded"], found["rejected"]
     assert (row["caption"], row["start"], float(row["kept"]["score"])) == ("Kept.", 0.5, 7)
-    assert ("Line 2 of list.csv" in row["line"], rejected["reason"]) == (True, "bad_time")
+    assert (rejected["id"], rejected["reason"]) == ("a.mp4@5000#2", "bad_time")
     assert excluded["detail"] == "Its score is not what select.where asks for: min 5."
     assert story(project, excluded["id"])["state"] == "excluded"
     assert story(project, "gone.mp4")["rejected"][0]["reason"] == "missing"
@@ -161,7 +161,7 @@ def test_several_sources_tar_shards_and_s3(project, new_bucket):
 def test_a_condition_image_is_followed_to_the_rows_that_use_it(project, tiny_checkpoints):
     as_image_project(project, tiny_checkpoints("hunyuan-image-3"))
     assert column(story(project, "wide.png"), "caption") == ["Describe.", "Make it blue"]
-    assert column(story(project, "lines.jsonl@0#1"), "caption") == ["Hi"]
+    assert column(story(project, "lines.jsonl@0#1"), "line") == ["Line 2 of lines.jsonl"]
 
 
 def test_imported_rows_are_found_by_id_and_file_name(project):
