@@ -34,7 +34,7 @@ class ManifestReader:
     def __init__(self, files: SourceFiles, settings: Reading, keys: ManifestKeys) -> None:
         self.files, self._settings, self._keys = files, settings, keys
         self.listing = Listing(columns=OtherColumns(settings))
-        self.split = ""  # of the manifest that is read next, if its folder says
+        self.split = ""  # of what is added next, if its folder says
         self._inputs = Counts()  # by file
 
     def folder_of(self, manifest: str) -> str:
@@ -49,6 +49,9 @@ class ManifestReader:
             fields.require_all()
         self.listing.is_guessed |= fields.is_guessed
         self.listing.has_bare_texts |= fields.has_bare_texts
+        if detail := fields.without_captions():
+            self.listing.is_guessed = True  # a table of scores beside caption files is no manifest
+            self.listing.warn(manifest, "default_caption", detail)
         if (column := fields.stood_in.get("caption")) and not fields.is_caption(column):
             advice = f"If that is meant, set `manifest: {{columns: {{caption: {column}}}}}`."
             self.listing.warn(manifest, "guessed_column", f"Its column {column!r} is taken for the caption. {advice}")
@@ -89,7 +92,8 @@ class ManifestReader:
             if (caption := self._or_default(caption)) is None:
                 lacking = json_name or "It"
                 raise Rejected("no_caption", f"{lacking} has no caption. Write one in {stem_of(name)}.txt.")
-            sample = Sample(sample_id(name), name, caption, kept=self.listing.columns.kept(cells, is_table=False))
+            kept = self.listing.columns.kept(cells, is_table=False)
+            sample = Sample(sample_id(name), name, caption, kept=kept, folder_split=self.split)
             self.listing.add(sample, {name: self.files.stamp(name)})
         except Rejected as why:
             self.listing.reject(name, why.reason, why.detail)
@@ -121,15 +125,15 @@ class ManifestReader:
             located = [self._locate(each, folders) for each in filter(None, [path, *attached])]
             names = [name for name, _ in located]
             name, line = names[0] if names else manifest, f"{record.where} of {manifest}"
-            for span, text in _inputs_of(record, row.get("caption"), fields):
+            for span, text, own in _inputs_of(record, row.get("caption"), fields, self.listing.columns.wanted):
                 index = self._inputs.add(name)
                 try:
-                    if self._is_excluded(name, index, cells, exists=not any(why for _, why in located)):
+                    if self._is_excluded(name, index, own, exists=not any(why for _, why in located)):
                         continue
                     _require_found(located)
                     if isinstance(span, Rejected):
                         raise span
-                    caption, kept = _checked(self._or_default(text)), self.listing.columns.kept(cells, is_table)
+                    caption, kept = _checked(self._or_default(text)), self.listing.columns.kept(own, is_table)
                     sample = span.onto(
                         Sample(sample_id(name, index), name, caption, kept=kept, folder_split=self.split)
                     )
@@ -195,11 +199,14 @@ def _has_caption(record: Record, fields: Fields) -> bool:
     )
 
 
-def _inputs_of(record: Record, cell: Any, fields: Fields) -> list[tuple[Span | Rejected, Any]]:
+def _inputs_of(
+    record: Record, cell: Any, fields: Fields, wants_cells: bool
+) -> list[tuple[Span | Rejected, Any, Cells]]:
     """Pairs a record's windows with its captions. One window takes them all, and several take one entry each."""
-    captions = _captions_in(cell)
+    captions, whole = _captions_in(cell), Cells(record.keys, record.values)
     try:
         spans = fields.spans(record.keys, record.values)
+        has_a_caption_each = wants_cells and len(captions) == len(spans) and isinstance(unprinted(cell), list)
         if len(spans) == 1:
             spans *= len(captions)
         elif not isinstance(unprinted(cell), list):
@@ -207,9 +214,13 @@ def _inputs_of(record: Record, cell: Any, fields: Fields) -> list[tuple[Span | R
         elif len(spans) != len(captions):
             raise Rejected("bad_line", f"It has {len(spans)} windows and {len(captions)} captions. Give one for each.")
     except Rejected as why:
-        return [(why, caption) for caption in captions]
-    by_window = zip(spans, captions, strict=True)
-    return [(span, text) for span, own in by_window for text in (own if isinstance(own, list) and own else [own])]
+        return [(why, caption, whole) for caption in captions]
+    cells = whole.by_window(len(spans)) if has_a_caption_each else [whole] * len(spans)
+    return [
+        (span, text, own)
+        for span, texts, own in zip(spans, captions, cells, strict=True)
+        for text in (texts if isinstance(texts, list) and texts else [texts])
+    ]
 
 
 def _captions_in(cell: Any) -> list[Any]:

@@ -11,11 +11,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from latentprep.schema.hashing import digest
-from latentprep.sources.names import is_image, is_video
+from latentprep.sources.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 from latentprep.training.catalog import Catalog
 from latentprep.training.schedule import Numbers, shuffler
 
 Captions = Literal["all", "one"]
+_MEDIA_SUFFIXES = VIDEO_SUFFIXES | IMAGE_SUFFIXES
 
 
 class Pool(NamedTuple):
@@ -67,15 +68,17 @@ class Mix:
 def pools_of(catalog: Catalog, weight: Fraction, first_row: int, split: str, captions: Captions) -> list[Pool]:
     uses = catalog.uses()
     chosen, pools = uses.in_split(split, catalog.location), []
+    has_repeats = bool((uses.repeats > 1).any())
     windows = _windows(catalog) if captions == "one" else None
     for bucket, numbers in sorted(catalog.buckets.items()):
         rows = numbers[chosen[numbers]]
-        sizes = np.ones(len(rows), np.int64)
+        sizes = np.broadcast_to(np.int64(1), len(rows))  # which takes no memory
         if windows is not None:
             rows = rows[np.argsort(windows[rows], kind="stable")]
             sizes = np.unique(windows[rows], return_counts=True)[1]
+        repeats = uses.repeats[rows[np.cumsum(sizes) - 1]] if has_repeats else np.broadcast_to(np.int64(1), len(sizes))
         if len(rows):
-            pools.append(Pool(bucket, weight, rows + first_row, sizes, uses.repeats[rows[np.cumsum(sizes) - 1]]))
+            pools.append(Pool(bucket, weight, rows + first_row, sizes, repeats))
     return pools
 
 
@@ -85,7 +88,7 @@ def _windows(catalog: Catalog) -> Numbers:
     def window_of(number: int, name: str) -> int:
         found = re.fullmatch(r"(.*)@\d+#\d+", name, re.DOTALL)
         # A row with no file is named after its manifest, and other people's ids say nothing.
-        is_of_a_file = found and (is_video(found[1]) or is_image(found[1]))
+        is_of_a_file = found and suffix_of(found[1]) in _MEDIA_SUFFIXES
         return int(digest(name.rpartition("#")[0] if is_of_a_file else number)[:15], 16)
 
     return np.fromiter(starmap(window_of, enumerate(catalog.ids())), np.int64, catalog.rows)
