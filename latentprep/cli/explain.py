@@ -36,7 +36,7 @@ def explain(
 
 def _print_story(story: "Story", limit: int | None) -> None:
     say(f"{story.file_name}: {_headline(story)}")
-    facts = [("file", story.location), ("media", story.media and _media_in_words(story.media))]
+    facts = [("file", story.location), ("media", _media_in_words(story.media) if story.media else None)]
     if not story.rows:
         facts += [("caption", caption or "(empty)") for caption in story.captions[:limit]]
     _say_facts(facts)

@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-import latentprep
 from latentprep.pipeline.artifacts import Findings, Plan, Settings
 from latentprep.schema.errors import DataError, Missing
 from latentprep.schema.hashing import digest
@@ -88,6 +87,6 @@ def _digest_of(settings: Settings) -> str:
 def _digest_of_code() -> str:
     """Any other latentprep may read the same source differently, whatever its version number says."""
     code = hashlib.sha256()
-    for path in sorted(Path(latentprep.__file__).parent.rglob("*.py")):
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         code.update(path.read_bytes())
     return code.hexdigest()
