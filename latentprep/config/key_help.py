@@ -62,7 +62,7 @@ KEY_HELP = {
     "time_unit": "The unit of times that are bare numbers, where the column's name gives none. Seconds by default.",
     "root": "Where the manifest's paths start, in place of its own folder.",
     "Manifest.path": 'A template that makes each path of the columns, such as "{video_id}.mp4".',
-    "keep": "Other columns of the manifest for the rows to keep.",
+    "keep": "Other columns of the manifest for the rows to keep. Write `column as name` to rename one.",
     "exports": "Trainers' caches that each run keeps up to date.",
     "to": "The trainer.",
     "Export.output": "The folder or s3:// address of the trainer's files, outside the dataset's source and output.",
