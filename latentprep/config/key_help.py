@@ -81,7 +81,7 @@ KEY_HELP = {
     "docker_url": "The Docker engine's address, such as unix:///var/run/docker.sock.",
     "docker_conn_id": "The Airflow connection for the image's registry.",
     "namespace": "The namespace of the pods.",
-    "cpus": "The processor cores that a pod asks for.",
+    "cpus": "The processor cores that a pod asks for. If it is not set, an encoder that needs more asks for more.",
     "memory": "The memory that a pod asks for, such as 24GB.",
     "node_selector": "The labels of the nodes that pods may run on.",
     "tolerations": "The taints that pods tolerate.",

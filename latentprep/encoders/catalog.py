@@ -57,7 +57,7 @@ HUNYUAN_VIDEO_VAE = EncoderSpec(
     reference=Reference(f"{_HERE}.parts.diffusers_vae:hunyuan_video_reference", _CLIPS),
     decoder=f"{_HERE}.parts.diffusers_vae:hunyuan_video_decoder",
     precision="float16",
-    least_memory=4_500_000_000,
+    least_memory=4_000_000_000,
 )
 
 WAN_VAE = EncoderSpec(
@@ -72,14 +72,14 @@ WAN_VAE = EncoderSpec(
     decoder=f"{_HERE}.parts.diffusers_vae:wan_decoder",
     precision="float32",
     tf32=True,
-    least_memory=5_500_000_000,
+    least_memory=3_500_000_000,
 )
 
 WAN_5B_VAE = replace(
     WAN_VAE,
     outputs=(Output("vae_latent", "latent", shapes.wan_5b_shape, shapes.unscaled_mean),),
     single_file=f"{_LAYOUTS}:WAN_5B_VAE",
-    least_memory=7_500_000_000,
+    least_memory=4_500_000_000,
 )
 
 # Its output is normalised already, as FastVideo reads it.
@@ -99,6 +99,7 @@ QWEN_IMAGE_VAE = replace(
     WAN_VAE,
     reference=Reference(f"{_HERE}.parts.diffusers_vae:qwen_image_reference", _IMAGES),
     least_memory=4_500_000_000,
+    cores=5,
 )
 
 IMAGE_VAE = EncoderSpec(
@@ -127,7 +128,8 @@ LTX_VAE = EncoderSpec(
     reference=Reference(f"{_HERE}.ltx_2.video:reference", f"{_HERE}.ltx_2.video:trial_clips"),
     decoder=f"{_HERE}.ltx_2.video:decoder",
     precision="bfloat16",
-    least_memory=3_000_000_000,
+    least_memory=3_500_000_000,
+    cores=10,
 )
 
 LTX_AUDIO_VAE = EncoderSpec(
@@ -195,7 +197,7 @@ GEMMA = EncoderSpec(
     loader=f"{_HERE}.ltx_2.text:GemmaEncoder",
     reference=Reference(f"{_HERE}.ltx_2.text:reference", _CAPTIONS, in_float32=False),
     precision="bfloat16",
-    least_memory=8_500_000_000,
+    least_memory=9_000_000_000,
 )
 
 BYT5 = EncoderSpec(

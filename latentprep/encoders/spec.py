@@ -129,7 +129,7 @@ class EncoderSpec:
     tf32: bool = False
     # Bytes of GPU memory that the real model needs for an input of the default size, after every way of using less.
     least_memory: int = 0
-    # The cores that it takes to decode inputs as fast as an H100 would encode them. `benchmarks.cores` estimates it.
+    # The cores that it asks for: enough to decode inputs as fast as an H100 would encode them, and at least these.
     cores: int = 4
 
     @property

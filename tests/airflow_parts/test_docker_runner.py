@@ -92,7 +92,7 @@ def test_a_container_follows_links_writes_as_its_user_and_cannot_change_the_sour
     assert [path.stat().st_uid for path in set(output.glob("features/*/*")) - before] == [user] * 3
 
     (container,) = engine.created
-    assert container["HostConfig"]["ShmSize"] == 2**30
+    assert (container["HostConfig"]["ShmSize"], container["HostConfig"]["CpuShares"]) == (2**30, 4 * 1024)
     assert mounts_of(container) == {
         "/cache": (engine.cache_volume, True),
         str(output): (str(output), True),

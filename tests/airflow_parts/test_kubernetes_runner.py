@@ -42,6 +42,7 @@ def test_pods_give_the_local_runners_tensors_and_leave_no_secret(connected, node
     requests = {pod["spec"]["containers"][0]["args"][3]: resources_of(pod)["requests"] for pod in node.pods.values()}
     weights = sum(path.stat().st_size for path in checkpoint.glob("vae/*") if path.name != "config.json")
     assert int(requests["vae"]["ephemeral-storage"]) == 4_000_000_000 + weights
+    assert requests["vae"]["cpu"] == "4"
     places = str([result.serialized, result.rendered, result.xcoms, capfd.readouterr(), node.pods, node.output])
     assert [SECRET_KEY in places, hub.TOKEN in places] == [False, False]
     assert node.core.list_namespaced_secret(NAMESPACE).items == node.core.list_namespaced_pod(NAMESPACE).items == []

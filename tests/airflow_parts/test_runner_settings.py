@@ -61,6 +61,16 @@ def test_a_wrong_runner_is_one_clear_message(project, settings, message):
     assert "\n" not in str(raised.value)
 
 
+@pytest.mark.parametrize(("settings", "asked"), [({}, {"vae": 10, "gemma": 4}), ({"cpus": 4}, {"vae": 4, "gemma": 4})])
+def test_a_pod_asks_for_its_encoders_cores_unless_the_file_says_how_many(project, settings, asked):
+    runner = {"kind": "kubernetes", "image": "encoder"} | settings
+    project.set(
+        recipe="ltx-2", video={}, source="s3://raw/clips", output="s3://out/signs", checkpoint="a/b", runner=runner
+    )
+    dataset = Dataset.load(project.file)
+    assert {name: dataset.runner.cpus_for(dataset.recipe.encoder(name).cores) for name in asked} == asked
+
+
 def test_a_missing_provider_breaks_only_its_dataset(project, monkeypatch):
     monkeypatch.setitem(encode._OPERATORS, "docker", "absent_provider:Operator")
     (project.folder / "other.yaml").write_text("{name: other, source: a, output: b, runner: {kind: docker, image: x}}")

@@ -93,9 +93,8 @@ def test_a_run_does_not_encode_the_clips_that_an_overlapping_run_has_done(projec
 
     calls.tamper = another_run_overtakes
     project.run()
-    assert (
-        10 < calls.inputs["vae"] <= 10 + 1 + lanes_for(HUNYUAN_VIDEO_VAE)
-    )  # the clip on the device, and those decoded ahead
+    # The clip on the device, and those that were decoded ahead.
+    assert 10 < calls.inputs["vae"] <= 10 + 1 + lanes_for(HUNYUAN_VIDEO_VAE)
 
 
 def test_a_rollback_supersedes_a_run_that_is_under_way(project, steps):
