@@ -6,6 +6,7 @@ the next can tell each file that an export wrote from any other, even one that h
 
 import fcntl
 import io
+import os
 import shutil
 import uuid
 import zlib
@@ -113,6 +114,10 @@ class Destination:
                 write(summing)
             except RuntimeError as error:  # torch.save's word for a full disk
                 raise summing.failure or error from None
+            if isinstance(self.files, LocalBackend):
+                # So that a power cut leaves no hollow file. The other workers compute while this one waits.
+                summing.flush()
+                os.fsync(summing.fileno())
         return Staged(path, Written(key, made_of, summing.size, summing.crc32), replaces)
 
     def is_beginning_of(self, staged: Staged) -> bool:

@@ -239,6 +239,19 @@ def test_an_export_killed_at_any_moment_is_finished_by_the_next_even_of_another_
     assert set(written) == {4, 3, 2, 1, 0}
 
 
+def test_a_file_is_whole_on_the_disk_before_it_takes_its_place(published_as, dest, monkeypatch):
+    project, flushed = published_as("hunyuan-video-1.5"), {}
+
+    def fsync(descriptor):
+        assert os.fstat(descriptor).st_ino not in {path.stat().st_ino for path in visible(dest)}
+        flushed[os.fstat(descriptor).st_ino] = os.fstat(descriptor).st_size
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    export(project, dest)
+    sizes = {path.stat().st_ino: path.stat().st_size for path in visible(dest)}
+    assert (len(sizes), sizes.items() <= flushed.items()) == (10, True)
+
+
 def test_a_full_disk_is_named_and_leaves_no_part_of_a_file(published_as, dest, monkeypatch):
     class Full(destination.io.FileIO):
         def write(self, data):
