@@ -165,7 +165,10 @@ class Destination:
 
 def not_ours(where: str, more: int = 0) -> SettingsError:
     others = f", and so are {more:,} more" if more else ""
-    return SettingsError(f"{where} is in the way{others}. No export wrote it. Move it, or export to another folder.")
+    return SettingsError(
+        f"{where} is in the way{others}. No export is known to have written it. Move it, or export to another folder. "
+        f"A copy of an export needs its hidden folder {OWN_FOLDER} too."
+    )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`latentprep export`: compares a destination with the files that a version should give, and writes the difference."""
 
+import errno
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,20 +32,31 @@ from latentprep.training.dataset import with_tensors
 
 _WORKERS = 4
 _ROWS_AT_ONCE = 16  # for each worker, on disk. They share a page of the ledger
+_WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
 
 
 def export(
     store: Backend, location: str, to: TrainerName, number: int | None, opener: Opener, progress: Progress
 ) -> Exported:
-    version, location = Versions(store).get(number), absolute(location)
+    version, location = Versions(store).get(number), _checked(location, store)
     if problem := pairing_problem(to, version.columns.recipe):
         raise SettingsError(problem)
-    if is_within(location, store.url):
-        raise SettingsError(f"{location} is in the dataset's output. Export to a folder outside it.")
     trainer: Trainer = resolve_name(LAYOUTS[to])(version, location, partial(Versions(store).samples, version))
     reader = RowReader(open_catalog(store, version.number), store)
     with _faults_named(location), opened(opener(location), opener(f"{location}/{OWN_FOLDER}")) as destination:
         return _Update(to, trainer, reader, destination, progress).run()
+
+
+def _checked(location: str, store: Backend) -> str:
+    """Gives the destination as an absolute path or an address."""
+    if not location:  # such as a variable that is not set
+        raise SettingsError("The export's destination is empty. Give a folder, or `.` for this one.")
+    location = absolute(location)
+    if location != location.encode(errors="replace").decode():
+        raise SettingsError(f"{location} is not UTF-8, so no trainer's config could name it. Export to another folder.")
+    if is_within(location, store.url):
+        raise SettingsError(f"{location} is in the dataset's output. Export to a folder outside it.")
+    return location
 
 
 class _Task(NamedTuple):
@@ -202,17 +214,18 @@ def _with_rows(file: File, rows: Iterable[Row], stream: BinaryIO) -> None:
 
 
 def _write_text(text: str, file: BinaryIO, _: Iterator[Row]) -> None:
-    file.write(text.encode(errors="surrogateescape"))
+    file.write(text.encode())
 
 
 @contextmanager
 def _faults_named(location: str) -> Iterator[None]:
     try:
         yield
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise SettingsError(f"{error.filename or location}: {error.strerror}. Export to another folder.") from error
     except OSError as error:
+        fault = f"{error.filename or location}: {error.strerror}."
+        if error.errno in _WRONG_PLACE:
+            raise SettingsError(f"{fault} Export to another folder.") from error
         if error.errno not in DISK_FULL:
-            raise PassingFault(f"{error.filename or location}: {error.strerror}. Export again to go on.") from error
+            raise PassingFault(f"{fault} Export again to go on.") from error
         disk = "the temporary folder" if location.startswith("s3://") else location
         raise NoSpace(f"There is no room in {disk}: {error.strerror}. Free some, and export again to go on.") from error

@@ -281,7 +281,8 @@ def test_two_exports_do_not_write_to_one_folder_at_once(exported, dest):
             export(exported, dest)
 
 
-def test_wrong_destinations_are_refused_and_left_as_they_are(exported, dest, checkpoint, tmp_path):
+def test_wrong_destinations_are_refused_and_left_as_they_are(exported, dest, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     before = contents(dest)
     other = Project(tmp_path / "other", checkpoint, name="cats").add_three()
     other.run()
@@ -291,6 +292,9 @@ def test_wrong_destinations_are_refused_and_left_as_they_are(exported, dest, che
         (exported, tmp_path / "out/shards", "webdataset", "in the dataset's output"),
         (exported, tmp_path / "run[1]", "musubi-tuner", "brackets"),
         (exported, dest / "dataset.toml", "webdataset", "Not a directory"),
+        (exported, tmp_path / ("x" * 300), "webdataset", "too long. Export to another folder"),
+        (exported, tmp_path / os.fsdecode(b"\xff"), "musubi-tuner", "is not UTF-8"),
+        (exported, "", "musubi-tuner", "destination is empty"),
     ]:
         with pytest.raises(SettingsError, match=message):
             export(project, place, to)
