@@ -65,7 +65,9 @@ class LtxTrainer(Trainer):
             "model": {"model_path": "LTX.safetensors", "text_encoder_path": "GEMMA", "training_mode": "lora"},
             "lora": {"rank": 32, "alpha": 32, "target_modules": ["to_k", "to_q", "to_v", "to_out.0"]},
             "training_strategy": strategy,
-            "optimization": {"batch_size": 1, "enable_gradient_checkpointing": True},
+            # By its defaults it would learn five times as fast as its examples do, and save nothing before the end.
+            "optimization": {"learning_rate": 1e-4, "batch_size": 1, "enable_gradient_checkpointing": True},
+            "checkpoints": {"interval": 250},
             "data": {"preprocessed_data_root": self.path()},
             "output_dir": f"outputs/{self.version.dataset}",
         }

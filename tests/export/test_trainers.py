@@ -110,7 +110,7 @@ def test_the_ltx_trainer_gets_its_folders_keys_and_scales(published_as, tmp_path
     config = YAML(typ="safe").load(Path(shlex.split(done.commands[0])[-1]))
     assert config["data"] == {"preprocessed_data_root": str(tmp_path)}
     assert config["training_strategy"]["audio"] == {"is_generated": True, "latents_dir": "audio_latents"}
-    assert config["optimization"]["batch_size"] == 1
+    assert (config["optimization"]["batch_size"], config["optimization"]["learning_rate"]) == (1, 1e-4)
     assert "1 of 4 rows have no sound" in done.notes[-1]
     names = {name: paths[0].name for name, paths in files_by_row(tmp_path).items()}
     assert names.keys() == rows.keys()
