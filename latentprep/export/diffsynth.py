@@ -97,7 +97,7 @@ class DiffSynth(Trainer):
         return shared | {"height": row["height"], "width": row["width"]}, caption
 
     def commands(self) -> list[str]:
-        return [*self.fetching(), *map(self._command, _MODELS[self.recipe].caches)]
+        return [self._command(cache) for cache in _MODELS[self.recipe].caches]
 
     def _command(self, cache: _Cache) -> str:
         model = _MODELS[self.recipe]

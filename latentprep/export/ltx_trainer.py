@@ -77,7 +77,7 @@ class LtxTrainer(Trainer):
         return {_CONFIG: text.getvalue()}
 
     def commands(self) -> list[str]:
-        return [*self.fetching(), f"python scripts/train.py {shlex.quote(self.path(_CONFIG))}"]
+        return [f"python scripts/train.py {shlex.quote(self.path(_CONFIG))}"]
 
     def notes(self) -> list[str]:
         notes = [

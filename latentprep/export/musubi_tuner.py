@@ -140,7 +140,7 @@ class MusubiTuner(Trainer):
             f"--timestep_sampling shift --discrete_flow_shift {family.shift} --learning_rate 2e-4",
             f"--gradient_checkpointing --max_train_epochs 16 --output_dir out --output_name {self.version.dataset}",
         ]
-        return [*self.fetching(), " \\\n  ".join(lines)]
+        return [" \\\n  ".join(lines)]
 
     def notes(self) -> list[str]:
         return [

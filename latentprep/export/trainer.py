@@ -135,6 +135,10 @@ class Trainer(ABC):
         words = ["aws", "s3", "sync", "--delete", "--exact-timestamps", self.location, self.path()]
         return [shlex.join(words)] if self.is_remote else []
 
+    def fetching_note(self) -> list[str]:
+        note = f"The sync undoes every change in {self.path()}. Keep edited configs and your own files outside it."
+        return [note] if self.is_remote else []
+
 
 def wan_condition(row: Row) -> torch.Tensor:
     """Gives [20, t, h, w]: four channels that mark the first frame, and then the condition, which is normalised."""

@@ -203,8 +203,8 @@ class _Update:
             removed=removed,
             bytes_written=self._bytes,
             stand_in=trainer.version.made_with.stand_in,
-            commands=tuple(trainer.commands()),
-            notes=tuple(trainer.notes()),
+            commands=(*trainer.fetching(), *trainer.commands()),
+            notes=(*trainer.fetching_note(), *trainer.notes()),
             warnings=tuple(warnings),
         )
 

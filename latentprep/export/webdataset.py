@@ -90,7 +90,7 @@ class WebDataset(Trainer):
             "print(next(iter(webdataset.WebDataset(tars, shardshuffle=100).decode())).keys())",
         ]
         script = "\n".join(code)
-        return [*self.fetching(), f"python -c '{script}' {shlex.quote(self.path())}"]
+        return [f"python -c '{script}' {shlex.quote(self.path())}"]
 
     def notes(self) -> list[str]:
         latents = self.version.made_with.latents

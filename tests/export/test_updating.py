@@ -310,6 +310,7 @@ def test_an_export_to_s3_has_the_same_files_and_is_updated_in_the_same_way(expor
     remote.write("notes.txt", b"mine")
     done = export(exported, remote.url)
     assert done.commands[0].endswith(f"{remote.url} signs-export")
+    assert "undoes every change in signs-export" in done.notes[0]
     assert b'cache_directory = "signs-export/cache"' in remote.read("dataset.toml")
     exported.remove("a")
     exported.caption("b", "Edited.")
