@@ -63,9 +63,9 @@ class WebDataset(Trainer):
             yield Group(items, [File(key, made_of, partial(_write_tar, [item.name for item in items]))])
 
     def _row_made_of(self, sample: Sample) -> str:
-        return self.made_of(
-            sample, (), sample.id, sample.caption, sample.details + sample.kept, sample.fps, sample.features
-        )
+        plain = (sample.id, sample.file_name, sample.caption, sample.details, sample.kept, sample.fps)
+        # Another row or source can add a column, or change its type, and then this row's JSON changes too.
+        return self.made_of(sample, (), *plain, self.version.columns.kept_types, sample.features)
 
     def configs(self) -> dict[str, str]:
         scaling, listed = self.version.made_with.scaling, defaultdict[str, list[object]](list)

@@ -105,6 +105,16 @@ def test_each_kind_of_change_ends_as_a_fresh_export_would(project, dest, to):
     assert contents(dest) == first
 
 
+def test_a_tar_follows_a_kept_column_whose_type_another_row_has_changed(project, dest):
+    project.add("wide")
+    project.add("tall", width=32, height=48)
+    for score in ("7", "high"):
+        (project.source / "list.csv").write_text(f"path,caption,score\nwide.mp4,Wide.,5\ntall.mp4,Tall.,{score}\n")
+        project.set(source=str(project.source / "list.csv"), manifest={"keep": ["score"]}).run()
+        export(project, dest, "webdataset")
+    assert_as_from_scratch(project, dest, "webdataset")
+
+
 def test_other_peoples_files_stay_and_those_that_the_trainer_would_read_are_named(exported, dest):
     stale_but_replaced = files_by_row(dest)[A][1]
     theirs = [dest / "notes.txt", dest / "cache/mine_hv15.safetensors", dest / os.fsdecode(b"\xff"), stale_but_replaced]
