@@ -4,7 +4,7 @@
     torchrun --nproc-per-node 8 examples/train.py s3://datasets/signs loras/signs --model MODEL
 
 It takes any of the Wan recipes, and loads only the transformer. The same command goes on from the folder's checkpoint,
-exactly as if the job had never stopped. `pipeline.load_lora_weights(FOLDER)` loads the result into diffusers.
+exactly as if the job had never stopped. At its end it prints the call that loads the LoRA into diffusers.
 """
 
 import argparse
@@ -244,6 +244,9 @@ def train(settings: argparse.Namespace) -> None:
             state = {"lora": get_peft_model_state_dict(transformer), "optimizer": optimizer.state_dict()}
             place = {"step": step, "loader": loader.state_dict(), "settings": fixed_settings(settings)}
             save(settings.folder, {"format": CHECKPOINT_FORMAT} | state | place)
+    # Without this option, diffusers puts either expert's LoRA into the high-noise one, and raises no error.
+    option = ", load_into_transformer_2=True" if settings.expert == "low-noise" else ""
+    accelerator.print(f"Load it with: pipeline.load_lora_weights({str(settings.folder)!r}{option})")
     accelerator.end_training()
 
 

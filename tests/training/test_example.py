@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 from argparse import Namespace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -110,6 +111,18 @@ def test_each_expert_trains_on_its_own_noise_levels(example, expert, span):
     family, chosen = example.family_and_span("wan-2.2-i2v", expert)
     levels = example.noise_levels(20_000, family.shift, chosen, torch.Generator().manual_seed(0))
     assert (levels.min().item(), levels.max().item()) == pytest.approx(span, abs=2e-3)
+
+
+@pytest.mark.parametrize(("expert", "subfolder"), [("high-noise", "transformer"), ("low-noise", "transformer_2")])
+def test_the_printed_call_loads_the_lora_into_its_expert(example, published_as, tmp_path, capsys, expert, subfolder):
+    project = published_as("wan-2.2")
+    experts = {name: tiny_transformer(example, project) for name in ("transformer", "transformer_2")}
+    experts[subfolder].save_pretrained(tmp_path / subfolder)
+    train(project.store.url, tmp_path / "it's", "--model", tmp_path, "--expert", expert, "--steps", 1)
+    load = partial(WanPipeline(None, None, None, None, **experts).load_lora_weights, weight_name=LORA)
+    call = capsys.readouterr().out.partition("Load it with: ")[2]
+    eval(call, {"pipeline": SimpleNamespace(load_lora_weights=load)})  # noqa: S307
+    assert [name for name, model in experts.items() if hasattr(model, "peft_config")] == [subfolder]
 
 
 @pytest.mark.parametrize(
