@@ -247,6 +247,9 @@ def train(settings: argparse.Namespace) -> None:
     # Without this option, diffusers puts either expert's LoRA into the high-noise one, and raises no error.
     option = ", load_into_transformer_2=True" if settings.expert == "low-noise" else ""
     accelerator.print(f"Load it with: pipeline.load_lora_weights({str(settings.folder)!r}{option})")
+    # If the wrapped model outlived the process group, freeing it could hang: it waits for a thread that needs the GIL.
+    del model
+    accelerator.free_memory()
     accelerator.end_training()
 
 

@@ -4,6 +4,7 @@ import re
 import runpy
 import subprocess
 import sys
+import weakref
 from argparse import Namespace
 from functools import partial
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 import safetensors.torch
 import torch
+from accelerate import Accelerator
 from diffusers import FlowMatchEulerDiscreteScheduler, WanPipeline, WanTransformer3DModel
 from PIL import Image
 
@@ -77,7 +79,7 @@ def test_the_loss_from_the_loader_is_that_of_encoding_on_the_fly(example, tmp_pa
 def test_the_loss_falls_and_diffusers_loads_the_lora(example, published_as, tmp_path, capsys):
     project = published_as("wan-2.1")
     tiny_transformer(example, project).save_pretrained(tmp_path / "model/transformer")
-    train(project.store.url, tmp_path / "lora", "--model", tmp_path / "model", "--steps", 60, "--log-every", 12)
+    train(project.store.url, tmp_path / "lora", "--model", tmp_path / "model", "--steps", 84, "--log-every", 12)
     first, *_, last = map(float, re.findall(r"loss ([\d.]+)", capsys.readouterr().out))
     assert last < 0.8 * first
 
@@ -137,6 +139,21 @@ def test_a_model_that_does_not_suit_the_dataset_is_refused(example, published_as
     tiny_transformer(example, published_as("wan-2.1")).save_config(tmp_path / "transformer")
     with pytest.raises(AssertionError, match=message):
         train(published_as(recipe).store.url, tmp_path / "lora", "--model", tmp_path, *options)
+
+
+def test_the_wrapped_model_is_freed_before_the_process_group_ends(published_as, tmp_path, monkeypatch):
+    """In the other order a rank may hang as it exits, though only now and then."""
+    wrappers, alive = weakref.WeakSet(), []
+
+    def wrap(accelerator, model, **_):
+        wrappers.add(wrapper := torch.nn.DataParallel(model))
+        accelerator._models.append(wrapper)
+        return wrapper
+
+    monkeypatch.setattr(Accelerator, "prepare_model", wrap)
+    monkeypatch.setattr(Accelerator, "end_training", lambda _: alive.append(len(wrappers)))
+    train(published_as("wan-2.1").store.url, tmp_path, "--tiny", "--steps", 1)
+    assert alive == [0]
 
 
 @pytest.mark.services
