@@ -3,13 +3,13 @@
     python -m benchmarks.exporting [ROWS [ROUNDS]]
 
 Rows hold noise of the real models' shapes and precision, with 128 tokens of text: 832x480x81 for Wan, and 768x512x121
-for LTX-2. Both contenders read from the page cache. It needs 50 MB of disk for each row.
+for LTX-2. The two take turns, and both read from the page cache. It needs 50 MB of disk for each row.
 """
 
+import argparse
 import os
 import shutil
 import statistics
-import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -99,7 +99,7 @@ def publish(store: Backend, name: str, count: int) -> None:
 
 
 def flushed(write: Callable[[], object], folder: Path) -> tuple[float, float, int]:
-    """Gives the seconds to write into the page cache, the seconds until it is on the disk, and the peak memory."""
+    """Gives the seconds until the call returns, the seconds until its files are on the disk, and the peak memory."""
 
     def flush() -> None:
         for path in filter(Path.is_file, folder.rglob("*")):
@@ -122,7 +122,7 @@ def compare(store: Backend, folder: Path, to: str, rounds: int) -> None:
     size = sum(path.stat().st_size for path in dest.rglob("*") if path.is_file())
     rate, peak = size / statistics.median(ours[1] for ours, _ in turns), max(ours[2] for ours, _ in turns)
     print(f"{to}: {size / 1e6:,.0f} MB at {rate / 1e6:,.0f} MB/s, with {peak / 1e6:.0f} MB of memory")
-    for name, ratios in [("on the disk", on_disk), ("into the page cache", cached)]:
+    for name, ratios in [("both on the disk", on_disk), ("the copy left in the page cache", cached)]:
         print(f"  {name}: {statistics.median(ratios):.2f}x the copy's speed ({min(ratios):.2f} to {max(ratios):.2f})")
     again = run(number=2)
     print(f"  after one edit: {again.written} written, {again.bytes_written / 1e6:.1f} MB", flush=True)
@@ -131,12 +131,15 @@ def compare(store: Backend, folder: Path, to: str, rounds: int) -> None:
 
 
 def main() -> None:
-    count, rounds = [*map(int, sys.argv[1:]), *[96, 5][len(sys.argv) - 1 :]]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", type=int, nargs="?", default=96)
+    parser.add_argument("rounds", type=int, nargs="?", default=5)
+    asked = parser.parse_args()
     for recipe, trainers in TRAINERS.items():
         with TemporaryDirectory() as temporary:
-            publish(store := open_backend(f"{temporary}/store"), recipe, count)
+            publish(store := open_backend(f"{temporary}/store"), recipe, asked.rows)
             for to in trainers:
-                compare(store, Path(temporary), to, rounds)
+                compare(store, Path(temporary), to, asked.rounds)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -19,7 +20,7 @@ from latentprep.export import webdataset as ours
 from latentprep.recipes import RECIPES
 from latentprep.recipes.trainers import RECIPES_OF
 from tests.support.exports import export, files_by_row, normalised, stamps, wan_condition
-from tests.support.project import ROOT, tensor_of
+from tests.support.project import ROOT, Project, tensor_of
 from tests.support.scripts import python_in_this_process
 
 WAN = ["wan-2.1", "wan-2.1-i2v", "wan-2.2", "wan-2.2-i2v"]
@@ -102,6 +103,15 @@ def test_a_dataset_in_bfloat16_is_exported_in_it(project, tmp_path):
     text, latents = (read_safetensors(path)[0] for path in files_by_row(tmp_path / "dest")["b.mp4@0#0"])
     assert_close(latents, {"latents_2x2x3_bfloat16": tensor_of(project.rows()["b.mp4@0#0"], "vae_latent")})
     assert text["varlen_byt5_embed_bfloat16"].shape == (0, 48)
+
+
+def test_a_store_of_the_first_release_is_exported_with_its_scale(tmp_path):
+    project, dest = Project(tmp_path, None), tmp_path / "dest"
+    shutil.copytree(ROOT / "tests/compatibility/store-1-release/wan-2.1", tmp_path / "out")
+    assert export(project, dest).rows == 3
+    for name, row in project.rows().items():
+        (latents,) = read_safetensors(files_by_row(dest)[name][1])[0].values()
+        assert_close(latents, (tensor_of(row, "vae_latent") - 0.5) / 2)  # its checkpoint's mean and deviation
 
 
 def test_the_ltx_trainer_gets_its_folders_keys_and_scales(published_as, tmp_path):
