@@ -79,7 +79,10 @@ class Composition:
                 raise SettingsError("parquet is imported only as a lone `source`. Mix the datasets in the loader.")
             listing = scanner.pair_with_captions()
             if not (listing.samples or listing.rejections or listing.excluded):
-                raise RunFailed(f"{part.source} holds no clips. Put clip.mp4 beside clip.txt, or give a manifest.")
+                advice = "Put clip.mp4 beside clip.txt, or give a manifest."
+                if any(scanner.files.listed.apart_from_media([".gz", ".tgz", ".zst", ".xz", ".bz2", ".zip"])):
+                    advice += " Compressed archives are not read: unpack them, to files or to plain .tar shards."
+                raise RunFailed(f"{part.source} holds no clips. {advice}")
             if unknown := next(filter(listing.columns.lacks, part.select.where), None):
                 shared = " To filter only one source, put `where` under it." if part.name else ""
                 found = f"{part.source} has no column {unknown!r}. {listing.columns.in_words()}.{shared}"
@@ -96,15 +99,15 @@ class Composition:
         """A source that lacks a kept column has nulls in it. Some source must have it."""
         keeping = defaultdict(list)
         for part, listing in parts:
-            for column in part.manifest.keep:
-                keeping[column].append((part, listing.columns))
-        for column, found in keeping.items():
-            if all(columns.lacks(column) for _, columns in found):
-                part, columns = max(found, key=lambda each: len(each[1].seen))
+            for column, name in part.manifest.kept:
+                keeping[name].append((part, column, listing.columns))
+        for found in keeping.values():
+            if all(columns.lacks(column) for _, column, columns in found):
+                part, column, columns = max(found, key=lambda each: len(each[2].seen))
                 raise SettingsError(f"manifest.keep: {part.source} has no column {column!r}. {columns.in_words()}.")
         return {
-            column: widest(columns.types[column] for _, columns in found if column in columns.types)
-            for column, found in keeping.items()
+            name: widest(columns.types[name] for *_, columns in found if name in columns.types)
+            for name, found in keeping.items()
         }
 
 

@@ -42,7 +42,7 @@ class Fields:
     def __init__(self, reading: Reading, keys: ManifestKeys) -> None:
         settings, self._template = reading.manifest, reading.manifest.path
         self._in_path = [column for column, _ in PLACEHOLDER.findall(self._template or "")]
-        self._others = set(map(plain, [*settings.keep, *reading.select.where]))
+        self._others = set(map(plain, [*(column for column, _ in settings.kept), *reading.select.where]))
         self._required = ("path", "caption") if keys.needs_path and not self._template else ("caption",)
         self._optional = () if reading.captions.default is None else ("caption",)
         # A recipe with keys of its own is for stills, and warns of every key that is not read.
@@ -133,6 +133,13 @@ class Fields:
             advice = f"Call one of them {role}, or name it with `manifest: {{columns: {{{role}: NAME}}}}`."
             message = f"it has no {role} column. {found}. {advice}"
         raise SettingsError(message) if self._chosen or self._template else NoManifest(message)
+
+    def without_captions(self) -> str | None:
+        """Gives a message if no record had a caption column, which a default allows. Call it after the last record."""
+        if "caption" in {*self._chosen, *self.stood_in}:
+            return None
+        found = f"It has no caption column among {', '.join(repr(key[:40]) for key in self._seen()[:12])}"
+        return f"{found}, so every input gets the default. To name one, set `manifest: {{columns: {{caption: NAME}}}}`."
 
     def unread(self) -> Iterator[str]:
         """A message for each column that has no role."""

@@ -9,7 +9,7 @@ import pytest
 
 from latentprep.config.reading import Part
 from latentprep.recipes.dataset import Dataset
-from latentprep.schema.errors import SettingsError
+from latentprep.schema.errors import RunFailed, SettingsError
 from latentprep.sources.composition import Composition
 from latentprep.sources.selection import matching_glob
 from latentprep.store.local import LocalBackend
@@ -93,6 +93,26 @@ def test_a_scored_list_is_filtered_and_kept_alike_in_every_format(compose, name,
     assert listing.kept == {"score": "float64", "views": "int64", "ok": "bool", "lang": "string"}
 
 
+def test_sources_keep_columns_under_other_names_and_give_their_paths_in_their_own_ways(compose):
+    files = {"a/1.mp4": "", "a/m.csv": "id,caption,aes\n1,One,5\n", "b/2.mp4": ""}
+    files["b/m.csv"] = "at,caption,Aesthetic Score\n2.mp4,Two,6.5\n"
+    own = {"columns": {"path": "at"}, "keep": "aesthetic score as score"}
+    sources = [{"name": "a", "source": "a"}, {"name": "b", "source": "b", "manifest": own}]
+    listing = compose(files, sources=sources, manifest={"path": "{id}.mp4", "keep": ["id as number", "aes as score"]})
+    assert [json.loads(each.kept) for each in listing.samples] == [{"number": "1", "score": "5"}, {"score": "6.5"}]
+    assert listing.kept == {"number": "int64", "score": "float64"}
+
+
+def test_a_default_caption_hides_no_caption_and_is_given_to_no_mask(compose):
+    default = {"captions": {"default": "A clip."}}
+    beside = compose({"s/a.mp4": "", "s/a.txt": "One.", "s/scores.csv": "file,score\na.mp4,1\n"}, source="s", **default)
+    assert captions(beside) == {"a.mp4@0#0": "One."}
+    unnamed = compose({"t/a.mp4": "", "t/m.csv": "file,name\na.mp4,One.\n"}, source="t", **default)
+    assert (captions(unnamed), reasons(unnamed.warnings)) == ({"a.mp4@0#0": "A clip."}, [("m.csv", "default_caption")])
+    masked = compose(dict.fromkeys(["u/a.png", "u/masks/a.png", "u/poses/b.png"], ""), source="u", **default)
+    assert [each.file_name for each in masked.samples] == ["a.png", "poses/b.png"]
+
+
 def test_a_filter_changes_no_other_rows_id(compose):
     files = {"s/a.mp4": "", "s/m.csv": "path,caption,score\na.mp4,One,1\na.mp4,Two,2\na.mp4,Odd,high\n"}
     listing = compose(files, source="s", select={"where": {"score": {"min": 2}}})
@@ -100,9 +120,26 @@ def test_a_filter_changes_no_other_rows_id(compose):
     assert "Its score is 'high'" in listing.rejections[0].detail
 
 
-def test_a_template_pads_ids_and_takes_the_times_in_a_name_for_no_window(compose):
-    files = {"s/000012_30_45.mp4": "", "s/m.jsonl": lines({"id": 12.0, "start": 30, "end": 45, "text": "{id}"})}
-    (sample,) = compose(files, source="s", manifest={"path": "{id:06d}_{start}_{end}"}).samples
+def test_a_list_with_an_item_for_each_window_is_filtered_and_kept_window_by_window(compose):
+    def line(name, scores, verdicts):
+        times = [[f"0:00:0{at}.000", f"0:00:0{at}.900"] for at in range(len(scores))]
+        return f'{name},"{times}","{verdicts}","{scores}","{verdicts}","[1, 2, 3, 4]"'
+
+    rows = [line("a", [0.5, 0.4, 0.6], ["good", "good", "still"]), line("b", [0.7], ["good"])]
+    files = {"s/a.mp4": "", "s/b.mp4": "", "s/m.csv": "\n".join(["videoID,timestamp,caption,match,verdict,all", *rows])}
+    where = {"match": {"min": 0.45}, "verdict": "good"}
+    listing = compose(files, source="s", manifest={"keep": ["match", "all"]}, select={"where": where})
+    assert {each.id: json.loads(each.kept) for each in listing.samples} == {
+        "a.mp4@0#0": {"match": 0.5, "all": "[1, 2, 3, 4]"},
+        "b.mp4@0#0": {"match": 0.7, "all": "[1, 2, 3, 4]"},
+    }
+    assert (listing.kept["match"], excluded(listing)) == ("float64", {"where match": 1, "where verdict": 1})
+
+
+@pytest.mark.parametrize(("name", "write"), [("m.jsonl", lambda rows: lines(*rows)), ("m.csv", table)])
+def test_a_template_pads_ids_and_takes_the_times_in_a_name_for_no_window(compose, name, write):
+    files = {"s/000012_30_45.mp4": "", f"s/{name}": write([{"id": 12.0, "start": 30.0, "end": 45, "text": "{id}"}])}
+    (sample,) = compose(files, source="s", manifest={"path": "{id:06d}_{start:d}_{end}"}).samples
     assert (sample.id, sample.caption, sample.span_end) == ("000012_30_45.mp4@0#0", "{id}", 0)
 
 
@@ -121,6 +158,8 @@ def test_a_template_leads_nowhere_outside_its_root(compose):
         ({"manifest": {"path": "{id!r:>9}"}}, "name columns in braces"),
         ({"manifest": {"path": "{id}", "root": "nowhere"}}, "manifest.root: .* does not exist"),
         ({"manifest": {"keep": ["width"]}}, "a use of their own for the name 'width'"),
+        ({"manifest": {"keep": ["score", "Score"]}}, "two columns would be named 'Score'"),
+        ({"manifest": {"keep": ["score", "views as score"]}}, "two columns would be named 'score'"),
         ({"select": {"where": {"score": {"above": 5}}}}, "for the column 'score', use"),
         ({"select": {"holdout": 5}}, "select.holdout: use a share below 1"),
         ({"sources": [{"name": "a", "source": "a"}]}, "`source` or `sources`, and not both"),
@@ -167,9 +206,12 @@ def test_hugging_faces_folders_are_splits_and_folders_of_caption_files_get_a_war
     files = {f"s/data/{split}/{name}": text for split in ("train", "val", "test") for name, text in listed.items()}
     splits = {each.file_name.split("/")[1]: each.folder_split for each in compose(files, source="s").samples}
     assert splits == {"train": "train", "val": "validation", "test": "test"}
-    plain = compose({f"t/{split}/a.{end}": "x" for split in ("train", "val") for end in ("mp4", "txt")}, source="t")
+    pair = {"a.mp4": "", "a.txt": "One"}
+    shards = compose({f"u/{split}/0.tar": tar(pair) for split in ("train", "val")}, source="u")
+    assert ([each.folder_split for each in shards.samples], shards.warnings) == (["train", "validation"], [])
+    plain = compose({f"t/data/{split}/{name}": "x" for split in ("train", "val") for name in pair}, source="t")
     assert [each.folder_split for each in plain.samples] == ["", ""]
-    assert reasons(plain.warnings) == [("val", "split_folder")]
+    assert reasons(plain.warnings) == [("data/val", "split_folder")]
 
 
 VIDEO2DATASET = {
@@ -223,6 +265,28 @@ def test_members_of_one_key_are_one_sample(compose):
     members = {"1.video.mp4": "", "1.caption.txt": "One.", "10.video.mp4": "", "10.txt": "Ten."}
     listing = compose({"s/0.tar": tar(members)}, source="s")
     assert captions(listing) == {"0.tar/1.video.mp4@0#0": "One.", "0.tar/10.video.mp4@0#0": "Ten."}
+
+
+def test_a_keys_json_gives_its_columns_or_its_caption(compose):
+    members = {"1.video.mp4": "", "1.txt": "One.", "1.json": '{"n": 1}', "2.mp4": ""}
+    members["2.meta.json"] = '{"caption": "Two.", "n": 2}'
+    listing = compose({"s/0.tar": tar(members)}, source="s", manifest={"keep": "n"})
+    assert [(each.caption, each.kept) for each in listing.samples] == [("One.", '{"n": 1}'), ("Two.", '{"n": 2}')]
+
+
+def test_compressed_shards_are_named_as_the_cause(compose):
+    with pytest.raises(RunFailed, match="Compressed archives are not read"):
+        compose({"s/0.tar.gz": ""}, source="s")
+
+
+def test_a_manifest_is_not_taken_for_video2datasets_statistics(compose):
+    listing = compose({"s/a.mp4": "", "s/2024_stats.json": '[{"path": "a.mp4", "text": "One."}]'}, source="s")
+    assert captions(listing) == {"a.mp4@0#0": "One."}
+
+
+def test_parquet_with_latents_is_imported_although_a_tar_has_its_name(compose):
+    compose({"s/0.tar": tar(VIDEO2DATASET), "s/0.parquet": parquet([{"vae_latent_bytes": b""}])}, source="s")
+    assert [file.file_name for file in compose.last.lone.parquet_files()] == ["0.parquet"]
 
 
 def test_a_tar_among_clips_stays_shut(compose):
