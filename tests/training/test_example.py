@@ -123,7 +123,7 @@ def test_the_printed_call_loads_the_lora_into_its_expert(example, published_as, 
     train(project.store.url, tmp_path / "it's", "--model", tmp_path, "--expert", expert, "--steps", 1)
     load = partial(WanPipeline(None, None, None, None, **experts).load_lora_weights, weight_name=LORA)
     call = capsys.readouterr().out.partition("Load it with: ")[2]
-    eval(call, {"pipeline": SimpleNamespace(load_lora_weights=load)})  # noqa: S307
+    eval(call, {"pipeline": SimpleNamespace(load_lora_weights=load)})
     assert [name for name, model in experts.items() if hasattr(model, "peft_config")] == [subfolder]
 
 
