@@ -9,7 +9,7 @@ KEY_HELP = {
     "checkpoint": "A hub id, a folder, or a map with a file or folder for each encoder. The recipe's by default.",
     "precision": "What the encoders compute in: auto for the model's own, one dtype, or a map such as {vae: float32}.",
     "device": "Where the encoders run: auto, cpu, cuda, or a map such as {vae: cuda, qwen: cpu}.",
-    "options": "Settings that only one recipe has, such as HunyuanImage-3's template.",
+    "options": "Settings that only one recipe has, such as a template for its captions.",
     "decode_timeout": "The seconds after which a file that hangs the decoder is rejected.",
     "storage_dtype": "The dtype of the rows' tensors. bfloat16 halves them, but FastVideo 0.2.1 misreads it.",
     "shard_size": "The most that a shard holds before compression, such as 512MB.",

@@ -10,9 +10,8 @@ from diffusers.image_processor import VaeImageProcessor
 from numpy.typing import NDArray
 from PIL import Image
 
-from latentprep.encoders.parts.batching import InBatches
 from latentprep.encoders.parts.diffusers_vae import load_vae, to_frames, to_pixels
-from latentprep.encoders.parts.transformers_models import OneByOne
+from latentprep.encoders.parts.transformers_models import InBatches, OneByOne
 from latentprep.encoders.running import Encoder
 
 # In a batch. Past this a GPU is busy enough, and a CPU only loses its caches.

@@ -105,9 +105,10 @@ def test_init_and_tiny_checkpoint_give_a_start(project, recipe, monkeypatch):
     assert not project.set(checkpoint="again").run().changed  # the same seed gives the same fingerprints
 
 
-def test_only_encoders_formats_and_recipes_name_a_model():
+def test_only_encoders_formats_recipes_and_exports_name_a_model():
+    """A trainer has its own names and scales for each model, so its export must know them."""
     core = Path(latentprep.__file__).parent
-    layers = [path for path in core.iterdir() if path.name not in ("encoders", "formats", "recipes")]
+    layers = [path for path in core.iterdir() if path.name not in ("encoders", "formats", "recipes", "export")]
     files = [path for layer in layers for path in layer.rglob("*.py")]
     files += core.parent.glob("[dop]*/latentprep_*/**/*.*[yl]")
     names_a_model = re.compile(r"hunyuan|cond_images|\bt2i\b|umt5", re.IGNORECASE)

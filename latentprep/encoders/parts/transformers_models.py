@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from numpy.typing import NDArray
 from PIL import Image
 from safetensors import safe_open
 from torch.nn.utils.rnn import pad_sequence
@@ -20,7 +19,7 @@ from transformers.utils import logging
 from latentprep.encoders.files import DIFFUSERS_WEIGHTS, read_json
 from latentprep.encoders.language_models import LANGUAGE_MODEL_PREFIX, language_config
 from latentprep.encoders.parts import offloading
-from latentprep.encoders.parts.batching import InBatches
+from latentprep.encoders.parts.batching import Frames, batches_of_one_size
 from latentprep.encoders.parts.memory import free_memory, is_out_of_memory, release_memory
 from latentprep.encoders.parts.weights import weight_files
 from latentprep.encoders.single_files.loading import single_file_in
@@ -139,6 +138,29 @@ class OneByOne:
         return offloading.offload_more(self.model)
 
 
+class InBatches:
+    """An encoder made of a function that puts first frames of one size, as [N, H, W, 3], through a model."""
+
+    def __init__(
+        self, model: Any, encode: Callable[[Frames], torch.Tensor], batch_size: Callable[[Frames], int]
+    ) -> None:
+        self.model, self._encode, self._batch_size = model, torch.no_grad()(encode), batch_size
+        self._largest_batch = self._last_batch = 64
+
+    def __call__(self, clips: Sequence[Frames]) -> Iterator[tuple[int, torch.Tensor]]:
+        for positions in batches_of_one_size(clips, lambda clip: min(self._batch_size(clip), self._largest_batch)):
+            self._last_batch = len(positions)
+            results = self._encode(np.stack([clips[position][0] for position in positions])).cpu()
+            yield from zip(positions, results, strict=True)
+
+    def back_off(self) -> bool:
+        """Smaller batches come first, because offloading costs more time."""
+        if self._last_batch == 1:
+            return offloading.offload_more(self.model)
+        self._largest_batch = self._last_batch = self._last_batch // 2
+        return True
+
+
 def each_text(model: Any, embed: Callable[[str], tuple[torch.Tensor, torch.Tensor]]) -> OneByOne:
     """Makes an encoder of a pipeline's function from a text to padded embeddings and their mask."""
 
@@ -152,7 +174,7 @@ def each_text(model: Any, embed: Callable[[str], tuple[torch.Tensor, torch.Tenso
 def first_frame_encoder(model: Any, processor: Any) -> InBatches:
     """Makes an encoder that gives a vision model's last hidden state for a clip's first frame."""
 
-    def encode(frames: NDArray[np.uint8]) -> torch.Tensor:
+    def encode(frames: Frames) -> torch.Tensor:
         pixels = processor([*map(Image.fromarray, frames)], return_tensors="pt").pixel_values
         hidden: torch.Tensor = model(pixels.to(model.device, model.dtype)).last_hidden_state
         return hidden
