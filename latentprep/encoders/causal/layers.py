@@ -49,16 +49,18 @@ class Resnet:
 
 def patches(pixels: Tensor, side: int) -> Tensor:
     """[T, H, W, 3] -> [T, H / side, W / side, 3 * side * side], by colour, then column, then row."""
-    cells = pixels.unflatten(2, (-1, side)).unflatten(1, (-1, side))
+    count, height, width, colours = pixels.shape
+    cells = pixels.reshape(count, height // side, side, width // side, side, colours)
     return cells.permute(0, 1, 3, 5, 4, 2).flatten(3)
 
 
 def folded(x: Tensor, frames: int, side: int) -> Tensor:
     """Makes channels of each cell of `frames` x `side` x `side`, with the old channel varying slowest."""
-    cells = x.unflatten(2, (-1, side)).unflatten(1, (-1, side)).unflatten(0, (-1, frames))
+    count, height, width, channels = x.shape
+    cells = x.reshape(count // frames, frames, height // side, side, width // side, side, channels)
     return cells.permute(0, 2, 4, 6, 1, 3, 5).flatten(3)
 
 
 def group_means(x: Tensor, channels: int) -> Tensor:
     """Averages neighbouring channels, so that this many are left."""
-    return x.unflatten(-1, (channels, -1)).mean(dim=-1)
+    return x.reshape(*x.shape[:-1], channels, -1).mean(dim=-1)

@@ -49,14 +49,14 @@ class CausalVae:
         self.layers, self.width = list(layers), width
         self._tile, self._last_chunk = tile_for(self.dtype, self.device), self.longest_chunk
 
-    def __call__(self, clips: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
+    def __call__(self, inputs: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
         def batch_size(clip: NDArray[np.uint8]) -> int:
             frames, height, width, _ = clip.shape
             self._last_chunk = self.chunk_for(width, height)
             return self._last_chunk // _CHUNKS[-1] if frames == 1 else 1  # so that backing off ends at one still
 
-        for positions in batches_of_one_size(clips, batch_size):
-            batch = [clips[position] for position in positions]
+        for positions in batches_of_one_size(inputs, batch_size):
+            batch = [inputs[position] for position in positions]
             latents = self._encode_stills(batch) if len(batch[0]) == 1 else [self.encode(batch[0], self._last_chunk)]
             yield from zip(positions, latents, strict=True)
 

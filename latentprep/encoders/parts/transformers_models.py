@@ -147,10 +147,10 @@ class InBatches:
         self.model, self._encode, self._batch_size = model, torch.no_grad()(encode), batch_size
         self._largest_batch = self._last_batch = 64
 
-    def __call__(self, clips: Sequence[Frames]) -> Iterator[tuple[int, torch.Tensor]]:
-        for positions in batches_of_one_size(clips, lambda clip: min(self._batch_size(clip), self._largest_batch)):
+    def __call__(self, inputs: Sequence[Frames]) -> Iterator[tuple[int, torch.Tensor]]:
+        for positions in batches_of_one_size(inputs, lambda clip: min(self._batch_size(clip), self._largest_batch)):
             self._last_batch = len(positions)
-            results = self._encode(np.stack([clips[position][0] for position in positions])).cpu()
+            results = self._encode(np.stack([inputs[position][0] for position in positions])).cpu()
             yield from zip(positions, results, strict=True)
 
     def back_off(self) -> bool:

@@ -27,9 +27,9 @@ from latentprep.encoders.wan_vae.streaming import WanVae
 
 
 class WanCondition(WanVae):
-    def __call__(self, clips: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
+    def __call__(self, inputs: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
         mean, std = (torch.tensor(self.config[key]).view(-1, 1, 1, 1) for key in ("latents_mean", "latents_std"))
-        for position, latent in super().__call__(clips):
+        for position, latent in super().__call__(inputs):
             yield position, ((latent.float() - mean) / std).to(self.dtype)
 
     @torch.inference_mode()
@@ -48,12 +48,12 @@ class Settling:
         self.settled = math.ceil((input_settled + layer.reach) / self._stride)
 
     def __call__(self, x: Tensor, past: Past) -> Tensor:
-        given, last = past.get(self) or (0, None)
+        given, last = past.get(self) or (0, None)  # `last` is the settled frame, once it has been computed
         count, unknown = math.ceil(len(x) / self._stride), self.settled + 1 - given
-        if unknown <= 0:
+        if last is not None:
             repeated: Tensor = last.expand(count, -1, -1, -1)
             return repeated
-        computed = self._layer(x[: unknown * self._stride], past)
+        computed: Tensor = self._layer(x[: unknown * self._stride], past)
         past[self] = given + len(computed), (computed[-1:].clone() if len(computed) == unknown else None)
         return torch.cat([computed, *[computed[-1:]] * (count - len(computed))]) if len(computed) < count else computed
 

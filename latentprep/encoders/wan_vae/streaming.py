@@ -112,7 +112,8 @@ class _Attention:
 
     def __call__(self, x: Tensor, past: Past) -> Tensor:
         tokens = normalize(x, self._norm).to(x.dtype).flatten(1, 2)[:, None]  # [T, one head, H * W, C]
-        attended = F.scaled_dot_product_attention(*self._inputs(tokens).chunk(3, dim=-1))
+        queries, keys, values = self._inputs(tokens).chunk(3, dim=-1)
+        attended = F.scaled_dot_product_attention(queries, keys, values)
         return x + self._out(attended).reshape(x.shape)
 
 
