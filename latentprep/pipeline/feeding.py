@@ -59,6 +59,7 @@ class Feeder:
     def _feed_once(
         self, encoder: "Encoder", work: list[Work], watch: Stopwatch, is_last_try: bool
     ) -> list[tuple[Work, _End]]:
+        encoder = _one_at_a_time(encoder) if is_last_try else encoder
         outcomes = (self._from_files if self._spec.reads_files else self._from_texts)(encoder, work, watch)
 
         def keep(item: Work, outcome: Any) -> tuple[Work, _End]:
@@ -169,6 +170,13 @@ def _next_inputs(lane: Outcomes) -> list[tuple[Work, Any]]:
         if item.num_frames != 1 or len(decoded) == _STILLS_AT_ONCE:
             break
     return decoded
+
+
+def _one_at_a_time(encoder: "Encoder") -> "Encoder":
+    """Attention spreads one text's NaN to all that are packed into its pass, since a mask cannot hide a NaN."""
+    return lambda inputs: (
+        (position, result) for position, given in enumerate(inputs) for _, result in encoder([given])
+    )
 
 
 def _encoded(encoder: "Encoder", inputs: list[tuple[Work, Any]], watch: Stopwatch) -> Outcomes:

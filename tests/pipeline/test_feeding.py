@@ -3,15 +3,27 @@
 import threading
 
 import pytest
+import safetensors.torch
+import torch
 from PIL import Image
+from tokenizers import Tokenizer
 
 from latentprep.encoders.running import Running
 from latentprep.media.isolation import IsolatedFile
 from latentprep.pipeline import feeding, work
+from latentprep.schema import stopping
 from latentprep.schema.progress import Timing
 from latentprep.sources.composition import DatasetFiles
 from latentprep.store.features import Features
 from tests.support.clips import noise
+
+
+def with_stills(project, count):
+    for number in range(count):
+        width, height = [(48, 32), (32, 48)][number % 2]
+        Image.fromarray(noise(number, 1, width, height)[0]).save(project.folder / "clips" / f"{number}.png")
+        (project.folder / "clips" / f"{number}.txt").write_text("A still.")
+    return project.set(video={"sizes": ["48x32", "32x48"], "frames": [5, 1]})
 
 
 def test_the_next_clip_is_decoded_and_the_last_is_stored_while_the_encoder_works(project, calls, monkeypatch):
@@ -66,14 +78,35 @@ def test_stills_reach_the_encoder_in_batches_that_mostly_have_one_size(project, 
     monkeypatch.setattr(Running, "__call__", watched)
     monkeypatch.setattr(feeding, "lanes_for", lambda spec: 1)
     project.add("clip")
-    for number in range(20):
-        width, height = [(48, 32), (32, 48)][number % 2]
-        Image.fromarray(noise(number, 1, width, height)[0]).save(project.folder / "clips" / f"{number}.png")
-        (project.folder / "clips" / f"{number}.txt").write_text("A still.")
-    assert project.set(video={"sizes": ["48x32", "32x48"], "frames": [5, 1]}).run().rows == 21
+    assert with_stills(project, 20).run().rows == 21
     assert sorted(map(len, batches)) in ([5, 16], [10, 11], [1, 4, 16])  # by where the clip falls
     assert all(widths in (sorted(widths), sorted(widths)[::-1]) for widths in (batch[:-1] for batch in batches))
     project.assert_as_from_scratch()
+
+
+def test_a_stop_amid_stills_keeps_what_was_encoded_and_a_broken_still_costs_only_itself(project, calls, monkeypatch):
+    monkeypatch.setattr(feeding, "lanes_for", lambda spec: 1)
+    with_stills(project, 6).set(max_rejected=0.5)
+    broken = project.folder / "clips" / "2.png"
+    broken.write_bytes(broken.read_bytes()[:200])  # its header is whole, so only decoding fails
+    calls.tamper = lambda name, given, tensor: tensor if calls.inputs["vae"] < 3 else stopping.ask()
+    with pytest.raises(stopping.Stopped), stopping.stoppable():
+        project.attempt()
+    calls.tamper = lambda name, given, tensor: tensor
+    report = project.run()
+    assert (report.encoded["vae"], report.rows, [each.file_name for each in report.rejected]) == (3, 5, ["2.png"])
+
+
+@pytest.mark.real_models
+def test_a_caption_that_gives_nan_does_not_reject_those_that_shared_its_pass(project):
+    folder = project.own_checkpoint()
+    (token,) = Tokenizer.from_file(str(folder / "tokenizer/tokenizer.json")).encode("~").ids
+    (path,) = folder.glob("text_encoder/*.safetensors")
+    weights = safetensors.torch.load_file(path)
+    next(weight for name, weight in weights.items() if "embed_tokens" in name)[token] = torch.nan
+    safetensors.torch.save_file(weights, path, {"format": "pt"})
+    project.add_three().set(max_rejected=0.5).caption("b", "A ~ sign.")
+    assert [(each.file_name, each.reason) for each in project.run().rejected] == [("b.mp4", "not_finite")]
 
 
 def test_a_file_is_fetched_once_for_all_its_windows_unless_they_fill_more_than_a_batch(project, monkeypatch):
