@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from latentprep.encoders.running import Running
 
 SAME_RELEASE = "Use an image, or install a latentprep, of the same release as the one that planned the run."
+# Raise it when an encoder is rewritten and keeps its fingerprint. Checks that its earlier code passed are made again.
+_CODE_REVISION = 2
 
 
 class _Passed(Record, frozen=True):
@@ -81,7 +83,7 @@ class Model:
         assert self._used.precision
         name, where = self._spec.name, device_name(device)
         # TF32 leaves the fingerprint as it is, but has a wider bound. So a pass with it says nothing of exact float32.
-        setup = digest(where, str(torch.__version__)) + ("-tf32" if tf32 else "")
+        setup = digest(where, str(torch.__version__), _CODE_REVISION) + ("-tf32" if tf32 else "")
         key = f"index/verified/{self._used.fingerprint}-{setup}.json"
         try:
             passed = _Passed.load(self._store, key)

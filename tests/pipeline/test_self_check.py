@@ -48,6 +48,16 @@ def test_the_check_runs_once_for_each_fingerprint_and_kind_of_device(project, tr
     assert trials[3:] == ["vae", "qwen"]
 
 
+def test_a_check_that_earlier_code_passed_is_made_again(project, trials, monkeypatch):
+    project.add("a", "Plain.")
+    project.run()
+    trials.clear()
+    monkeypatch.setattr("latentprep.pipeline.model._CODE_REVISION", "a later one")
+    project.caption("a", "Edited.")
+    project.run()
+    assert trials == ["qwen"]
+
+
 def test_a_pass_with_tf32_has_a_wider_bound_and_is_no_pass_for_exact_float32(project, tiny_checkpoints, monkeypatch):
     def rounded(self, *given, exact=WanVae.encode):
         return exact(self, *given) * 1.002
