@@ -115,7 +115,7 @@ def test_a_gpu_times_again_for_another_size_and_once_compiling_has_failed(monkey
     assert track.convolve(large) == "plain"
 
 
-@pytest.mark.parametrize("wrong", [1.5, float("nan")])
+@pytest.mark.parametrize("wrong", [1.05, float("nan")])
 def test_a_faster_convolution_that_is_wrong_is_not_taken(monkeypatch, wrong):
     assert Racetrack(monkeypatch, parts=1, plain=2).convolve(torch.zeros(4, 8, 8, 8), parts_give=wrong) == "plain"
 

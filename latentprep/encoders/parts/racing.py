@@ -8,7 +8,8 @@ import torch
 Way = Callable[[], torch.Tensor]
 
 _ROUNDS = 3
-_SAME = 0.1  # relative error; bfloat16's rounding gives a tenth of this
+# Relative errors, of which rounding gives about a tenth. float32 may be TF32, which has float16's mantissa.
+_SAME = {torch.float32: 0.02, torch.float16: 0.02, torch.bfloat16: 0.1}
 
 
 def wins(ours: Way, plain: Way) -> bool:
@@ -17,8 +18,8 @@ def wins(ours: Way, plain: Way) -> bool:
     The check against the reference does not cover the first: on its small input, the plain way may have won.
     """
     # These first calls also pay for compiling, and for cuDNN's choice of a kernel.
-    found, expected = (way()[:, ::7, ::7].cpu().float() for way in (ours, plain))
-    if not torch.dist(found, expected) <= _SAME * expected.norm():
+    found, expected = (way()[:, ::7, ::7].cpu() for way in (ours, plain))
+    if not torch.dist(found.float(), expected.float()) <= _SAME[expected.dtype] * expected.float().norm():
         return False
     our_times, plain_times = zip(*((_seconds(ours), _seconds(plain)) for _ in range(_ROUNDS)), strict=True)
     return bool(min(our_times) < min(plain_times))
