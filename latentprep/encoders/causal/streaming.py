@@ -4,6 +4,7 @@ No output depends on a later frame, and each layer remembers the earlier ones th
 whole-clip result with no tiling and no attention mask, and its activations do not grow with the clip's length.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from latentprep.encoders.causal.convolution import Network, Past
 from latentprep.encoders.causal.layers import Layer, halves_time
+from latentprep.encoders.files import DIFFUSERS_WEIGHTS
 from latentprep.encoders.parts.batching import batches_of_one_size
 from latentprep.encoders.parts.memory import KeptOnCpu, free_memory
 from latentprep.encoders.parts.weights import Weights, read_prefixed, weight_files
@@ -30,7 +32,10 @@ _PER_FRAME = 10
 def encoder_weights(folder: Path, dtype: torch.dtype, device: torch.device) -> Weights:
     """Reads the encoding half of a VAE, from diffusers' folder or from the single file that stands in for it."""
     if (tensors := single_file_in(folder, torch.float32)) is None:
-        files = weight_files(folder)
+        # Another file beside diffusers' own, such as an older copy, may have weights of the same names.
+        files = [
+            path for path in weight_files(folder) if re.fullmatch(rf"{DIFFUSERS_WEIGHTS}(-\d+-of-\d+)?", path.stem)
+        ]
         tensors = read_prefixed(files, "encoder.")
         tensors |= {f"quant_conv.{name}": weight for name, weight in read_prefixed(files, "quant_conv.").items()}
     unprefixed = {name.removeprefix("encoder."): weight for name, weight in tensors.items()}
@@ -50,15 +55,16 @@ class CausalVae:
         self._tile, self._last_chunk = tile_for(self.dtype, self.device), self.longest_chunk
 
     def __call__(self, inputs: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
-        def batch_size(clip: NDArray[np.uint8]) -> int:
-            frames, height, width, _ = clip.shape
-            self._last_chunk = self.chunk_for(width, height)
-            return self._last_chunk // _CHUNKS[-1] if frames == 1 else 1  # so that backing off ends at one still
-
-        for positions in batches_of_one_size(inputs, batch_size):
+        for positions in batches_of_one_size(inputs, self._plan_batch):
             batch = [inputs[position] for position in positions]
             latents = self._encode_stills(batch) if len(batch[0]) == 1 else [self.encode(batch[0], self._last_chunk)]
             yield from zip(positions, latents, strict=True)
+
+    def _plan_batch(self, clip: NDArray[np.uint8]) -> int:
+        """Chooses the chunk for a clip of this size, and gives how many such clips go through at once."""
+        frames, height, width, _ = clip.shape
+        self._last_chunk = self.chunk_for(width, height)
+        return self._last_chunk // _CHUNKS[-1] if frames == 1 else 1  # so that backing off ends at one still
 
     def back_off(self) -> bool:
         """Halves the chunk. The last step is the plain convolution, with the layers' past in main memory."""

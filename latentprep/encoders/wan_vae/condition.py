@@ -21,16 +21,26 @@ from torch import Tensor
 
 from latentprep.encoders.causal.convolution import Past
 from latentprep.encoders.causal.layers import halves_time
+from latentprep.encoders.files import read_json
 from latentprep.encoders.parts.diffusers_vae import load_vae
 from latentprep.encoders.running import Encoder
 from latentprep.encoders.wan_vae.streaming import WanVae
+from latentprep.schema.errors import SettingsError
 
 
 class WanCondition(WanVae):
+    def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
+        config = read_json(path := checkpoint / "vae" / "config.json")
+        if not (config.get("latents_mean") and config.get("latents_std")):
+            raise SettingsError(
+                f"{path} lacks latents_mean or latents_std, which normalise the condition. Copy it again."
+            )
+        self._mean, self._std = (torch.tensor(config[key]).view(-1, 1, 1, 1) for key in ("latents_mean", "latents_std"))
+        super().__init__(checkpoint, dtype, device)
+
     def __call__(self, inputs: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
-        mean, std = (torch.tensor(self.config[key]).view(-1, 1, 1, 1) for key in ("latents_mean", "latents_std"))
         for position, latent in super().__call__(inputs):
-            yield position, ((latent.float() - mean) / std).to(self.dtype)
+            yield position, ((latent.float() - self._mean) / self._std).to(self.dtype)
 
     @torch.inference_mode()
     def encode(self, frames: NDArray[np.uint8], chunk: int) -> Tensor:

@@ -22,8 +22,8 @@ class WanVae(CausalVae):
     remembered = 20
 
     def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
-        self.config = read_json(checkpoint / "vae" / "config.json")
-        channels, patch = self.config["base_dim"], self.config.get("patch_size") or 1
+        config = read_json(checkpoint / "vae" / "config.json")
+        channels, patch = config.get("base_dim", 96), config.get("patch_size") or 1  # diffusers' defaults
         fuse = Fuser(enabled=channels >= WORTH_COMPILING, device=device)
         network = Network(encoder_weights(checkpoint / "vae", dtype, device), fuse, before_the_clip="zeros")
         super().__init__(network, list(_layers(network, patch)), width=channels / patch**2)
