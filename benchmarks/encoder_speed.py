@@ -116,6 +116,8 @@ def _contenders(spec: EncoderSpec, given: tuple[Any, ...]) -> Iterator[tuple[str
         yield "our VAE, on every frame", WAN_VAE.load(*given)
     if ON_GPU and spec.name == "vae" and hasattr((compiled := spec.load_reference(*given)).encoder, "model"):
         # Block by block. As a whole, the compiler would unroll the loops over chunks and over the attention mask.
+        # Blocks of one class share a limit of eight variants, past which they would quietly run uncompiled.
+        torch._dynamo.config.recompile_limit = 256
         encoder = compiled.encoder.model.encoder
         for block in [*encoder.down_blocks, *encoder.mid_block.resnets]:
             block.compile()
@@ -123,9 +125,11 @@ def _contenders(spec: EncoderSpec, given: tuple[Any, ...]) -> Iterator[tuple[str
 
 
 def _warm_up(spec: EncoderSpec, encoders: dict[str, Running], inputs: list[Any]) -> str:
-    """Runs each on a short input, and says how far ours is from the reference."""
+    """Runs them on a short input, and says how far ours is from the reference."""
     short = [inputs[0][:9] if spec.reads_files else inputs[0]]
-    found, expected, *_ = (spec.tensors(outputs(encoder, short)[0]) for encoder in encoders.values())
+    # A GPU warms the others up in its uncounted round, where one that fails does not end the benchmark.
+    warmed = [encoders["ours"], encoders["reference"]] if ON_GPU else encoders.values()
+    found, expected, *_ = (spec.tensors(outputs(encoder, short)[0]) for encoder in warmed)
     if getattr(getattr(encoders["ours"].encoder, "fuse", None), "enabled", False):
         outputs(encoders["ours"], inputs)  # other lengths of a chunk are compiled anew
     if BLOCKS and ("unused_blocks" in spec.parameters or spec.name == "clip"):
@@ -134,9 +138,12 @@ def _warm_up(spec: EncoderSpec, encoders: dict[str, Running], inputs: list[Any])
 
 
 def _flop(spec: EncoderSpec, encoder: Running, inputs: list[Any]) -> float:
-    """The arithmetic of convolutions and matrix products. A VAE's is counted on a corner, and scaled up."""
+    """The arithmetic of convolutions and matrix products. On a CPU, a VAE's is counted on a corner and scaled up.
+
+    On a GPU a new size would be raced, which would count every round, and another convolution might win.
+    """
     scale = 1.0
-    if spec.name in ("vae", "condition"):
+    if spec.name in ("vae", "condition") and not ON_GPU:
         scale, inputs = inputs[0][0, :, :, 0].size / 32**2, [clip[:, :32, :32].copy() for clip in inputs]
     with torch.compiler.set_stance("force_eager"), FlopCounterMode(display=False) as counter:
         outputs(encoder, inputs)
