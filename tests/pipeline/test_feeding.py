@@ -12,8 +12,10 @@ from latentprep.encoders.running import Running
 from latentprep.media.isolation import IsolatedFile
 from latentprep.pipeline import feeding, work
 from latentprep.schema import stopping
+from latentprep.schema.errors import Rejected
 from latentprep.schema.progress import Timing
 from latentprep.sources.composition import DatasetFiles
+from latentprep.sources.planned_file import PlannedFile
 from latentprep.store.features import Features
 from tests.support.clips import noise
 
@@ -87,8 +89,9 @@ def test_stills_reach_the_encoder_in_batches_that_mostly_have_one_size(project, 
 def test_a_stop_amid_stills_keeps_what_was_encoded_and_a_broken_still_costs_only_itself(project, calls, monkeypatch):
     monkeypatch.setattr(feeding, "lanes_for", lambda spec: 1)
     with_stills(project, 6).set(max_rejected=0.5)
-    broken = project.folder / "clips" / "2.png"
-    broken.write_bytes(broken.read_bytes()[:200])  # its header is whole, so only decoding fails
+    # Probing finds a file that is cut short, so this one fails only in the encoder's task.
+    damage, read = Rejected("unreadable", "It is damaged."), PlannedFile.read
+    monkeypatch.setattr(PlannedFile, "read", lambda file, at: damage if file._name == "2.png" else read(file, at))
     calls.tamper = lambda name, given, tensor: tensor if calls.inputs["vae"] < 3 else stopping.ask()
     with pytest.raises(stopping.Stopped), stopping.stoppable():
         project.attempt()
