@@ -31,7 +31,7 @@ lost a race or found a damaged feature, and a new run has taken over.
 | If this fails | Then |
 |---|---|
 | `scan` | The report names the param, source, credential or checkpoint that is wrong, or asks for a backfill |
-| `plan` or `layout` | Too many inputs were rejected or removed. Mend them, or trigger again with **Force** |
+| `plan` or `layout` | Too many inputs were rejected or removed. Check the source's mount before you use **Force** |
 | `encode_*` | Its log has the container's output. Clear the task or trigger a new run: finished features are kept |
 | `validate_schema` or `check_collator` | A shard did not read back as written. A new run writes it again |
 | `export` | The version is published. Mend what the report names, and clear the task or wait for the next run |

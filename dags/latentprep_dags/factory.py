@@ -1,13 +1,12 @@
 """From a folder of dataset files to DAGs. A broken file becomes a DAG that says what is wrong, and hides no other."""
 
-import re
 import textwrap
 from pathlib import Path
 
 from airflow.sdk import DAG
 
 from latentprep_dags.build import build_dag, cleanup_dag
-from latentprep_operators.datasets import CheckFileOperator, read_datasets
+from latentprep_operators.datasets import CheckFileOperator, broken_dag_id, read_datasets
 
 
 def build_dags() -> dict[str, DAG]:
@@ -22,7 +21,7 @@ def _broken_dag(path: Path, error: str) -> DAG:
     # Indented, the message is a code block, whatever it quotes from the file.
     doc = f"This dataset file has no DAGs until it is mended:\n\n{textwrap.indent(error, '    ')}\n"
     with DAG(
-        f"{re.sub(r'[^A-Za-z0-9_-]', '_', path.name)[:200]}_broken",
+        broken_dag_id(path),
         description="A dataset file that cannot be used. The DAG's docs say why.",
         doc_md=doc,
         tags={"latentprep", "broken"},

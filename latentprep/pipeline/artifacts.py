@@ -31,7 +31,8 @@ from latentprep.store.index import Stamped
 from latentprep.store.records import Record
 from latentprep.store.runs import Batches, File, RunFolder, Table
 from latentprep.store.shards import Shard
-from latentprep.store.versions import Provenance
+from latentprep.store.versions import Changes, Provenance
+from latentprep.upkeep.summary import ChangedRow
 
 
 class Request(BaseModel, frozen=True):
@@ -61,6 +62,7 @@ class Plan(Record, frozen=True):
     costs: dict[str, int] = Field(default_factory=dict)  # of each encoder's work
     stored_rejections: tuple[str, ...] = ()  # the keys of those that turned samples away
     lasting: bool = True  # False if a file could not be read for a reason that may pass
+    changes: Changes | None = None  # since the parent. None if it has these rows already, or there is none to read
 
 
 class Findings(BaseModel, frozen=True):
@@ -182,6 +184,7 @@ class Planned(Artifact):
         self.samples = Table(folder, "plan/samples", Sample)
         self.rejections = Table(folder, "plan/rejections", Notice)
         self.warnings = Table(folder, "plan/warnings", Notice)
+        self.changes = Table(folder, "plan/changes", ChangedRow)  # if the summary has changes
 
     def work(self, spec: EncoderSpec) -> Batches[Work]:
         return Batches(self.folder, f"encode_{spec.name}", Work)
@@ -200,15 +203,49 @@ class BatchResult(Record, frozen=True):
     timing: Timing = Timing()
 
 
+class BatchProgress(Record, frozen=True):
+    """How far a batch is that has begun."""
+
+    found: int  # inputs that another run had encoded when the first try began
+    count: int = 0  # those that have been encoded since, in all tries
+    cost: int = 0  # of what the latest try has encoded, in so many seconds
+    seconds: float = 0
+
+
 class Encoded(Artifact):
     """How each batch of encoding went. The features themselves are outside the run's folder."""
 
     def result(self, spec: EncoderSpec, batch: int) -> File[BatchResult]:
         return File(self.folder, f"encode_{spec.name}/{batch}.done", BatchResult)
 
+    def progress(self, spec: EncoderSpec, batch: int) -> File[BatchProgress]:
+        return File(self.folder, f"encode_{spec.name}/{batch}.progress", BatchProgress)
+
+    def finished_and_begun(self, spec: EncoderSpec) -> tuple[list[int], list[int]]:
+        """Gives the batches that have a result, the latest last, and those that have only their progress."""
+        entries = sorted(self.folder.store.list(self.folder.key(f"encode_{spec.name}/")), key=lambda e: e.modified)
+        names = [entry.key.rpartition("/")[2].partition(".") for entry in entries]
+        finished = [int(batch) for batch, _, ending in names if ending == "done.json"]
+        begun = {int(batch) for batch, _, ending in names if ending == "progress.json"}
+        return finished, sorted(begun.difference(finished))
+
     def finished(self, spec: EncoderSpec, planned: Planned) -> list[BatchResult]:
         with ThreadPoolExecutor(THREADS) as pool:
             return list(filter(None, pool.map(lambda batch: self.result(spec, batch).find(), planned.work(spec))))
+
+
+class EncoderTotals(Record, frozen=True):
+    """Each encoder's results, added up so that a report need not read a file for each batch."""
+
+    by_encoder: dict[str, BatchResult]
+
+    @classmethod
+    def of(cls, results: dict[str, list[BatchResult]]) -> Self:
+        totals = {
+            name: BatchResult(count=sum(one.count for one in each), timing=Timing.total(one.timing for one in each))
+            for name, each in results.items()
+        }
+        return cls(by_encoder=totals)
 
 
 class Layout(Record, frozen=True):
@@ -226,6 +263,7 @@ class LaidOut(Artifact):
         super().__init__(folder)
         self.summary = File(folder, "layout", Layout)
         self.rejections = Table(folder, "layout/rejections", Notice)
+        self.encoded = File(folder, "layout/encoded", EncoderTotals)
         self.kept = Table(folder, "layout/kept", Sample)
         self.to_write = Batches(folder, "assemble", Sample)
 

@@ -3,7 +3,7 @@
 import os
 import random
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import groupby
@@ -47,24 +47,33 @@ class Feeder:
     def is_done(self, item: Work) -> bool:
         return all(map(self._features.has, self._spec.features(item.feature)))
 
-    def feed(self, encoder: "Encoder", work: list[Work], watch: Stopwatch) -> BatchResult:
+    def feed(
+        self, encoder: "Encoder", work: list[Work], watch: Stopwatch, on_encoded: Callable[[Work], None]
+    ) -> BatchResult:
         """Encodes the work and stores it. If this fails, what has been encoded is still stored."""
-        ends = self._feed_once(encoder, work, watch, is_last_try=False)
+        ends = self._feed_once(encoder, work, watch, on_encoded, is_last_try=False)
         # A NaN may come from the device and not from the input. It is a rejection only if it comes again.
         if doubtful := [item for item, end in ends if end == "doubtful"]:
             self._reporter.tell(f"{self._spec.name} gave NaN or infinity for {len(doubtful):,}. Trying those again.")
-            ends += self._feed_once(encoder, doubtful, watch, is_last_try=True)
+            ends += self._feed_once(encoder, doubtful, watch, on_encoded, is_last_try=True)
         changed = (name for item, end in ends if end == "changed" for name in self._spec.features(item.feature))
         return BatchResult(count=sum(item.counted for item, end in ends if end == "encoded"), changed=tuple(changed))
 
     def _feed_once(
-        self, encoder: "Encoder", work: list[Work], watch: Stopwatch, is_last_try: bool
+        self,
+        encoder: "Encoder",
+        work: list[Work],
+        watch: Stopwatch,
+        on_encoded: Callable[[Work], None],
+        is_last_try: bool,
     ) -> list[tuple[Work, _End]]:
         outcomes = (self._from_files if self._spec.reads_files else self._from_texts)(encoder, work, watch)
 
         def keep(item: Work, outcome: Any) -> tuple[Work, _End]:
             with watch("upload"):
                 end = self._keep(item, outcome, is_last_try)
+            if end == "encoded":
+                on_encoded(item)
             if end != "doubtful":
                 self._reporter.advance()
             return item, end

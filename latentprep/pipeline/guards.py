@@ -19,7 +19,30 @@ from latentprep.store.scratch import Keyed, Spool
 from latentprep.store.shards import Shard
 from latentprep.store.versions import Version, Versions
 
-_OVERRIDE = "To go on all the same, use --force, or `force` in the trigger form."
+
+def _forcing(settings: Settings) -> str:
+    """Says how to go past a guard from where the run was started. Only a run in Airflow has a label."""
+    if settings.request.label:
+        return f"trigger {settings.dataset.name}_{settings.request.kind} again with Force on"
+    return "run again with --force"
+
+
+def _reassurance(parent: int | None) -> str:
+    return (
+        "First check that the source is mounted, and has all its files. "
+        f"Nothing was published, and training jobs still use version {parent}."
+    )
+
+
+@contextmanager
+def guard_empty_source(parent: Version | None) -> Iterator[None]:
+    """Adds advice if listing the source finds nothing where the last version found rows."""
+    try:
+        yield
+    except RunFailed as error:
+        if parent is None:
+            raise
+        raise RunFailed(f"{error}\n{_reassurance(parent.number)}") from None
 
 
 def guard_hold(request: Request, parent: Version | None, versions: Versions) -> None:
@@ -77,11 +100,14 @@ def guard_removals(settings: Settings, before: Keyed[Sample], samples: Spool[Sam
     lost, example = lost_rows(before, samples, notices)
     if not lost:
         return
-    found = f"The source has lost {lost} of the {len(before)} rows of version {parent}, such as {example}."
+    found = f"The source has lost {lost:,} of the {len(before):,} rows of version {parent}, such as {example}."
     if request.kind == "backfill":
         raise RunFailed(f"{found} A backfill drops no row. Put the files back, or refresh instead.")
     if lost / len(before) > limit:
-        raise RunFailed(f"{found} That is more than max_removed ({limit:g}) allows. {_OVERRIDE}")
+        raise RunFailed(
+            f"{found} That is more than max_removed ({limit:g}) allows.\n{_reassurance(parent)}\n"
+            f"If the rows are meant to go, {_forcing(settings)}."
+        )
 
 
 def guard_selection(inputs: int, excluded: Mapping[str, int]) -> None:
@@ -111,7 +137,7 @@ def guard_rejections(settings: Settings, rows: int, rejections: Sequence[Notice]
         raise RunFailed(f"Every input was rejected ({counts}). For example, {example}")
     raise RunFailed(
         f"{len(rejections)} of {inputs} inputs were rejected ({counts}), more than max_rejected ({limit:g}) allows. "
-        f"For example, {example}\nMend them, or raise max_rejected. {_OVERRIDE}"
+        f"For example, {example}\nMend them, or raise max_rejected. To go on without them, {_forcing(settings)}."
     )
 
 

@@ -15,10 +15,11 @@ from latentprep.sources.listing import Notices
 from latentprep.sources.spans import check_against_file, settled
 from latentprep.store.backend import Backend
 from latentprep.store.held import Dropped, Held
-from latentprep.store.scratch import Keyed, Spool
+from latentprep.store.scratch import Keyed, Spool, Strings
 from latentprep.store.shards import Shard
 from latentprep.store.soundness import Soundness
 from latentprep.store.versions import Version, Versions
+from latentprep.upkeep.diff import Change, changes_among
 
 
 class Intake:
@@ -94,6 +95,16 @@ class Parent:
     def has_rows(self, samples: Spool[Sample]) -> bool:
         """Whether its shards hold exactly these rows. If so, the features need not even be listed."""
         return self.version is not None and self.version.rows == len(samples) and all(map(self.row_of, samples))
+
+    def changes_to(self, samples: Spool[Sample]) -> Iterator[Change]:
+        """Says how these rows differ from its own."""
+        same, others = Strings(), Spool(Sample)
+        for sample in samples:
+            if self.samples.get(sample.id) == sample:
+                same.add(sample.id)
+            else:
+                others.append(sample)
+        return changes_among((own for own in self.samples if own.id not in same), others)
 
     def uses_otherwise(self, samples: Spool[Sample]) -> bool:
         """Whether it has one of these rows in another split, or with other repeats."""

@@ -6,13 +6,13 @@ from typing import Literal
 from pydantic import BaseModel
 
 from latentprep.export import Exported
-from latentprep.pipeline.artifacts import Encoded, Exports, LaidOut, Planned, Published
+from latentprep.pipeline.artifacts import Encoded, EncoderTotals, Exports, LaidOut, Planned, Published
 from latentprep.pipeline.run import Run
 from latentprep.pipeline.speeds import seconds_for
 from latentprep.schema.errors import Missing
 from latentprep.schema.progress import Timing
 from latentprep.schema.samples import TRAIN, Notice
-from latentprep.store.versions import Versions
+from latentprep.store.versions import Changes, Versions
 
 
 class Accepted(BaseModel, frozen=True):
@@ -35,6 +35,10 @@ class Report(BaseModel):
     stand_in: bool = False
     inputs: int = 0  # rows, rejections and exclusions
     rows: int = 0
+    # Since the version before. Until a run has published, these are the plan's.
+    rows_added: int = 0
+    rows_removed: int = 0
+    rows_changed: int = 0
     excluded: int = 0
     excluded_by: dict[str, int] = {}  # by rule, such as "where aesthetic"
     splits: dict[str, int] = {}  # rows
@@ -54,6 +58,14 @@ class Report(BaseModel):
 
 def report_of(run: Run, error: Exception | None = None, most_accepted: int | None = None) -> Report:
     """Says as much as the run got far enough to know. A dry run lists all that it accepts, or the first so many."""
+    report = plan_report_of(run, error, most_accepted)
+    if report.inputs and not run.settings.request.dry_run:
+        _add_results(report, run)
+    return report
+
+
+def plan_report_of(run: Run, error: Exception | None = None, most_accepted: int | None = None) -> Report:
+    """Gives the part of the report that is known once the run has a plan, which is all of a dry run's."""
     report = Report(
         dataset=run.dataset.name,
         output=run.dataset.output,
@@ -74,6 +86,7 @@ def report_of(run: Run, error: Exception | None = None, most_accepted: int | Non
     report.excluded, report.excluded_by = sum(plan.excluded.values()), plan.excluded
     report.inputs += report.excluded
     report.splits, report.feature_bytes = plan.splits, plan.feature_bytes
+    _count_changes(report, plan.changes, is_first=run.settings.parent is None)
     if run.settings.request.dry_run:
         samples = islice(planned.samples, most_accepted)
         report.accepted = [Accepted(id=s.id, file_name=s.file_name, bucket=s.bucket) for s in samples]
@@ -81,9 +94,12 @@ def report_of(run: Run, error: Exception | None = None, most_accepted: int | Non
         report.seconds = seconds_for(plan.costs, run.settings, run.store)
         if not error and not (plan.up_to_date and not plan.uses_changed and run.parent.has_record(report.rejected)):
             report.changed, report.version = True, run.settings.next_number
-    else:
-        _add_results(report, run)
     return report
+
+
+def _count_changes(report: Report, changes: Changes | None, is_first: bool) -> None:
+    counts = [examples.count for _, examples in changes] if changes else [report.rows if is_first else 0, 0, 0]
+    report.rows_added, report.rows_removed, report.rows_changed = counts
 
 
 def _notices(run: Run) -> tuple[list[Notice], list[Notice]]:
@@ -102,19 +118,26 @@ def _notices(run: Run) -> tuple[list[Notice], list[Notice]]:
 
 def _add_results(report: Report, run: Run) -> None:
     try:
-        for spec in () if run.settings.unchanged else run.dataset.recipe.encoders:
-            results = Encoded(run.folder).finished(spec, Planned(run.folder))
-            report.encoded[spec.name] = sum(result.count for result in results)
-            if (timing := Timing.total(result.timing for result in results)).elapsed:
-                report.timing[spec.name] = timing
+        for name, total in () if run.settings.unchanged else _totals(run).by_encoder.items():
+            report.encoded[name] = total.count
+            if total.timing.elapsed:
+                report.timing[name] = total.timing
     except Missing:
         return  # a guard stopped the plan before any batch was cut
     if outcome := Published(run.folder).outcome.find():
         parent = run.parent.version if outcome.state == "unchanged" else None
         version = parent or Versions(run.store).read(outcome.version)
         report.state, report.version, report.changed = outcome.state, version.number, outcome.state == "published"
+        changes = version.summary.changes if report.changed and version.summary else None
+        _count_changes(report, changes, is_first=report.changed and version.parent is None)
         if outcome.state != "superseded":
             report.bytes, report.buckets = version.bytes, version.buckets
             report.splits = version.splits or {TRAIN: version.rows}
     if run.dataset.exports and (done := Exports(run.folder).done.find()):
         report.exports = list(done.exports)
+
+
+def _totals(run: Run) -> EncoderTotals:
+    encoded, planned, specs = Encoded(run.folder), Planned(run.folder), run.dataset.recipe.encoders
+    added_up = LaidOut(run.folder).encoded.find()
+    return added_up or EncoderTotals.of({spec.name: encoded.finished(spec, planned) for spec in specs})

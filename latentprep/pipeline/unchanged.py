@@ -57,7 +57,7 @@ def remember_refresh(
     reused = {name: plan.reused[name] + plan.to_encode[name] for name in plan.to_encode}
     done: dict[str, object] = {"to_encode": nothing_to_encode, "reused": reused, "costs": {}}
     findings = Findings(
-        plan=plan.model_copy(update=done | {"stored_rejections": (), "uses_changed": False}),
+        plan=plan.model_copy(update=done | {"stored_rejections": (), "uses_changed": False, "changes": None}),
         warnings=Versions(store).write_table(Notice, warnings),
     )
     tables = filter(None, [version.samples, version.rejections, version.warnings, version.empty_caption, version.uses])

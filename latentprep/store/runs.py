@@ -73,8 +73,12 @@ class Table(Generic[Item]):
     def __init__(self, folder: RunFolder, name: str, kind: type[Item]) -> None:
         self._folder, self._name, self._kind = folder, f"{name}.parquet", kind
 
+    @property
+    def key(self) -> str:
+        return self._folder.key(self._name)
+
     def __iter__(self) -> Iterator[Item]:
-        return tables.load(self._folder.store, self._folder.key(self._name), self._kind)
+        return tables.load(self._folder.store, self.key, self._kind)
 
     def read(self) -> list[Item]:
         """Gives all of it at once, and so is for notices and single batches."""

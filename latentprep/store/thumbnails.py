@@ -1,7 +1,12 @@
-"""Small pictures of what the VAE was given, so that a page never has to open a video."""
+"""Small pictures of what the VAE was given, so that a page never has to open a video.
 
+A thumbnail is a JPEG of up to three frames side by side. A second JPEG with more frames, the film, may follow it in the
+same file. Any other reader of JPEG stops at the end of the first.
+"""
+
+import re
 from io import BytesIO
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from latentprep.schema.errors import Missing
 from latentprep.store.backend import Backend
@@ -14,6 +19,14 @@ if TYPE_CHECKING:
 FOLDER = "thumbnails/"
 _FRAME = (192, 160)  # the most pixels that one frame takes
 _GAP = 3
+_FILM_STEP, _FILM_FRAMES = 4, 24  # a film has every fourth frame, or this many of a longer clip
+_START, _END = b"\xff\xd8", b"\xff\xd9"  # the markers round a JPEG
+
+
+class Thumbnail(NamedTuple):
+    strip: bytes
+    film: bytes  # the strip again, if there is no other
+    film_frames: int | None  # None if the file is from a release that did not say. It then has up to three
 
 
 def key_of(feature: str) -> str:
@@ -22,10 +35,16 @@ def key_of(feature: str) -> str:
 
 
 def write(store: Backend, feature: str, frames: "NDArray[np.uint8]") -> None:
-    """Stores the first, middle and last of [T, H, W, 3], side by side."""
+    """Stores the first, middle and last of [T, H, W, 3], and after them a film if the clip is long enough for one."""
+    strip = _side_by_side(frames, sorted({0, len(frames) // 2, len(frames) - 1}), quality=80)
+    count = min(len(frames) // _FILM_STEP + 1, _FILM_FRAMES)
+    evenly = [round(number * (len(frames) - 1) / (count - 1)) for number in range(count)] if count > 3 else []
+    store.write(key_of(feature), strip + (_side_by_side(frames, evenly, quality=65) if evenly else b""))
+
+
+def _side_by_side(frames: "NDArray[np.uint8]", shown: list[int], quality: int) -> bytes:
     from PIL import Image
 
-    shown = sorted({0, len(frames) // 2, len(frames) - 1})
     pictures = [Image.fromarray(frames[index]) for index in shown]
     for picture in pictures:
         picture.thumbnail(_FRAME)
@@ -33,12 +52,16 @@ def write(store: Backend, feature: str, frames: "NDArray[np.uint8]") -> None:
     strip, jpeg = Image.new("RGB", (len(pictures) * (width + _GAP) - _GAP, height), "gray"), BytesIO()
     for index, picture in enumerate(pictures):
         strip.paste(picture, (index * (width + _GAP), 0))
-    strip.save(jpeg, "JPEG", quality=80, comment=f"latentprep.format {FORMAT}")
-    store.write(key_of(feature), jpeg.getvalue())
+    strip.save(jpeg, "JPEG", quality=quality, comment=f"latentprep.format {FORMAT} frames {len(pictures)}")
+    return jpeg.getvalue()
 
 
-def read(store: Backend, feature: str) -> bytes | None:
+def read(store: Backend, feature: str) -> Thumbnail | None:
     try:
-        return store.read(key_of(feature))
+        data = store.read(key_of(feature))
     except Missing:
         return None
+    strip, end, rest = data.partition(_END + _START)
+    film = _START + rest if end else data
+    frames = re.search(rb"latentprep\.format \d+ frames (\d+)", film)
+    return Thumbnail(strip + _END if end else data, film, int(frames[1]) if frames else None)

@@ -91,12 +91,27 @@ class CaptionLengths(BaseModel, frozen=True):
     rows_from: dict[int, int]  # rows by the length at which their class begins
 
 
+class SearchTables(BaseModel, frozen=True):
+    """The keys of the tables that store/search.py reads."""
+
+    names: str
+    words: str
+    filters: dict[str, dict[str, int]]  # rows by the kind of filter, and then by its value
+
+
 class Summary(BaseModel, frozen=True):
     """What a version's page shows, worked out once so that the page reads no table of samples."""
 
     captions: CaptionLengths
     rows_with_input: dict[str, int]  # by encoder
     changes: Changes | None = None  # None if there is no parent, or its table was damaged
+    # The pages can make these two again, so a version is whole without them. Early versions of format 2 have neither.
+    changed_rows: str | None = None  # the key of a table of all the changes
+    search: SearchTables | None = None
+
+    @property
+    def keys(self) -> list[str | None]:
+        return [self.changed_rows, *([self.search.names, self.search.words] if self.search else [])]
 
 
 class Version(Record, frozen=True):
@@ -134,7 +149,13 @@ class Version(Record, frozen=True):
     def keys(self) -> set[str]:
         """The keys of all the files that this version names."""
         tables = (self.samples, self.rejections, self.warnings, self.footers, self.empty_caption, self.uses)
-        return {*filter(None, tables), *(shard.key for shard in self.shards)}
+        for_pages = self.summary.keys if self.summary else []
+        return {*filter(None, [*tables, *for_pages]), *(shard.key for shard in self.shards)}
+
+    @property
+    def has_named_sources(self) -> bool:
+        """Whether it was made from `sources`. A lone `source` is a path or an address, which begins with no name."""
+        return re.match(r"[^/:]+ from ", self.source) is not None
 
     @property
     def buckets(self) -> dict[str, int]:
@@ -332,8 +353,8 @@ class Versions:
         footers = ahead(lambda s: known.get(s.key) or Footer.fetch(self._store, s.key, s.bytes), shards, THREADS)
         return self.write_table(Footer, list(footers))
 
-    def write_table(self, kind: type[T], items: Iterable[T]) -> str:
-        with tables.written(kind, items, tables.ROWS_PER_GROUP) as path:
+    def write_table(self, kind: type[T], items: Iterable[T], per_group: int = 0, sorted_by: str = "") -> str:
+        with tables.written(kind, items, per_group or tables.ROWS_PER_GROUP, sorted_by) as path:
             key = f"{TABLES}{file_sha256(path)}.parquet"
             self._store.upload(key, path)
         return key
@@ -341,6 +362,9 @@ class Versions:
     def read_table(self, kind: type[T], key: str) -> Iterator[T]:
         with self.checked_file(key) as path:
             yield from tables.read(kind, path, self._store.url_of(key))
+
+    def has_files(self, keys: Iterable[str]) -> bool:
+        return all(map(self._store.stat, keys))
 
     def write_file(self, data: bytes, suffix: str) -> str:
         key = f"{TABLES}{hashlib.sha256(data).hexdigest()}{suffix}"

@@ -17,9 +17,8 @@ class Change(NamedTuple):
     id: str
     how: Literal["added", "removed", "changed"]
     parts: list[str]  # the columns and encoders that differ
-
-    def __str__(self) -> str:
-        return f"{self.id}: {', '.join(self.parts)}" if self.parts else self.id
+    was: str = ""  # the caption before, and then the caption after
+    now: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,8 @@ class Diff:
 
 
 def diff(versions: Versions, old: Version, new: Version) -> Diff:
-    found, written = sorted(changes(versions, old, new)), new_shards(old, new)
+    found = sorted(change._replace(was="", now="") for change in changes(versions, old, new))
+    written = new_shards(old, new)
     return Diff(
         old=old.number,
         new=new.number,
@@ -51,15 +51,20 @@ def diff(versions: Versions, old: Version, new: Version) -> Diff:
 
 
 def changes(versions: Versions, old: Version, new: Version) -> Iterator[Change]:
-    """A row that is live in the same shard in both versions is the same, so only the others are read.
+    """A row that is live in the same shard in both versions is the same, so only the others are read."""
+    return changes_among(_samples_not_in(versions, old, new), _samples_not_in(versions, new, old))
+
+
+def changes_among(old: Iterable[Sample], new: Iterable[Sample]) -> Iterator[Change]:
+    """Compares two sets of rows. Those that are in both may be left out of both.
 
     Deleting a line of a manifest renumbers the file's later captions. So rows are matched by their content first,
     then by their id, and then by their window.
     """
     db = Scratch("CREATE TABLE unmatched (content TEXT, id TEXT, window TEXT, sample)")
-    rows = ((*_marks_of(sample), packed(sample)) for sample in _samples_not_in(versions, old, new))
+    rows = ((*_marks_of(sample), packed(sample)) for sample in old)
     db.run_for_each("INSERT INTO unmatched VALUES (?, ?, ?, ?)", rows)
-    left: Iterable[Sample] = _samples_not_in(versions, new, old)
+    left = new
     for position, mark in enumerate(("content", "id", "window")):
         db.run(f"CREATE INDEX by_{mark} ON unmatched ({mark})")
         samples, left = left, (unmatched := Spool(Sample))
@@ -69,10 +74,11 @@ def changes(versions: Versions, old: Version, new: Version) -> Iterator[Change]:
                 unmatched.append(sample)
                 continue
             db.run("DELETE FROM unmatched WHERE rowid = ?", match[0])
-            if parts := _differences(unpacked(Sample, match[1]), sample):
-                yield Change(sample.id, "changed", parts)
-    yield from (Change(sample.id, "added", []) for sample in left)
-    yield from (Change(name, "removed", []) for (name,) in db.rows("SELECT id FROM unmatched"))
+            if parts := _differences(earlier := unpacked(Sample, match[1]), sample):
+                yield Change(sample.id, "changed", parts, earlier.caption, sample.caption)
+    yield from (Change(sample.id, "added", [], now=sample.caption) for sample in left)
+    gone = (unpacked(Sample, cell) for (cell,) in db.rows("SELECT sample FROM unmatched"))
+    yield from (Change(sample.id, "removed", [], was=sample.caption) for sample in gone)
 
 
 def _marks_of(sample: Sample) -> tuple[str, str, str]:

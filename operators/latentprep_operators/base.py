@@ -25,6 +25,8 @@ from latentprep_operators.links import ReportLink
 
 # The XCom in which a task says why it stopped. The store cannot hold that: it may be what was wrong.
 STOPPED = "stopped"
+# The XCom in which publish says how the run ended. It outlasts the run's files, which a clean-up deletes.
+OUTCOME = "outcome"
 # Each mapped task's label. It holds only counts, so no file name can be taken for a template.
 LABEL = "{{ batch_label | default(ti.map_index + 1) }}"
 

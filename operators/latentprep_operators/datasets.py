@@ -1,15 +1,20 @@
 """The dataset files that this Airflow knows."""
 
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from airflow.sdk import Context
 
 from latentprep.config import dataset_file
+from latentprep.config.yaml_file import MAX_FILE_BYTES
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import SettingsError
 from latentprep_operators.base import DatasetOperator
 from latentprep_operators.encode import operator_for
+
+_NAME = re.compile(r"""^(?:\{\s*)?["']?name["']?\s*:\s*["']?([A-Za-z0-9][A-Za-z0-9_-]*)""", re.MULTILINE)
 
 
 def read_datasets() -> tuple[dict[Path, Dataset], dict[Path, str]]:
@@ -34,6 +39,19 @@ def read_datasets() -> tuple[dict[Path, Dataset], dict[Path, str]]:
         if owners.setdefault(name, path) != path:
             broken[path] = f"{path}: name: {name} is taken by {owners[name].name}. Choose another."
     return {path: loaded[path] for path in owners.values()}, broken
+
+
+def broken_dag_id(path: Path) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', path.name)[:200]}_broken"
+
+
+def name_meant_by(path: Path) -> str:
+    """Guesses the dataset that a broken file is for, from its `name` or else from its own name. It need not be YAML."""
+    with suppress(OSError), path.open(errors="replace") as file:
+        text = file.read(MAX_FILE_BYTES).removeprefix("\ufeff")
+        if found := _NAME.search(text):
+            return found[1]
+    return path.stem
 
 
 class CheckFileOperator(DatasetOperator):

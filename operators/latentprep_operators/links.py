@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from airflow.sdk.types import TaskInstanceKey
 
 PAGES = "/latentprep"
+DATASETS_VIEW = "/plugin/datasets"  # Airflow's page that has ours in a frame
 REPORT_TAB = "latentprep-report"
 
 

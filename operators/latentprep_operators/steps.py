@@ -16,7 +16,7 @@ from latentprep.schema.errors import RunFailed
 from latentprep.store.versions import Versions
 from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
-from latentprep_operators.base import DatasetOperator, StepOperator
+from latentprep_operators.base import OUTCOME, DatasetOperator, StepOperator
 from latentprep_operators.connections import hub_token_set
 from latentprep_operators.params import build_params, cleanup_params, refuse_unknown_params
 
@@ -54,6 +54,7 @@ class PublishOperator(StepOperator):
         run.perform(step)
         run.finish()
         report = self._logged_report(run)
+        context["ti"].xcom_push(key=OUTCOME, value=report.model_dump(include={"state", "version"}))
         if not report.changed:
             # Airflow sends the Asset event for any task that succeeds.
             raise AirflowSkipException(f"Nothing to publish ({report.state}). The newest version is {report.version}.")

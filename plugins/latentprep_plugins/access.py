@@ -1,35 +1,35 @@
-"""What Airflow knows: who may read which dataset, and what its DAG runs did."""
+"""Who may see which dataset, dataset file and DAG run."""
 
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Annotated, Any
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, NamedTuple
 
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
-from airflow.models.dagrun import DagRun
-from airflow.models.xcom import XComModel
-from airflow.utils.session import create_session
 from fastapi import Depends, HTTPException, Request
-from sqlalchemy import select
 
 from latentprep.recipes.dataset import Dataset
 from latentprep.store.backend import Backend
-from latentprep_operators.base import STOPPED
 from latentprep_operators.connections import opener_for
-from latentprep_operators.datasets import read_datasets
+from latentprep_operators.datasets import broken_dag_id, name_meant_by, read_datasets
+from latentprep_plugins.dag_runs import DagRunFacts, find_run, newest_run
 
 BUILDS = ("refresh", "backfill")
 
 
-@dataclass(frozen=True)
-class DagRunFacts:
+class BrokenFile(NamedTuple):
+    name: str  # of the dataset, as far as the file still tells
     dag_id: str
-    run_id: str
-    state: str
-    queued_at: datetime
-    returned: dict[str, Any] = field(default_factory=dict)  # by task, of those that are not mapped
-    stopped: dict[str, str] = field(default_factory=dict)  # by task: why it failed or was held
-    failed: list[str] = field(default_factory=list)  # tasks
+    error: str
+
+
+class FileIsBroken(Exception):
+    """A page was asked for of a dataset whose file has a mistake."""
+
+
+class LastRun(NamedTuple):
+    dag_run: DagRunFacts | None
+    is_visible: bool  # False if the user may not read the dataset's runs
 
 
 class Viewer:
@@ -39,40 +39,48 @@ class Viewer:
         self._request, self._user = request, user
 
     def datasets(self) -> list[Dataset]:
-        readable = (dataset for dataset in read_datasets()[0].values() if self._may_read(f"{dataset.name}_refresh"))
+        readable = (dataset for dataset in self._files[0].values() if self._may_read(f"{dataset.name}_refresh"))
         return sorted(readable, key=lambda dataset: dataset.name)
 
+    def broken_files(self) -> list[BrokenFile]:
+        """Whoever could read a dataset before its file broke may see why, and so may the readers of its broken DAG."""
+        files = (BrokenFile(name_meant_by(path), broken_dag_id(path), error) for path, error in self._files[1].items())
+        return [file for file in files if self._may_read(file.dag_id) or self._may_read(f"{file.name}_refresh")]
+
+    def find(self, name: str) -> Dataset | BrokenFile | None:
+        """One that the user may not read looks the same as one that does not exist."""
+        usable = next((dataset for dataset in self.datasets() if dataset.name == name), None)
+        return usable or next((file for file in self.broken_files() if file.name == name), None)
+
     def dataset(self, name: str) -> Dataset:
-        """Gives a dataset by name. One that the user may not read looks the same as one that does not exist."""
-        for dataset in self.datasets():
-            if dataset.name == name:
-                return dataset
-        raise HTTPException(404, "There is no such dataset, or you may not read its refresh DAG.")
+        if (found := self.find(name)) is None:
+            raise HTTPException(404, "There is no such dataset, or you may not read its refresh DAG.")
+        if isinstance(found, BrokenFile):
+            raise FileIsBroken(found.error)
+        return found
 
-    def last_run(self, dataset: Dataset) -> DagRunFacts | None:
-        dags = [dag for kind in BUILDS if self._may_read(dag := f"{dataset.name}_{kind}", DagAccessEntity.RUN)]
-        with create_session(scoped=False) as session:
-            run = session.scalar(select(DagRun).where(DagRun.dag_id.in_(dags)).order_by(DagRun.id.desc()).limit(1))
-            return DagRunFacts(run.dag_id, run.run_id, run.state, run.queued_at or run.run_after) if run else None
+    def last_run(self, name: str) -> LastRun:
+        dags = [dag for kind in BUILDS if self._may_read(dag := f"{name}_{kind}", DagAccessEntity.RUN)]
+        return LastRun(newest_run(dags), is_visible=bool(dags))
 
-    def run(self, dag_id: str, run_id: str) -> tuple[Dataset, DagRunFacts] | None:
-        """Gives a DAG run with its dataset, or None for a DAG that is not one of ours."""
+    def run(self, dag_id: str, run_id: str) -> tuple[Dataset | BrokenFile, DagRunFacts] | None:
+        """Gives a DAG run with its dataset or broken file, or None for a DAG that has neither."""
         if not self._may_read(dag_id, DagAccessEntity.RUN):
             raise HTTPException(403, "You may not read this DAG's runs.")
         name, _, kind = dag_id.rpartition("_")
-        dataset = next((dataset for dataset in self.datasets() if dataset.name == name), None)
-        if dataset is None or kind not in (*BUILDS, "cleanup"):
+        if kind in (*BUILDS, "cleanup"):
+            owner = self.find(name)
+        else:
+            owner = next((file for file in self.broken_files() if file.dag_id == dag_id), None)
+        if owner is None:
             return None
-        with create_session(scoped=False) as session:
-            if (run := session.scalar(select(DagRun).filter_by(dag_id=dag_id, run_id=run_id))) is None:
-                raise HTTPException(404, "There is no such run.")
-            facts = DagRunFacts(dag_id, run_id, run.state, run.queued_at or run.run_after)
-            xcoms = select(XComModel).filter_by(dag_id=dag_id, run_id=run_id)
-            for xcom in session.scalars(xcoms.where(XComModel.key.in_([STOPPED, "return_value"]))):
-                by_task = facts.stopped if xcom.key == STOPPED else facts.returned
-                by_task[xcom.task_id] = XComModel.deserialize_value(xcom)
-            facts.failed.extend(sorted({ti.task_id for ti in run.get_task_instances(["failed"], session=session)}))
-        return dataset, facts
+        if (facts := find_run(dag_id, run_id)) is None:
+            raise HTTPException(404, "There is no such run.")
+        return owner, facts
+
+    @cached_property
+    def _files(self) -> tuple[dict[Path, Dataset], dict[Path, str]]:
+        return read_datasets()
 
     def _may_read(self, dag_id: str, entity: DagAccessEntity | None = None) -> bool:
         try:

@@ -1,99 +1,119 @@
-"""One page of a bucket's samples. It opens no video, and reads no tensor."""
+"""The gallery, and a sample's own page. They open no video, and read no tensor."""
 
 import json
-import math
 from base64 import b64encode
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from typing import Any, NamedTuple
 
 from fastapi import HTTPException
 
 from latentprep.recipes import get_recipe
 from latentprep.recipes.recipe import Recipe
-from latentprep.schema.columns import TokenShape
-from latentprep.schema.errors import DataError, Missing
-from latentprep.schema.samples import Sample
+from latentprep.schema.samples import Notice, Sample
 from latentprep.store import thumbnails
-from latentprep.store.backend import THREADS, Backend
-from latentprep.store.features import Features
-from latentprep.store.ranges import Footer, RangedFile
-from latentprep.store.versions import Version, Versions
+from latentprep.store.backend import THREADS
+from latentprep.store.parallel import ahead
+from latentprep.store.search import Search, input_key
+from latentprep.store.tables import RangedTable
+from latentprep_plugins.notices import Notices
+from latentprep_plugins.paging import Paging
+from latentprep_plugins.shapes import shapes_of
+from latentprep_plugins.shown import Shown
 
 PER_PAGE = 24
-_CAPTION_SHOWN = 5000  # characters
-_SHOWN = ("id", "file_name", "caption", "start", "details", "features", "shard", "row")
+_CAPTION_ON_A_CARD = 1000  # characters
+_MOST_WORDS = 20  # of a search
+_REJECTIONS_SHOWN = 5
+
+
+class Picture(NamedTuple):
+    """The images are data URLs, so that no route has to serve any."""
+
+    url: str
+    frames: int  # side by side in it
 
 
 class Card(NamedTuple):
     sample: Sample
-    pictures: list[str | None]  # data URLs, so that no route has to serve pictures
+    pictures: list[Picture | None]
     caption: list[tuple[str, bool]]  # each piece, and whether it is quoted
     details: dict[str, str]
     shapes: dict[str, list[int] | None]
 
 
-def facts(store: Backend, version: Version, bucket: str | None, number: int) -> dict[str, Any]:
-    buckets = version.buckets
-    bucket = bucket or next(iter(buckets))
-    if bucket not in buckets:
-        raise HTTPException(404, f"Version {version.number} has no such bucket.")
-    if number > (pages := math.ceil(buckets[bucket] / PER_PAGE)):
-        raise HTTPException(404, f"That bucket ends at page {pages:,}.")
-    rows = list(islice(_rows_of(version, bucket), (number - 1) * PER_PAGE, number * PER_PAGE))
-    samples = [Sample(**fields) for fields in Versions(store).glance(version, _SHOWN, rows)]
-    with ThreadPoolExecutor(THREADS) as pool:
-        cards = pool.map(lambda sample: _card(store, version, sample), samples)
-        return {"buckets": buckets, "bucket": bucket, "number": number, "pages": pages, "cards": list(cards)}
+def facts(shown: Shown, text: str, filters: dict[str, str], number: int) -> dict[str, Any]:
+    if len(text.split()) > _MOST_WORDS:
+        text = " ".join(sorted(text.split(), key=len, reverse=True)[:_MOST_WORDS])
+
+    def find(search: Search) -> tuple[dict[str, dict[str, int]], Paging, list[int]]:
+        if unknown := [kind for kind, value in filters.items() if value not in search.filters.get(kind, ())]:
+            raise HTTPException(404, f"Version {shown.version.number} has no such {unknown[0]}.")
+        places = search.find(text, filters)
+        paging = Paging(number, len(places), PER_PAGE)
+        return search.filters, paging, search.rows_at(places[paging.start : paging.stop])
+
+    choices, paging, rows = shown.searching(find)
+    samples = RangedTable(shown.store, shown.version.samples).pick(Sample, rows)
+    facts = {"choices": choices, "paging": paging, "query": {"q": text, **filters}, "rejected": 0}
+    if text:  # whoever looks for a clip that has no row wants to know why
+        rejected = Notices(*shown.notices()).matching(text, kind="rejection")
+        facts |= {"rejected": len(rejected), "first_rejected": rejected.slice(0, _REJECTIONS_SHOWN).to_pylist()}
+    return facts | {"cards": list(ahead(lambda sample: _card(shown, sample, is_alone=False), samples, THREADS))}
 
 
-def _rows_of(version: Version, bucket: str) -> Iterator[int]:
-    first = 0
-    for shard in version.shards:
-        if shard.bucket == bucket:
-            yield from range(first, first + shard.rows)
-        first += shard.rows
+def sample_facts(shown: Shown, sample_id: str | None) -> dict[str, Any]:
+    """Without an id it gives the first sample."""
+
+    def find(search: Search) -> tuple[list[int], str | None, str | None]:
+        if (place := 0 if sample_id is None else search.place_of(sample_id)) is None:
+            raise HTTPException(404, f"Version {shown.version.number} has no sample {sample_id}.")
+        return search.rows_at([place]), search.id_at(place - 1), search.id_at(place + 1)
+
+    rows, previous, following = shown.searching(find)
+    (sample,) = RangedTable(shown.store, shown.version.samples).pick(Sample, rows)
+    of_its_file = Notices(*shown.notices()).matching(kind="warning", file_name=sample.file_name).drop_columns("kind")
+    warnings = (Notice(**cells) for cells in of_its_file.to_pylist())
+    return {
+        "card": _card(shown, sample, is_alone=True),
+        "kept": _in_words(sample.kept),
+        "warnings": [warning for warning in warnings if input_key(warning) == input_key(sample)],
+        "previous": previous,
+        "following": following,
+    }
 
 
-def _card(store: Backend, version: Version, sample: Sample) -> Card:
-    recipe, shapes = get_recipe(version.columns.recipe), dict[str, list[int] | None]()
-    for spec in recipe.encoders:
-        for slot, output in spec.slots(spec.name).items():
-            rule = version.columns.shapes.get(output.column)
-            if rule and slot in sample.features:
-                shapes[output.column] = Features(store).shape(sample.features[slot])
-            elif isinstance(rule, TokenShape):
-                shapes[output.column] = [0, *rule.token]  # the encoder had no input
-    if not version.columns.shapes:  # such rows do not hold the features as they are, so their slots are shown
-        shapes = {slot: Features(store).shape(feature) for slot, feature in sample.features.items()}
-    if None in shapes.values():  # the features have been dropped
-        shapes = _shapes_in_row(store, version, sample) or shapes
-    jpegs = (thumbnails.read(store, sample.features[slot]) for slot in recipe.pictured(sample.features))
-    pictures = [f"data:image/jpeg;base64,{b64encode(jpeg).decode()}" if jpeg else None for jpeg in jpegs]
-    details = {key: _in_words(value) for key, value in json.loads(sample.details or "{}").items() if value}
+def _card(shown: Shown, sample: Sample, is_alone: bool) -> Card:
+    """A card that is alone on its page has the whole caption, and a film in place of the three frames."""
+    recipe = get_recipe(shown.version.columns.recipe)
+
+    def picture(slot: str) -> Picture | None:
+        if (found := thumbnails.read(shown.store, sample.features[slot])) is None:
+            return None
+        in_strip = min(max(sample.num_frames, 1), 3)
+        jpeg, frames = (found.film, found.film_frames or in_strip) if is_alone else (found.strip, in_strip)
+        return Picture(f"data:image/jpeg;base64,{b64encode(jpeg).decode()}", frames)
+
+    caption, details = sample.caption, _in_words(sample.details)
     details.pop("path", None)  # the card's title
-    return Card(sample, pictures, list(_pieces(recipe, sample.caption)), details, shapes)
+    if not is_alone:
+        caption, details = _cut_short(caption), {key: _cut_short(value) for key, value in details.items()}
+    pictures = [picture(slot) for slot in recipe.pictured(sample.features)]
+    return Card(sample, pictures, list(_pieces(recipe, caption)), details, shapes_of(shown, sample))
 
 
-def _shapes_in_row(store: Backend, version: Version, sample: Sample) -> dict[str, list[int] | None]:
-    size = next(shard.bytes for shard in version.shards if shard.sha256 in sample.shard)
-    tensors = [column for column in version.columns.layout if column not in version.columns.types]
-    try:
-        file = RangedFile(store, sample.shard, size, Footer.fetch(store, sample.shard, size).parse())
-        row = file.row(sample.row, [f"{column}_shape" for column in tensors])
-    except (DataError, Missing):
-        return {}
-    return {column: row[f"{column}_shape"] for column in tensors}
+def _in_words(record: str) -> dict[str, str]:
+    """Gives the values of a JSON object as text, less the empty ones."""
+    values = {key: value for key, value in json.loads(record or "{}").items() if value not in (None, "", [])}
+    return {key: ", ".join(map(str, each)) if isinstance(each, list) else str(each) for key, each in values.items()}
 
 
-def _in_words(value: object) -> str:
-    return (", ".join(value) if isinstance(value, list) else str(value))[:_CAPTION_SHOWN]
+def _cut_short(text: str) -> str:
+    return text[:_CAPTION_ON_A_CARD] + " …" * (len(text) > _CAPTION_ON_A_CARD)
 
 
 def _pieces(recipe: Recipe, caption: str) -> Iterator[tuple[str, bool]]:
-    shown, done = caption[:_CAPTION_SHOWN], 0
-    for start, end in sorted(span for step in recipe.caption_steps for span in step.spans(shown)):
-        yield from [(shown[done:start], False), (shown[start:end], True)]
+    done = 0
+    for start, end in sorted(span for step in recipe.caption_steps for span in step.spans(caption)):
+        yield from [(caption[done:start], False), (caption[start:end], True)]
         done = end
-    yield shown[done:] + " …" * (len(caption) > len(shown)), False
+    yield caption[done:], False

@@ -6,13 +6,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from latentprep.recipes import get_recipe
-from latentprep.schema.errors import DataError, Missing
-from latentprep.store.backend import THREADS, Backend
-from latentprep.store.marks import Marks
-from latentprep.store.versions import Changes, Version, Versions
+from latentprep.store.backend import THREADS
+from latentprep.store.marks import marked
+from latentprep.store.versions import Version, Versions
 from latentprep.upkeep.diff import changed_settings, new_shards, settings_lines
-from latentprep.upkeep.summary import changes_between, summary_of_rows
-from latentprep_plugins.notices import by_reason
+from latentprep.upkeep.summary import summary_of_rows
+from latentprep_plugins import changes
+from latentprep_plugins.notices import Notices
+from latentprep_plugins.shown import Shown
 
 _VERSIONS_SHOWN = 9
 
@@ -22,13 +23,11 @@ class Step(NamedTuple):
 
     version: Version
     marks: list[str]
-    more_rows: int
-    new_shards: int
+    rows: dict[str, int]  # by how they differ
     settings: list[str]
 
 
 class SinceParent(NamedTuple):
-    rows: Changes
     settings: list[str]
     shards_reused: int
     shards_written: int
@@ -42,29 +41,33 @@ class Captions(NamedTuple):
     quoted: int | None  # None if the model has no use for quotes
 
 
-def facts(store: Backend, version: Version, newest: Version) -> dict[str, Any]:
-    versions = Versions(store)
-    marks = {"pinned": Marks(store, "pinned").numbers(), "expired": Marks(store, "expired").numbers()}
-    top = min(newest.number, max(version.number + _VERSIONS_SHOWN // 2, _VERSIONS_SHOWN))
-    shown = sorted({*range(top, max(top - _VERSIONS_SHOWN, 0), -1), *marks["pinned"]}, reverse=True)
+def facts(shown: Shown) -> dict[str, Any]:
+    store, version, newest = shown.store, shown.version, shown.newest
+    versions, marks = Versions(store), marked(store)
+    top = min(newest, max(version.number + _VERSIONS_SHOWN // 2, _VERSIONS_SHOWN))
+    numbers = sorted({*range(top, max(top - _VERSIONS_SHOWN, 0), -1), *marks["pinned"]}, reverse=True)
     with ThreadPoolExecutor(THREADS) as pool:
         captions = pool.submit(_captions, versions, version)
-        rejections, warnings = pool.submit(versions.rejections, version), pool.submit(versions.warnings, version)
-        numbers = pool.submit(versions.numbers)
-        listed, unreadable = versions.survey(shown)
-        read = {each.number: each for each in listed}
+        notices = pool.submit(lambda: Notices(*shown.notices()).groups())
+        stored = pool.submit(versions.numbers)
+        others, unreadable = versions.survey(number for number in numbers if number != version.number)
+        read = {each.number: each for each in (version, *others)}
+        listed = [read[number] for number in numbers if number in read]
         parents = {each.parent for each in listed if each.parent} - read.keys()
         read |= {each.number: each for each in versions.survey(parents)[0]}
-        changes = _changes(versions, read.get(version.parent or 0), version, marks["expired"])
+        changed = shown.with_changes(changes.examples)
+    history = {each.number: _step(each, read.get(each.parent or 0), marks) for each in listed}
+    if not isinstance(changed, str):  # a version of format 1 has no counts of its own
+        history[version.number] = history[version.number]._replace(rows={how: rows for how, rows, _ in changed})
+    too_new = (number for number in {*stored.result(), *marks["published"]} if number > newest)
+    parent = read.get(version.parent or 0)
     return {
-        "version": version,
-        "newest": newest.number,
-        "history": [_step(each, read.get(each.parent or 0), marks) for each in listed],
-        "unreadable": sorted({*unreadable, *(n for n in numbers.result() if n > newest.number)} - marks["expired"]),
-        "changes": changes,
+        "history": history.values(),
+        "unreadable": sorted({*unreadable, *too_new} - marks["expired"]),
+        "changed": changed,
+        "since_parent": _since(parent, version) if parent else None,
         "captions": captions.result(),
-        "rejections": by_reason(rejections.result()),
-        "warnings": by_reason(warnings.result()),
+        "notices": notices.result(),
         "python": f"loader = latentprep.dataloader({store.url!r}, version={version.number})",
         "shell": [
             shlex.join(["latentprep", "pin", store.url, str(version.number)]),
@@ -73,28 +76,26 @@ def facts(store: Backend, version: Version, newest: Version) -> dict[str, Any]:
     }
 
 
-def _changes(versions: Versions, parent: Version | None, version: Version, expired: set[int]) -> SinceParent | str:
-    """Gives what changed since the parent, or a sentence on why that cannot be shown."""
-    if parent is None:
-        return "The file of the version before it cannot be read." if version.parent else "It is the first version."
-    rows = version.summary.changes if version.summary else None
-    if rows is None and parent.number in expired:
-        return "The version before it has expired."
-    try:
-        rows = rows or changes_between(versions, parent, version)
-    except (DataError, Missing) as error:
-        return f"It cannot be compared with version {parent.number}: {error}"
+def _since(parent: Version, version: Version) -> SinceParent:
     written = new_shards(parent, version)
     size = sum(shard.bytes for shard in written)
-    return SinceParent(rows, settings_lines(parent, version), len(version.shards) - len(written), len(written), size)
+    return SinceParent(settings_lines(parent, version), len(version.shards) - len(written), len(written), size)
 
 
 def _step(version: Version, parent: Version | None, marks: dict[str, set[int]]) -> Step:
-    marked = [mark for mark, numbers in marks.items() if version.number in numbers]
+    its_marks = [mark for mark in ("pinned", "expired") if version.number in marks[mark]]
+    return Step(version, its_marks, rows_changed(version, parent), list(changed_settings(parent or version, version)))
+
+
+def rows_changed(version: Version, parent: Version | None = None) -> dict[str, int]:
+    """Gives the rows by how they differ from the parent's. Without a summary, only their number can be compared."""
+    if version.summary and version.summary.changes:
+        return {how: examples.count for how, examples in version.summary.changes}
+    if version.parent is None:
+        return {"added": version.rows}
     if parent is None:
-        return Step(version, marked, version.rows, len(version.shards), [])
-    settings = list(changed_settings(parent, version))
-    return Step(version, marked, version.rows - parent.rows, len(new_shards(parent, version)), settings)
+        return {}
+    return {"more": max(version.rows - parent.rows, 0), "fewer": max(parent.rows - version.rows, 0)}
 
 
 def _captions(versions: Versions, version: Version) -> Captions:

@@ -50,6 +50,12 @@ def client(database):
 
 
 @pytest.fixture
+def here(project):
+    """The address of the project's page."""
+    return f"datasets/{project.settings['name']}"
+
+
+@pytest.fixture
 def connected(project, new_bucket, checkpoint, monkeypatch):
     """A project in MinIO with its checkpoint on a private hub. While a DAG runs, only connections have the secrets."""
     bucket = new_bucket("minio")

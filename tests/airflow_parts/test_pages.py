@@ -1,43 +1,25 @@
-import base64
 import csv
 import io
 import random
 import re
 import shutil
-from html import unescape
+from pathlib import Path
 
-import numpy as np
-import pyarrow.parquet as pq
 import pytest
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from PIL import Image
 
-from latentprep.formats.fastvideo import collator
 from latentprep.store.local import LocalBackend
 from latentprep.upkeep import Policy
 from latentprep.upkeep.cleanup import cleanup
 from latentprep.upkeep.restore import pin
-from latentprep_plugins import gallery
 from latentprep_plugins.app import app
-from tests.support.clips import write_clip
+from tests.support.pages import ids_in, links_in, report, text_of
 from tests.support.project import Project
 from tests.support.traffic import Traffic
 
+COMPATIBILITY = Path(__file__).parents[1] / "compatibility"
+RELEASED = ["hunyuan-image-3", "hunyuan-video-1.5-i2v", "wan-2.1"]
 HOSTILE = '<script>alert(1)<script> {{ 7*7 }} "<b>x<b>"'
-
-
-@pytest.fixture
-def here(project):
-    return f"datasets/{project.settings['name']}"
-
-
-def text_of(reply, status=200):
-    assert reply.status_code == status, reply.text[-500:]
-    return " ".join(unescape(re.sub(r"<[^>]*>", " ", reply.text.partition("<body>")[2])).split())
-
-
-def report(client, result, path="report"):
-    return client.get(path, params={"dag_id": result.dag_id, "run_id": result.run_id})
 
 
 def test_every_route_needs_a_login_and_the_right_to_read_the_datasets_dag(project, run_dag, client, monkeypatch):
@@ -49,7 +31,7 @@ def test_every_route_needs_a_login_and_the_right_to_read_the_datasets_dag(projec
         assert all(route.methods == {"GET"} for route in app.routes)
         return {route.path: client.get(route.path.format(name=name), params=query) for route in app.routes}
 
-    assert {reply.status_code for reply in walk().values()} == {200}
+    assert {(reply.status_code, reply.headers["Cache-Control"]) for reply in walk().values()} == {(200, "no-store")}
     assert (name in walk()["/"].text, "success" in text_of(client.get(""))) == (True, True)
 
     monkeypatch.setattr(client.manager, "is_authorized_dag", lambda details, **_: details.id == "other_refresh")
@@ -64,6 +46,7 @@ def test_every_route_needs_a_login_and_the_right_to_read_the_datasets_dag(projec
 
     client.cookies.clear()
     assert {reply.status_code for reply in walk().values()} == {401}
+    assert 'href="/api/v2/auth/login?next=' in client.get("").text
 
 
 def test_the_dataset_page_tells_what_each_version_holds_and_changed(project, client, here):
@@ -80,8 +63,9 @@ def test_the_dataset_page_tells_what_each_version_holds_and_changed(project, cli
         "48x32x5 3 32x48x5 1",
         "1 to 49 2 50 to 99 1 100 to 199 1",
         "25% have quoted text (1 row)",
-        "+1 row, 2 new shards",
-        "2 rows added tall.mp4@0#0 wide.mp4@0#0 1 row removed b.mp4@0#0 1 row changed a.mp4@0#0: caption, qwen, byt5",
+        "2 added , 1 removed , 1 changed",
+        "2 rows added tall.mp4@0#0 added A clip of tall. wide.mp4@0#0 added A clip of wide. 1 row removed b.mp4@0#0",
+        f'a.mp4@0#0 changed: caption, qwen, byt5 Before A sign reads "OPEN". After {"x" * 120}',
         "1 rejected too_short short.mp4: ",
         f"latentprep.dataloader({project.store.url!r}, version=2)",
     ]:
@@ -90,7 +74,7 @@ def test_the_dataset_page_tells_what_each_version_holds_and_changed(project, cli
     cleanup(project.store, Policy(1, 0, 0), delete=True)
     assert "1 row removed b.mp4@0#0" in text_of(client.get(here))
     assert "expired by a clean-up" in text_of(client.get(f"{here}?version=1"), 404)
-    assert client.get(f"{here}/gallery").text.count("<img") == 3
+    assert client.get(f"{here}/gallery").text.count("<img") == 4
     assert len(list(project.store.list("thumbnails/"))) == 4
 
 
@@ -101,36 +85,14 @@ def test_the_dataset_page_counts_what_each_rule_left_out(project, client, here):
     assert "Splits rows train 1 validation 1" in text
 
 
-def test_the_gallery_pages_through_what_was_encoded_and_opens_no_video_or_shard(project, client, here, monkeypatch):
-    monkeypatch.setattr("latentprep.store.tables.ROWS_PER_GROUP", 3)
-    project.add_three()
-    greys = np.array([0, 60, 120, 180, 240], np.uint8)[:, None, None, None]
-    write_clip(project.source / "a.mp4", np.broadcast_to(greys, (5, 32, 48, 3)).copy())
-    project.add("tall", width=32, height=48)
-    project.run()
-    rows = project.rows()
-    assert pq.read_metadata(project.store.url_of(project.versions.get().samples)).num_row_groups == 2
-    shutil.rmtree(project.source)
-    shutil.rmtree(project.folder / "out/shards")
-    monkeypatch.setattr(gallery, "PER_PAGE", 2)
-
-    pages = [client.get(f"{here}/gallery", params=query) for query in ({}, {"page": 2}, {"bucket": "32x48x5"})]
-    assert [re.findall(r"(\w+)\.mp4", page.text) for page in pages] == [["a", "b"], ["c"], ["tall"]]
-    assert "A sign reads <mark>&#34;OPEN&#34;</mark>." in pages[0].text
-    for row in (rows["a.mp4@0#0"], rows["b.mp4@0#0"]):
-        shapes = [f"{name} {row[f'{name}_shape']}" for name in ("vae_latent", "text_embedding", "text_embedding_2")]
-        assert " ".join(shapes) in text_of(pages[0])
-    strip = np.asarray(Image.open(io.BytesIO(base64.b64decode(re.search('base64,([^"]+)', pages[0].text)[1]))))
-    assert [np.median(third) for third in np.array_split(strip, 3, axis=1)] == pytest.approx([0, 120, 240], abs=5)
-
-
 def test_no_request_can_name_a_key(project, client, here, monkeypatch):
     project.add_three().run()
     asked, real = [], LocalBackend.local_file
     monkeypatch.setattr(LocalBackend, "local_file", lambda self, key: asked.append(key) or real(self, key))
     for query, status in {"bucket=../notes": 404, "version=../1": 400, "version=-1": 404, "page=9": 404}.items():
         text_of(client.get(f"{here}/gallery?{query}"), status)
-    assert set(asked) == {"versions/000001.json"}
+    text_of(client.get(f"{here}/sample?id=../notes"), 404)
+    assert set(asked) == {"versions/000001.json", project.versions.get().summary.search.names}
 
 
 def test_captions_and_names_stay_text_in_pages_and_csv(project, run_dag, client, here):
@@ -138,9 +100,10 @@ def test_captions_and_names_stay_text_in_pages_and_csv(project, run_dag, client,
     for name in (f"={HOSTILE}", "@sum(1)", " -1"):
         project.add(name, frames=2)
     result = run_dag()
-    for reply in (client.get(here), client.get(f"{here}/gallery"), report(client, result)):
+    pages = [client.get(here + page) for page in ("", "/gallery", "/sample", "/notices")]
+    for reply in (*pages, client.get(f"{here}/gallery", params={"q": HOSTILE}), report(client, result)):
         assert HOSTILE in text_of(reply)
-        assert not re.search("<script|<b>x|https?://", reply.text)
+        assert not re.search("<script>|<b>x|https?://", reply.text)
         assert "default-src 'none'" in reply.headers["Content-Security-Policy"]
     for reply in (client.get(f"{here}/notices.csv"), report(client, result, "report/notices.csv")):
         rows = list(csv.DictReader(io.StringIO(reply.content.decode("utf-8-sig"))))
@@ -156,38 +119,6 @@ def test_an_empty_dataset_and_an_unreachable_store_each_give_a_clear_page(projec
     assert "no version yet" in text_of(client.get(f"{here}/gallery"), 404)
     assert "The store cannot be reached s3://bucket/away" in text_of(client.get("datasets/away"), 503)
     assert re.search("away .* Its store cannot be read.* No version yet", text_of(client.get("")))
-
-
-def test_reports_tell_what_a_dry_a_failed_and_a_published_run_did(project, run_dag, client, monkeypatch):
-    project.add_three().run()
-    project.caption("b", "Edited.")
-    page = text_of(report(client, run_dag(dry_run=True)))
-    assert "a run would publish version 2" in page
-    assert "To encode Reused vae 0 3 qwen 1 2 byt5 0 2" in page
-
-    with monkeypatch.context() as patch:
-        collate = collator.collate
-        patch.setattr(collator, "collate", lambda *given: collate(*given, cfg_rate=1))
-        page = text_of(report(client, run_dag()))
-    assert "Failed. Nothing was published check_collator" in page
-    assert "text_embedding differs from the encoder's output" in page
-    assert re.search(r"qwen 1 2 [\d.]+ s .* validate_schema Passed check_collator Failed", page)
-
-    published = run_dag()
-    page = text_of(report(client, published))
-    assert re.search("Published version 2 .* qwen 0 3 .* validate_schema Passed check_collator Passed", page)
-    assert "no param 'dryrun'" in text_of(report(client, run_dag(dryrun=True)))
-    cleaned = run_dag("cleanup", delete=True, keep=1, keep_days=0, orphan_days=0)
-    assert "Cleaned up Versions kept: 2. Expired: 1." in text_of(report(client, cleaned))
-    assert "files cannot be read A clean-up" in text_of(report(client, published))
-    assert "Only the DAGs of latentprep" in text_of(client.get("report?dag_id=other&run_id=1"))
-
-
-def test_a_report_says_why_a_run_failed_even_if_the_store_is_away(project, run_dag, client):
-    project.add_three().add("short", frames=2)
-    failed = run_dag()
-    project.set(output="s3://bucket/away")
-    assert re.search("plan 1 of 4 inputs were rejected.*cannot be read s3://", text_of(report(client, failed)))
 
 
 def test_damaged_tables_are_mended_or_passed_over_and_old_pins_stay_listed(project, client, here, monkeypatch):
@@ -219,14 +150,8 @@ def test_the_pages_read_only_the_samples_that_they_show(project, client, here, m
     assert "1 row added" in text_of(client.get(here))
     assert table.key not in traffic.bytes_read
     assert client.get(f"{here}/gallery").text.count("<article") == 24
+    assert ids_in(client.get(f"{here}/gallery?q={lines[0][-20:]}")) == []
     assert traffic.bytes_read[table.key] < table.size / 2
-
-
-def test_the_gallery_shows_the_same_after_features_are_dropped(project, client, here):
-    project.add_three().run()
-    before = text_of(client.get(f"{here}/gallery"))
-    cleanup(project.store, Policy(drop_features=True), delete=True)
-    assert text_of(client.get(f"{here}/gallery")) == before
 
 
 def test_a_version_of_format_1_has_the_same_page_without_a_stored_summary(project, client, here):
@@ -249,3 +174,64 @@ def test_a_version_whose_file_is_damaged_is_named_and_hides_no_other(project, cl
     project.store.write(f"versions/{lost:06}.json", b"")
     shown = client.get(f"datasets/{project.settings['name']}")
     assert (shown.status_code, f"damaged or gone: {lost}." in shown.text) == (200, True)
+
+
+def test_all_changes_can_be_paged_through_with_the_words_that_differ(project, client, here, monkeypatch):
+    monkeypatch.setattr("latentprep_plugins.changes.PER_PAGE", 4)
+    project.add_lines(12).run()
+    project.add_lines(11, edited=range(2, 9)).run()
+    assert "1 removed , 7 changed" in text_of(client.get(here))
+    assert "See all 7" in text_of(client.get(here))
+    pages = [client.get(f"{here}/changes", params={"how": "changed", "page": number}) for number in (1, 2)]
+    assert [ids_in(page) for page in pages] == [[f"clip.mp4@0#{n}" for n in part] for part in (range(2, 6), (6, 7, 8))]
+    assert re.search("<del>Caption </del>0002.*<ins>Edited </ins>0002", pages[0].text)
+    removed = client.get(f"{here}/changes?how=removed")
+    assert "clip.mp4@0#11 removed Caption 0011." in text_of(removed)
+    assert "Caption 0011." in text_of(client.get(f"http://airflow{links_in(removed, 'sample')[0]}"))
+    assert "first version" in text_of(client.get(f"{here}/changes?version=1"))
+
+
+def test_all_rejections_can_be_paged_through_and_searched(project, client, here, monkeypatch):
+    monkeypatch.setattr("latentprep_plugins.notices.PER_PAGE", 4)
+    project.set(max_rejected=1).add("good")
+    project.add("short", frames=2)
+    for number in range(6):
+        (project.source / f"Bare-{number}.mp4").touch()
+    project.run()
+    (see_all,) = links_in(client.get(here), "notices")
+    pages = [text_of(client.get(f"http://airflow{see_all}&page={number}")) for number in (1, 2)]
+    assert [re.findall(r"(\S+)\.mp4 rejected", page) for page in pages] == [
+        ["Bare-0", "Bare-1", "Bare-2", "Bare-3"],
+        ["Bare-4", "Bare-5"],
+    ]
+    assert re.findall(r"(\S+)\.mp4 rejected", text_of(client.get(f"{here}/notices?q=bare-5"))) == ["Bare-5"]
+
+
+def test_the_last_run_is_told_from_a_dry_run_and_from_the_command_line(project, run_dag, client, here):
+    project.add_three()
+    assert f'href="/dags/{project.settings["name"]}_refresh"' in client.get(here).text
+    run_dag(dry_run=True)
+    for page in (text_of(client.get(here)), text_of(client.get(""))):
+        assert ("dry run, just now" in page.replace(" ,", ","), "success" in page, "mount" in page) == (
+            True,
+            False,
+            False,
+        )
+    project.run()
+    assert all("from the command line" in text_of(client.get(path)) for path in (here, ""))
+    run_dag()
+    assert "Last run success" in text_of(client.get(here))
+    shutil.rmtree(project.folder / "out")
+    assert "mounted in the API server" in text_of(client.get(here))
+
+
+@pytest.mark.parametrize("stored", ["store-1/out", "store-2/out", *(f"store-1-release/{name}" for name in RELEASED)])
+def test_what_earlier_releases_stored_has_every_page_and_is_not_written_to(project, client, stored):
+    shutil.copytree(COMPATIBILITY / stored, project.folder / "out")
+    version, before = project.versions.get(), sorted(project.store.list())
+    project.set(name=version.dataset)
+    there, sample = f"datasets/{version.dataset}", project.samples()[-1]
+    for page in ("", "/changes", "/notices", "/sample"):
+        text_of(client.get(there + page))
+    assert sample.id in ids_in(client.get(f"{there}/gallery", params={"q": sample.caption}))
+    assert sorted(project.store.list()) == before

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from latentprep.schema.errors import SettingsError
@@ -15,7 +17,8 @@ def built(project, calls):
 def test_a_source_that_lost_most_of_its_files_keeps_the_last_version_unless_forced(built):
     for name in "abc":
         built.remove(name)
-    assert "lost 3 of the 4 rows of version 1" in built.attempt(unattended=True).error
+    advice = "lost 3 of the 4 rows of version 1.* is mounted.* still use version 1.* run again with --force"
+    assert re.search(advice, built.attempt(unattended=True).error, re.DOTALL)
     assert built.versions.numbers() == [1]
     assert built.run(force=True).rows == 1
 
@@ -40,7 +43,7 @@ def test_other_files_in_place_of_the_old_are_a_loss_but_new_names_are_not(built)
 def test_an_empty_source_is_never_published(built):
     for name in "abcd":
         built.remove(name)
-    assert "holds no clips" in built.attempt(force=True).error
+    assert re.search("holds no clips.* is mounted", built.attempt(force=True).error, re.DOTALL)
 
 
 def test_too_many_rejections_stop_the_run_before_any_encoder_unless_forced(built, calls):

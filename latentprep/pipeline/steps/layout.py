@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
-from latentprep.pipeline.artifacts import Encoded, LaidOut, Layout, Planned, Settings
+from latentprep.pipeline.artifacts import Encoded, EncoderTotals, LaidOut, Layout, Planned, Settings
 from latentprep.pipeline.guards import guard_rejections
 from latentprep.pipeline.inputs import Parent
 from latentprep.pipeline.packing import NewShard, Packing, place
@@ -41,8 +42,9 @@ def layout(
     if plan.up_to_date and not plan.uses_changed and parent.has_record(rejections):
         _write_nothing(laid_out, Layout(changed=False))
         return
-    results = (result for spec in settings.dataset.recipe.encoders for result in encoded.finished(spec, planned))
-    changed = {name for result in results for name in result.changed}
+    results = {spec.name: encoded.finished(spec, planned) for spec in settings.dataset.recipe.encoders}
+    laid_out.encoded.write(EncoderTotals.of(results))
+    changed = {name for result in chain(*results.values()) for name in result.changed}
     # A footer has the columns twice, once in base64. Their means and deviations may be hundreds of numbers.
     scaling = settings.columns.scaling.model_dump_json(indent=4) if settings.columns.scaling else ""
     cap = settings.dataset.shard_size - _FILE_OVERHEAD - 3 * len(scaling)

@@ -23,6 +23,7 @@ from latentprep.sources.listing import Notices
 from latentprep.store.backend import Backend
 from latentprep.store.inventory import Inventory
 from latentprep.store.scratch import Keyed, Spool
+from latentprep.upkeep.summary import tallied
 
 
 def plan(
@@ -62,6 +63,10 @@ def plan(
         feature_bytes += namer.feature_bytes(sample, firsts)
     for its_work in () if up_to_date else work.values():
         its_work.finish(inventory)
+    changes = None
+    if parent.samples and not up_to_date:
+        changes, changed_rows = tallied(parent.changes_to(samples))
+        planned.changes.write(changed_rows)
 
     summary = Plan(
         inputs=len(samples) + len(rejections),
@@ -78,6 +83,7 @@ def plan(
         costs={name: each.cost for name, each in work.items()},
         stored_rejections=tuple(sorted(inventory.rejections_used)),
         lasting=all(found.stamp for found in intake.probes),
+        changes=changes,
     )
     planned.samples.write(samples)
     planned.rejections.write(sorted(rejections))

@@ -10,7 +10,14 @@ from latentprep.config.reading import Parts
 from latentprep.encoders.checkpoint import Checkpoint
 from latentprep.media import DECODER_REVISION
 from latentprep.pipeline.artifacts import Request, Scanned, Settings
-from latentprep.pipeline.guards import guard_damage, guard_hold, guard_import, guard_recipe, guard_unattended
+from latentprep.pipeline.guards import (
+    guard_damage,
+    guard_empty_source,
+    guard_hold,
+    guard_import,
+    guard_recipe,
+    guard_unattended,
+)
 from latentprep.pipeline.plan_warnings import FOUND_BY_PLAN
 from latentprep.pipeline.run import Run
 from latentprep.pipeline.step import Out
@@ -94,7 +101,8 @@ def scan(dataset: Dataset, request: Request, store: Backend, opener: Opener, pro
         if parent and from_parent:
             listing = _listing_of(parent, versions, source.files, dataset)
         else:
-            listing = Listing(files=parquet) if parquet else source.listing()
+            with guard_empty_source(parent):
+                listing = Listing(files=parquet) if parquet else source.listing()
         settings = frozen(listing.kept).model_copy(update={} if listing.lasting else {"source_digest": ""})
 
     guard_unattended(settings, parent)
