@@ -31,7 +31,7 @@ def _md5(data: bytes) -> str:
     return f'"{hashlib.md5(data).hexdigest()}"'
 
 
-_remembered_md5 = lru_cache(8)(_md5)  # a million stand-in features share one content
+_remembered_md5 = lru_cache(64)(_md5)  # a million stand-in features share one content
 
 
 class Bucket(ThreadingHTTPServer):

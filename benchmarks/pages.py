@@ -24,7 +24,7 @@ ROUNDS = 5
 def pages(count: int) -> dict[str, str]:
     words, name = large_versions.vocabulary(), large_versions.file_name(count // 2)
 
-    def of_dataset(page: str, **query: object) -> str:
+    def of_dataset(page: str, /, **query: object) -> str:
         return f"/latentprep/datasets/bench{page}?{urlencode(query)}"
 
     def of_run(page: str, run: str) -> str:

@@ -189,10 +189,12 @@ class Planned(Artifact):
     def work(self, spec: EncoderSpec) -> Batches[Work]:
         return Batches(self.folder, f"encode_{spec.name}", Work)
 
+    def warning_tables(self, steps: Sequence[CaptionStep]) -> list[Table[Notice]]:
+        return [Scanned(self.folder).warnings, *map(Derived(self.folder).warnings, steps), self.warnings]
+
     def all_warnings(self, steps: Sequence[CaptionStep]) -> list[Notice]:
         """Gives each of the run's warnings once, although a backfill finds again some of those that it inherits."""
-        tables = [Scanned(self.folder).warnings, *map(Derived(self.folder).warnings, steps), self.warnings]
-        return list(dict.fromkeys(chain(*tables)))
+        return list(dict.fromkeys(chain(*self.warning_tables(steps))))
 
 
 class BatchResult(Record, frozen=True):

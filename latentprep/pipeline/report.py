@@ -59,13 +59,14 @@ class Report(BaseModel):
 def report_of(run: Run, error: Exception | None = None, most_accepted: int | None = None) -> Report:
     """Says as much as the run got far enough to know. A dry run lists all that it accepts, or the first so many."""
     report = plan_report_of(run, error, most_accepted)
-    if report.inputs and not run.settings.request.dry_run:
-        _add_results(report, run)
+    if report.inputs:
+        report.warnings = _warnings(run)
+        add_results(report, run)
     return report
 
 
 def plan_report_of(run: Run, error: Exception | None = None, most_accepted: int | None = None) -> Report:
-    """Gives the part of the report that is known once the run has a plan, which is all of a dry run's."""
+    """Gives the part of the report that is known once the run has a plan, without its warnings, which may be many."""
     report = Report(
         dataset=run.dataset.name,
         output=run.dataset.output,
@@ -81,7 +82,7 @@ def plan_report_of(run: Run, error: Exception | None = None, most_accepted: int 
     if (plan := unchanged.plan if unchanged else planned.summary.find()) is None:
         return report
     report.inputs, report.buckets, report.bytes = plan.inputs, plan.buckets, plan.expected_bytes
-    report.rejected, report.warnings = _notices(run)
+    report.rejected = _rejections(run)
     report.rows, report.reused = report.inputs - len(report.rejected), plan.reused
     report.excluded, report.excluded_by = sum(plan.excluded.values()), plan.excluded
     report.inputs += report.excluded
@@ -102,21 +103,26 @@ def _count_changes(report: Report, changes: Changes | None, is_first: bool) -> N
     report.rows_added, report.rows_removed, report.rows_changed = counts
 
 
-def _notices(run: Run) -> tuple[list[Notice], list[Notice]]:
-    """Gives the rejections and the warnings."""
-    if unchanged := run.settings.unchanged:
-        versions, parent = Versions(run.store), run.parent.version
-        assert parent, "only a version can be up to date"
-        return versions.rejections(parent), list(versions.read_table(Notice, unchanged.warnings))
-    planned = Planned(run.folder)
+def _rejections(run: Run) -> list[Notice]:
+    if run.settings.unchanged:
+        assert run.parent.version, "only a version can be up to date"
+        return Versions(run.store).rejections(run.parent.version)
     try:
-        rejections = LaidOut(run.folder).rejections.read()
+        return LaidOut(run.folder).rejections.read()
     except Missing:
-        rejections = planned.rejections.read()
-    return rejections, planned.all_warnings(run.dataset.recipe.caption_steps)
+        return Planned(run.folder).rejections.read()
 
 
-def _add_results(report: Report, run: Run) -> None:
+def _warnings(run: Run) -> list[Notice]:
+    if unchanged := run.settings.unchanged:
+        return list(Versions(run.store).read_table(Notice, unchanged.warnings))
+    return Planned(run.folder).all_warnings(run.dataset.recipe.caption_steps)
+
+
+def add_results(report: Report, run: Run) -> None:
+    """Adds what the run has encoded, published and exported."""
+    if run.settings.request.dry_run:
+        return
     try:
         for name, total in () if run.settings.unchanged else _totals(run).by_encoder.items():
             report.encoded[name] = total.count

@@ -6,10 +6,10 @@ inverted index, sorted by word, of which a search fetches only the parts that ho
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -103,56 +103,59 @@ def _gaps(rows: "array[int]") -> bytes:
     return gaps.tobytes()
 
 
+class Located(NamedTuple):
+    row: int
+    previous: str | None  # the id before it in the order of the names, and then the one after it
+    following: str | None
+
+
 class Search:
-    """Answers in places. A row's place is its position in the order of the names."""
+    """Gives rows as their numbers in the version's table of samples, in the order of their names."""
 
     def __init__(self, store: Backend, stored: SearchTables) -> None:
-        self._store, self._words_key, self.filters = store, stored.words, stored.filters
-        with store.local_file(stored.names) as path:
-            self._names = tables.whole(path, store.url_of(stored.names))
-        self._rows = self._names["row"].to_numpy()
+        self._store, self._stored, self.filters = store, stored, stored.filters
 
-    def find(self, text: str, filters: Mapping[str, str]) -> NDArray[np.intp]:
+    def find(self, text: str, filters: Mapping[str, str]) -> NDArray[np.int64]:
         """Gives the rows that pass the filters, and have each part of the text in their file's name or their caption.
 
         A name may have the part anywhere. A caption must have it at the start of a word, so "man" finds no "woman".
         """
-        parts = {part: words_in(part) for part in folded(text).split()}
+        parts = sorted(set(folded(text).split()), key=len, reverse=True)  # the longer, the likelier to end the search
         required = [_filter_word(kind, value) for kind, value in filters.items()]
-        wanted = sorted(set(required).union(*parts.values()))
-        having = dict(zip(wanted, self._places_with(wanted), strict=True))
-        found = np.ones(len(self._rows), bool)
-        for word in required:
-            found &= having[word]
-        for part, words in parts.items():
-            in_name = pc.match_substring(self._names["name"], part).to_numpy()
-            in_caption = np.logical_and.reduce([having[word] for word in words]) if words else False
-            found &= in_name | in_caption
-        return np.flatnonzero(found)
+        names = tables.whole(self._store, self._stored.names, ["row", "name"] if parts else ["row"])
+        rows: NDArray[np.int64] = names["row"].to_numpy()
+        found = self._rows_with_all(required, len(rows))[rows]
+        for part in parts:
+            if found.any():
+                words = words_in(part)
+                in_caption = self._rows_with_all(words, len(rows))[rows] if words else False
+                found &= pc.match_substring(names["name"], part).to_numpy() | in_caption
+        return rows[found]
 
-    def place_of(self, sample_id: str) -> int | None:
-        place: int = pc.index(self._names["id"], sample_id).as_py()
-        return place if place >= 0 else None
+    def locate(self, sample_id: str | None) -> Located | None:
+        """Finds the row with this id, or else the first row if no id is given."""
+        names = tables.whole(self._store, self._stored.names, ["row", "id"])
+        if (place := 0 if sample_id is None else pc.index(names["id"], sample_id).as_py()) < 0:
+            return None
+        beside = [names["id"][other].as_py() if 0 <= other < len(names) else None for other in (place - 1, place + 1)]
+        return Located(names["row"][place].as_py(), *beside)
 
-    def id_at(self, place: int) -> str | None:
-        return self._names["id"][place].as_py() if 0 <= place < len(self._rows) else None
-
-    def rows_at(self, places: Any) -> list[int]:
-        """Gives the numbers of these rows in the table of samples."""
-        return [int(row) for row in self._rows[places]]
-
-    def _places_with(self, beginnings: list[str]) -> Iterator[NDArray[np.bool_]]:
-        """Marks, for each beginning, the places of the rows that have a word which begins so."""
-        for beginning in beginnings:
-            has_it = np.zeros(len(self._rows), bool)
+    def _rows_with_all(self, beginnings: Iterable[str], count: int) -> NDArray[np.bool_]:
+        """Marks the rows that have, for each beginning, a word which begins so."""
+        has_all = np.ones(count, bool)
+        for beginning in sorted(beginnings, key=len, reverse=True):
+            has_it = np.zeros(count, bool)
             groups = self._words.groups_between("word", beginning, beginning + _LAST_CHARACTER)
             for entries in ahead(self._words.group, groups, THREADS):
                 has_it[_rows_in(entries.filter(pc.starts_with(entries["word"], beginning))["gaps"])] = True
-            yield has_it[self._rows]
+            has_all &= has_it
+            if not has_all.any():
+                break
+        return has_all
 
     @cached_property
     def _words(self) -> RangedTable:
-        return RangedTable(self._store, self._words_key)
+        return RangedTable(self._store, self._stored.words)
 
 
 def _rows_in(entries: pa.ChunkedArray) -> NDArray[np.int64]:

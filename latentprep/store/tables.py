@@ -91,10 +91,10 @@ def columns(
             yield from _dicts(group)
 
 
-def whole(source: ParquetSource, where: str) -> pa.Table:
-    """Reads a narrow table at once, for a page to count or filter."""
-    with _opened(source, where) as file:
-        return file.read()
+def whole(store: Backend, key: str, names: Sequence[str] | None = None) -> pa.Table:
+    """Reads a narrow table at once, for a page to count or filter. Page checksums guard it."""
+    with store.local_file(key) as path, _opened(path, store.url_of(key)) as file:
+        return file.read(names)
 
 
 class RangedTable:

@@ -14,7 +14,6 @@ from latentprep.store.backend import THREADS
 from latentprep.store.versions import Version, Versions
 from latentprep_plugins import changes, gallery, overview, refusals, run_report
 from latentprep_plugins.access import BrokenFile, FileIsBroken, LoggedIn, Viewer, store_of
-from latentprep_plugins.notices import Notices
 from latentprep_plugins.rendering import link, page
 from latentprep_plugins.shown import Requested, Shown
 
@@ -79,12 +78,12 @@ def changes_page(shown: Requested, how: changes.How | None = None, number: PageN
 def notices_page(
     shown: Requested, text: Text = "", kind: Kind = "", reason: str = "", number: PageNumber = 1
 ) -> Response:
-    return _page_of(shown, "notices", **Notices(*shown.notices()).facts(text, kind, reason, number))
+    return _page_of(shown, "notices", **shown.notices().facts(text, kind, reason, number))
 
 
 @app.get("/datasets/{name}/notices.csv")
 def dataset_notices(shown: Requested) -> Response:
-    return Notices(*shown.notices()).as_csv(f"{shown.version.dataset}-v{shown.version.number}")
+    return shown.notices().as_csv(f"{shown.version.dataset}-v{shown.version.number}")
 
 
 def _page_of(shown: Shown, template: str, **values: object) -> Response:

@@ -69,7 +69,8 @@ def find_run(dag_id: str, run_id: str) -> DagRunFacts | None:
             else:
                 (facts.stopped if xcom.key == STOPPED else facts.returned)[xcom.task_id] = value
         tasks = select(TaskInstance.state, TaskInstance.task_id).filter_by(dag_id=dag_id, run_id=run_id)
-        facts.tasks.update(map(tuple, session.execute(tasks.where(TaskInstance.state.in_(_WORTH_TELLING)))))
+        telling = session.execute(tasks.where(TaskInstance.state.in_(_WORTH_TELLING)))
+        facts.tasks.update((str(state), task) for state, task in telling)
     if facts.outcome is None and (published := facts.returned.get("publish")):  # a run of an earlier release
         facts.outcome = {"state": "published", "version": published["version"]}
     return facts

@@ -15,14 +15,13 @@ from latentprep.store.backend import THREADS
 from latentprep.store.parallel import ahead
 from latentprep.store.search import Search, input_key
 from latentprep.store.tables import RangedTable
-from latentprep_plugins.notices import Notices
 from latentprep_plugins.paging import Paging
 from latentprep_plugins.shapes import shapes_of
 from latentprep_plugins.shown import Shown
 
 PER_PAGE = 24
 _CAPTION_ON_A_CARD = 1000  # characters
-_MOST_WORDS = 20  # of a search
+_MOST_WORDS = 12  # of a search. A whole caption may be pasted in, and each word takes a request
 _REJECTIONS_SHOWN = 5
 
 
@@ -42,43 +41,37 @@ class Card(NamedTuple):
 
 
 def facts(shown: Shown, text: str, filters: dict[str, str], number: int) -> dict[str, Any]:
-    if len(text.split()) > _MOST_WORDS:
-        text = " ".join(sorted(text.split(), key=len, reverse=True)[:_MOST_WORDS])
+    longest_words = sorted(text.split(), key=len, reverse=True)[:_MOST_WORDS]
 
     def find(search: Search) -> tuple[dict[str, dict[str, int]], Paging, list[int]]:
         if unknown := [kind for kind, value in filters.items() if value not in search.filters.get(kind, ())]:
             raise HTTPException(404, f"Version {shown.version.number} has no such {unknown[0]}.")
-        places = search.find(text, filters)
-        paging = Paging(number, len(places), PER_PAGE)
-        return search.filters, paging, search.rows_at(places[paging.start : paging.stop])
+        rows = search.find(" ".join(longest_words), filters)
+        paging = Paging(number, len(rows), PER_PAGE)
+        return search.filters, paging, rows[paging.start : paging.stop].tolist()
 
     choices, paging, rows = shown.searching(find)
     samples = RangedTable(shown.store, shown.version.samples).pick(Sample, rows)
     facts = {"choices": choices, "paging": paging, "query": {"q": text, **filters}, "rejected": 0}
     if text:  # whoever looks for a clip that has no row wants to know why
-        rejected = Notices(*shown.notices()).matching(text, kind="rejection")
+        rejected = shown.notices().matching(text, kind="rejection")
         facts |= {"rejected": len(rejected), "first_rejected": rejected.slice(0, _REJECTIONS_SHOWN).to_pylist()}
     return facts | {"cards": list(ahead(lambda sample: _card(shown, sample, is_alone=False), samples, THREADS))}
 
 
 def sample_facts(shown: Shown, sample_id: str | None) -> dict[str, Any]:
     """Without an id it gives the first sample."""
-
-    def find(search: Search) -> tuple[list[int], str | None, str | None]:
-        if (place := 0 if sample_id is None else search.place_of(sample_id)) is None:
-            raise HTTPException(404, f"Version {shown.version.number} has no sample {sample_id}.")
-        return search.rows_at([place]), search.id_at(place - 1), search.id_at(place + 1)
-
-    rows, previous, following = shown.searching(find)
-    (sample,) = RangedTable(shown.store, shown.version.samples).pick(Sample, rows)
-    of_its_file = Notices(*shown.notices()).matching(kind="warning", file_name=sample.file_name).drop_columns("kind")
+    if (found := shown.searching(lambda search: search.locate(sample_id))) is None:
+        raise HTTPException(404, f"Version {shown.version.number} has no sample {sample_id}.")
+    (sample,) = RangedTable(shown.store, shown.version.samples).pick(Sample, [found.row])
+    of_its_file = shown.notices().matching(kind="warning", file_name=sample.file_name).drop_columns("kind")
     warnings = (Notice(**cells) for cells in of_its_file.to_pylist())
     return {
         "card": _card(shown, sample, is_alone=True),
         "kept": _in_words(sample.kept),
         "warnings": [warning for warning in warnings if input_key(warning) == input_key(sample)],
-        "previous": previous,
-        "following": following,
+        "previous": found.previous,
+        "following": found.following,
     }
 
 

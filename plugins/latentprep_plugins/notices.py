@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Sequence
 from dataclasses import fields
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
@@ -31,12 +32,12 @@ class Notices:
         self._table = pa.concat_tables(table.select(_CSV_COLUMNS) for table in marked)
 
     @classmethod
-    def of(cls, rejections: Sequence[Notice], warnings: Sequence[Notice]) -> Self:
-        def table(notices: Sequence[Notice]) -> pa.Table:
-            names = (field.name for field in fields(Notice))
-            return pa.table({name: pa.array([getattr(each, name) for each in notices], pa.string()) for name in names})
-
-        return cls(table(rejections), table(warnings))
+    def of_run(cls, rejected: Sequence[Notice], warnings: Sequence[pa.Table]) -> Self:
+        """A run has its warnings in several tables, and a backfill has some of them twice."""
+        names = [field.name for field in fields(Notice)]
+        rejections = pa.table({name: pa.array(map(attrgetter(name), rejected), pa.string()) for name in names})
+        warned = pa.concat_tables([rejections.slice(0, 0), *warnings])
+        return cls(rejections, warned.group_by(names, use_threads=False).aggregate([]))
 
     def groups(self) -> list[Group]:
         """Gives the rejections and then the warnings by reason, the commonest first."""

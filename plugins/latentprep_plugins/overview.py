@@ -12,7 +12,6 @@ from latentprep.store.versions import Version, Versions
 from latentprep.upkeep.diff import changed_settings, new_shards, settings_lines
 from latentprep.upkeep.summary import summary_of_rows
 from latentprep_plugins import changes
-from latentprep_plugins.notices import Notices
 from latentprep_plugins.shown import Shown
 
 _VERSIONS_SHOWN = 9
@@ -48,7 +47,7 @@ def facts(shown: Shown) -> dict[str, Any]:
     numbers = sorted({*range(top, max(top - _VERSIONS_SHOWN, 0), -1), *marks["pinned"]}, reverse=True)
     with ThreadPoolExecutor(THREADS) as pool:
         captions = pool.submit(_captions, versions, version)
-        notices = pool.submit(lambda: Notices(*shown.notices()).groups())
+        notices = pool.submit(lambda: shown.notices().groups())
         stored = pool.submit(versions.numbers)
         others, unreadable = versions.survey(number for number in numbers if number != version.number)
         read = {each.number: each for each in (version, *others)}

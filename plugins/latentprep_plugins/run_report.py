@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from latentprep.pipeline.artifacts import Checked, LaidOut, Plan, Planned
 from latentprep.pipeline.graph import NEW_SHARDS
 from latentprep.pipeline.outlook import Outlook, outlook_of
-from latentprep.pipeline.report import plan_report_of, report_of
+from latentprep.pipeline.report import Report, add_results, plan_report_of
 from latentprep.pipeline.run import Run
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import LatentprepError, Missing
 from latentprep.schema.progress import Progress
+from latentprep.store import tables
 from latentprep.store.tables import RangedTable
 from latentprep.store.versions import Changes, Versions
 from latentprep.upkeep import Policy
@@ -53,9 +54,13 @@ def open_run(dataset: Dataset, dag_run: DagRunFacts) -> Run | None:
     return Run.open(dataset.output, run_id, lambda _: store, Progress())
 
 
-def notices_of(run: Run) -> Notices:
-    report = plan_report_of(run, most_accepted=0)
-    return Notices.of(report.rejected, report.warnings)
+def notices_of(run: Run, report: Report | None = None) -> Notices:
+    report = report or plan_report_of(run, most_accepted=0)
+    if unchanged := run.settings.unchanged:
+        keys = [unchanged.warnings]
+    else:
+        keys = [table.key for table in Planned(run.folder).warning_tables(run.dataset.recipe.caption_steps)]
+    return Notices.of_run(report.rejected, [tables.whole(run.store, key) for key in keys if report.inputs])
 
 
 def planned_changes(run: Run, plan: Plan | None) -> tuple[Changes, RangedTable] | None:
@@ -67,8 +72,9 @@ def _from_store(run: Run, dag_run: DagRunFacts) -> dict[str, Any]:
     unchanged, is_dry = run.settings.unchanged, run.settings.request.dry_run
     plan = unchanged.plan if unchanged else Planned(run.folder).summary.find()
     is_laid_out = bool(unchanged or LaidOut(run.folder).summary.find())
-    # Until the layout has added up the encoders' results, they are in a file for each of up to 1,000 batches.
-    report = (report_of if is_laid_out else plan_report_of)(run, most_accepted=0)
+    report = plan_report_of(run, most_accepted=0)
+    if is_laid_out:  # until then, the encoders' results are in a file for each of up to 1,000 batches
+        add_results(report, run)
     outlook = outlook_of(run, plan) if plan and not is_laid_out and not is_dry else {}
     batches, checked = len(run.batch_sizes(NEW_SHARDS)) if is_laid_out else None, Checked(run.folder)
     has_ended = report.state != "planned"
@@ -82,7 +88,7 @@ def _from_store(run: Run, dag_run: DagRunFacts) -> dict[str, Any]:
         "outlook": outlook,
         "seconds_left": _seconds_left(outlook, dag_run),
         "checks": [Check(name, checked.count_passed(name), batches) for name in checked.CHECKS],
-        "notices": Notices.of(report.rejected, report.warnings).groups(),
+        "notices": notices_of(run, report).groups(),
         "changed": changes.examples(*changed) if changed else [],
     }
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
-import pyarrow as pa
 from fastapi import Depends, HTTPException
 
 from latentprep.recipes.dataset import Dataset
@@ -23,6 +22,7 @@ from latentprep.store.tables import RangedTable
 from latentprep.store.versions import Changes, Version, Versions
 from latentprep.upkeep.summary import write_changes
 from latentprep_plugins.access import LoggedIn, store_of
+from latentprep_plugins.notices import Notices
 
 T = TypeVar("T")
 
@@ -47,14 +47,8 @@ class Shown:
             raise HTTPException(404, f"Version {number} was expired by a clean-up.")
         return cls(store, Versions(store).read(number), newest.number)
 
-    def notices(self) -> tuple[pa.Table, pa.Table]:
-        """Gives the rejections and the warnings."""
-
-        def read(key: str) -> pa.Table:
-            with Versions(self.store).checked_file(key) as path:
-                return tables.whole(path, self.store.url_of(key))
-
-        return read(self.version.rejections), read(self.version.warnings)
+    def notices(self) -> Notices:
+        return Notices(*(tables.whole(self.store, key) for key in (self.version.rejections, self.version.warnings)))
 
     def searching(self, use: Callable[[Search], T]) -> T:
         """Calls `use` with the version's search. Damage may show only then, so it may be called a second time."""

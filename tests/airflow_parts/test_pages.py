@@ -173,7 +173,7 @@ def test_a_version_whose_file_is_damaged_is_named_and_hides_no_other(project, cl
         project.run()
     project.store.write(f"versions/{lost:06}.json", b"")
     shown = client.get(f"datasets/{project.settings['name']}")
-    assert (shown.status_code, f"damaged or gone: {lost}." in shown.text) == (200, True)
+    assert (shown.status_code, f"version {lost} is damaged or gone." in shown.text) == (200, True)
 
 
 def test_all_changes_can_be_paged_through_with_the_words_that_differ(project, client, here, monkeypatch):

@@ -18,8 +18,7 @@ def searchable(folder, captions):
     stored = search.write_search_tables(versions, Version.model_construct(**tables, rows=len(samples), source="/raw"))
 
     def find(text):
-        index = search.Search(store, stored)
-        return [samples[row].file_name for row in index.rows_at(index.find(text, {}))]
+        return [samples[row].file_name for row in search.Search(store, stored).find(text, {})]
 
     return find, stored
 
