@@ -14,13 +14,14 @@ S = TypeVar("S", bound=Section)
 Share = Annotated[float, Field(ge=0, le=1)]
 TimeUnit = Literal["seconds", "milliseconds", "microseconds", "frames"]
 MAX_REPEATS = 1000
-PLACEHOLDER = re.compile(r"\{([^{}:]+)(?::0(\d\d?)d?)?\}")  # in manifest.path: a column, and a width to pad it to
+# In manifest.path: a column and, for a whole number, a format such as 06d or d.
+PLACEHOLDER = re.compile(r"\{([^{}:]+)(?::(0\d\d?d?|d))?\}")
 
-_ONE_IS_A_LIST = BeforeValidator(lambda given: [given] if isinstance(given, str | int | float) else given)
-_FALSE_IS_OFF = BeforeValidator(lambda given: "off" if given is False else given)
-_Texts = Annotated[tuple[Text, ...], _ONE_IS_A_LIST]
+ONE_IS_A_LIST = BeforeValidator(lambda given: [given] if isinstance(given, str | int | float) else given)
+FALSE_IS_OFF = BeforeValidator(lambda given: "off" if given is False else given)
+_Texts = Annotated[tuple[Text, ...], ONE_IS_A_LIST]
 # A bare number is no size. As text, it gets the recipe's own message, which lists what is.
-_Sizes = Annotated[tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...], _ONE_IS_A_LIST]
+_Sizes = Annotated[tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...], ONE_IS_A_LIST]
 _Words = Annotated[str, Field(max_length=10_000)]
 
 
@@ -28,7 +29,7 @@ class Video(Section, frozen=True):
     """None stands for the recipe's own value."""
 
     sizes: _Sizes | None = Field(None, min_length=1)
-    frames: Annotated[tuple[StrictInt, ...], _ONE_IS_A_LIST] | None = Field(None, min_length=1)
+    frames: Annotated[tuple[StrictInt, ...], ONE_IS_A_LIST] | None = Field(None, min_length=1)
     fps: float | None = Field(None, gt=0, le=240)
     clips: Literal["first", "all"] = "first"
 
@@ -56,7 +57,13 @@ class Manifest(Section, frozen=True):
     time_unit: TimeUnit | None = None  # of bare numbers, in columns whose names do not say
     root: Text | None = None  # where its paths start, in place of its own folder
     path: Text | None = None  # a template over its columns
-    keep: _Texts = ()
+    keep: _Texts = ()  # each is a column, or "column as name"
+
+    @property
+    def kept(self) -> list[tuple[str, str]]:
+        """Each kept column, and its name in the rows."""
+        renamed = ((each, re.fullmatch(r"(.+) as (\w+)", each)) for each in self.keep)
+        return [(found[1], found[2]) if found else (each, each) for each, found in renamed]
 
     @field_validator("path")
     @classmethod
@@ -91,7 +98,7 @@ class Range(Section, frozen=True):
         return self
 
 
-Values = Annotated[tuple[StrictBool | StrictInt | float | str, ...], _ONE_IS_A_LIST, Field(min_length=1)]
+Values = Annotated[tuple[StrictBool | StrictInt | float | str, ...], ONE_IS_A_LIST, Field(min_length=1)]
 
 
 class Select(Section, frozen=True):
@@ -121,10 +128,10 @@ class Select(Section, frozen=True):
 
 
 class Curate(Section, frozen=True):
-    cuts: Annotated[Literal["off", "split", "reject"], _FALSE_IS_OFF] = "off"
-    black: Annotated[Literal["off", "reject"], _FALSE_IS_OFF] = "off"
-    static: Annotated[Literal["off", "reject"], _FALSE_IS_OFF] = "off"
-    bars: Annotated[Literal["off", "crop"], _FALSE_IS_OFF] = "off"
+    cuts: Annotated[Literal["off", "split", "reject"], FALSE_IS_OFF] = "off"
+    black: Annotated[Literal["off", "reject"], FALSE_IS_OFF] = "off"
+    static: Annotated[Literal["off", "reject"], FALSE_IS_OFF] = "off"
+    bars: Annotated[Literal["off", "crop"], FALSE_IS_OFF] = "off"
     cut_threshold: float = Field(0.2, ge=0.05, le=1)
     black_threshold: Share = 0.1
     static_threshold: Share = 0.02
@@ -178,6 +185,12 @@ class Part(Reading, frozen=True):
         sections = {
             key: _over(getattr(self, key), getattr(shared, key)) for key in Reading.model_fields if key != "source"
         }
+        # There are two ways to give the path, and either stands in place of both.
+        if self.manifest.columns.path:
+            sections["manifest"] = sections["manifest"].model_copy(update={"path": None})
+        elif self.manifest.path:
+            columns = sections["manifest"].columns.model_copy(update={"path": None})
+            sections["manifest"] = sections["manifest"].model_copy(update={"columns": columns})
         own, wider = self.select, shared.select
         select = {"exclude": wider.exclude + own.exclude, "where": wider.where | own.where, "limit": own.limit}
         return self.model_copy(update=sections | {"select": sections["select"].model_copy(update=select)})

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from posixpath import splitext
+from posixpath import basename, splitext
 
 from latentprep.schema.samples import TRAIN, VALIDATION
 from latentprep.store.scratch import Scratch
@@ -29,6 +29,18 @@ def stem_of(name: str) -> str:
     return splitext(name)[0]
 
 
+def split_by_folder(name: str) -> str:
+    """Hugging Face's layout has a folder for each split, at any depth: data/train/metadata.csv."""
+    return SPLIT_FOLDERS.get(basename(split_folder(name)).lower(), "")
+
+
+def split_folder(name: str) -> str:
+    """Gives the path of a file's first folder that is named after a split, or ""."""
+    folders = name.split("/")[:-1]
+    depth = next((depth for depth, folder in enumerate(folders, 1) if folder.lower() in SPLIT_FOLDERS), 0)
+    return "/".join(folders[:depth])
+
+
 def is_hidden(name: str) -> bool:
     """Whether the file or one of its folders starts with a dot, as macOS's ._clip.mp4 does."""
     return name.startswith(".") or "/." in name
@@ -45,6 +57,11 @@ def is_image(name: str) -> bool:
 def legible(name: str) -> str:
     """Escapes any bytes of a name that are not UTF-8."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def without_secrets(url: str) -> str:
+    """Gives a URL less any password or signature."""
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url)
 
 
 class Names:

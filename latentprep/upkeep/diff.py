@@ -74,7 +74,7 @@ def changes_among(old: Iterable[Sample], new: Iterable[Sample]) -> Iterator[Chan
                 unmatched.append(sample)
                 continue
             db.run("DELETE FROM unmatched WHERE rowid = ?", match[0])
-            if parts := _differences(earlier := unpacked(Sample, match[1]), sample):
+            if parts := differences(earlier := unpacked(Sample, match[1]), sample):
                 yield Change(sample.id, "changed", parts, earlier.caption, sample.caption)
     yield from (Change(sample.id, "added", [], now=sample.caption) for sample in left)
     gone = (unpacked(Sample, cell) for (cell,) in db.rows("SELECT sample FROM unmatched"))
@@ -87,7 +87,8 @@ def _marks_of(sample: Sample) -> tuple[str, str, str]:
     return digest(window, sample.caption, sample.details), sample.id, window
 
 
-def _differences(earlier: Sample, sample: Sample) -> list[str]:
+def differences(earlier: Sample, sample: Sample) -> list[str]:
+    """Names the columns and the encoders in which two states of a row differ."""
     parts = [name for name in _COMPARED if getattr(earlier, name) != getattr(sample, name)]
     slots = earlier.features | sample.features
     return parts + [slot for slot in slots if earlier.features.get(slot) != sample.features.get(slot)]
