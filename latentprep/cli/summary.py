@@ -25,6 +25,9 @@ def print_report(report: "Report", everything: bool = False, dry: bool = False) 
     if report.inputs:
         excluded = f", {report.excluded:,} excluded" if report.excluded else ""
         say(f"  inputs   {report.inputs:,}: {count(report.rows, 'row')}, {len(report.rejected):,} rejected{excluded}")
+        changes = {"added": report.rows_added, "removed": report.rows_removed, "changed": report.rows_changed}
+        if any(changes.values()) and report.state != "failed":
+            say(f"  rows     {', '.join(f'{rows:,} {how}' for how, rows in changes.items() if rows)}")
         if report.splits.keys() - {TRAIN}:
             say(f"  splits   {', '.join(f'{name} {rows:,}' for name, rows in report.splits.items())}")
         work = ", ".join(f"{name} {number:,}" for name, number in report.encoded.items())

@@ -59,9 +59,9 @@ class StoredPreviewer:
     def _thumbnails(self, sample: Sample) -> list[Image.Image]:
         pictures = []
         for slot in self._recipe.pictured(sample.features):
-            if jpeg := thumbnails.read(self._stored.store, sample.features[slot]):
+            if thumbnail := thumbnails.read(self._stored.store, sample.features[slot]):
                 with suppress(OSError):  # one that is damaged counts as none
-                    pictures.append(Image.open(BytesIO(jpeg)).convert("RGB"))
+                    pictures.append(Image.open(BytesIO(thumbnail.strip)).convert("RGB"))
         return pictures
 
     def _latent(self, sample: Sample) -> torch.Tensor:

@@ -20,6 +20,7 @@ FOLDER = "thumbnails/"
 _FRAME = (192, 160)  # the most pixels that one frame takes
 _GAP = 3
 _FILM_STEP, _FILM_FRAMES = 4, 24  # a film has every fourth frame, or this many of a longer clip
+_SMALLEST_FILM = 112  # pixels on a frame's longer side
 _START, _END = b"\xff\xd8", b"\xff\xd9"  # the markers round a JPEG
 
 
@@ -36,18 +37,20 @@ def key_of(feature: str) -> str:
 
 def write(store: Backend, feature: str, frames: "NDArray[np.uint8]") -> None:
     """Stores the first, middle and last of [T, H, W, 3], and after them a film if the clip is long enough for one."""
-    strip = _side_by_side(frames, sorted({0, len(frames) // 2, len(frames) - 1}), quality=80)
+    strip = _side_by_side(frames, sorted({0, len(frames) // 2, len(frames) - 1}), _FRAME, quality=80)
     count = min(len(frames) // _FILM_STEP + 1, _FILM_FRAMES)
     evenly = [round(number * (len(frames) - 1) / (count - 1)) for number in range(count)] if count > 3 else []
-    store.write(key_of(feature), strip + (_side_by_side(frames, evenly, quality=65) if evenly else b""))
+    side = min(max(max(frames.shape[1:3]) // 4, _SMALLEST_FILM), max(_FRAME))  # so it stays a small share of a row
+    film = _side_by_side(frames, evenly, (side, side), quality=60) if evenly else b""
+    store.write(key_of(feature), strip + film)
 
 
-def _side_by_side(frames: "NDArray[np.uint8]", shown: list[int], quality: int) -> bytes:
+def _side_by_side(frames: "NDArray[np.uint8]", shown: list[int], most: tuple[int, int], quality: int) -> bytes:
     from PIL import Image
 
     pictures = [Image.fromarray(frames[index]) for index in shown]
     for picture in pictures:
-        picture.thumbnail(_FRAME)
+        picture.thumbnail(most)
     width, height = pictures[0].size
     strip, jpeg = Image.new("RGB", (len(pictures) * (width + _GAP) - _GAP, height), "gray"), BytesIO()
     for index, picture in enumerate(pictures):
