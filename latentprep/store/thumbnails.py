@@ -20,7 +20,7 @@ FOLDER = "thumbnails/"
 _FRAME = (192, 160)  # the most pixels that one frame takes
 _GAP = 3
 _FILM_STEP, _FILM_FRAMES = 4, 24  # a film has every fourth frame, or this many of a longer clip
-_SMALLEST_FILM = 112  # pixels on a frame's longer side
+_SMALLEST_FILM = 104  # pixels on a frame's longer side
 _START, _END = b"\xff\xd8", b"\xff\xd9"  # the markers round a JPEG
 
 
@@ -55,7 +55,9 @@ def _side_by_side(frames: "NDArray[np.uint8]", shown: list[int], most: tuple[int
     strip, jpeg = Image.new("RGB", (len(pictures) * (width + _GAP) - _GAP, height), "gray"), BytesIO()
     for index, picture in enumerate(pictures):
         strip.paste(picture, (index * (width + _GAP), 0))
-    strip.save(jpeg, "JPEG", quality=quality, comment=f"latentprep.format {FORMAT} frames {len(pictures)}")
+    strip.save(
+        jpeg, "JPEG", quality=quality, optimize=True, comment=f"latentprep.format {FORMAT} frames {len(pictures)}"
+    )
     return jpeg.getvalue()
 
 
