@@ -84,6 +84,10 @@ class Kubernetes(_Runner, frozen=True):
     def reaches(self, location: str) -> bool:
         return not location.startswith("/") or any(map(PurePosixPath(location).is_relative_to, self.volumes))
 
+    def cpus_for(self, needed: int) -> float:
+        """Unless the dataset file sets `cpus`, an encoder that needs more than the default asks for more."""
+        return self.cpus if "cpus" in self.model_fields_set else max(self.cpus, needed)
+
 
 _KINDS: dict[str, type[_Runner]] = {"local": Local, "docker": Docker, "kubernetes": Kubernetes}
 

@@ -14,7 +14,8 @@ from latentprep.schema.errors import SettingsError
 from latentprep_operators.base import DatasetOperator
 from latentprep_operators.encode import operator_for
 
-_NAME = re.compile(r"""^(?:\{\s*)?["']?name["']?\s*:\s*["']?([A-Za-z0-9][A-Za-z0-9_-]*)""", re.MULTILINE)
+# The key at the start of a line, as in YAML. In JSON, the first of its name.
+_NAME = re.compile(r"""(?:^|[{,]\s*(?="))["']?name["']?\s*:\s*["']?([A-Za-z0-9][A-Za-z0-9_-]*)""", re.MULTILINE)
 
 
 def read_datasets() -> tuple[dict[Path, Dataset], dict[Path, str]]:

@@ -81,7 +81,7 @@ def _from_store(run: Run, dag_run: DagRunFacts) -> dict[str, Any]:
     changed = None if has_ended else planned_changes(run, plan)  # a version has a list of its own
     return {
         "report": report,
-        "outcome": {"state": report.state, "version": report.version} if has_ended else None,
+        "outcome": {"state": report.state, "version": report.version} if has_ended else dag_run.outcome,
         "parent": run.settings.parent,
         "abandoned": run.abandoned(),
         "planned": plan.to_encode if plan else None,

@@ -108,6 +108,8 @@ def test_a_broken_dataset_file_is_named_on_every_page_to_those_who_may_read_it(
     [
         (b"source: [\nname: signs # it\n", "signs"),
         (b"\xef\xbb\xbfname: 'signs'\n\xff", "signs"),
+        (b'{"source": "clips", "name": "signs", "fsp": 1}', "signs"),
+        (b"sources: [{name: studio}]\nname: signs\n", "signs"),
         (b"nmae: signs\nsources:\n  - name: studio\n", "file"),
     ],
 )

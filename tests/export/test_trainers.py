@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -19,7 +20,7 @@ from latentprep.export import webdataset as ours
 from latentprep.recipes import RECIPES
 from latentprep.recipes.trainers import RECIPES_OF
 from tests.support.exports import export, files_by_row, normalised, stamps, wan_condition
-from tests.support.project import ROOT, tensor_of
+from tests.support.project import ROOT, Project, tensor_of
 from tests.support.scripts import python_in_this_process
 
 WAN = ["wan-2.1", "wan-2.1-i2v", "wan-2.2", "wan-2.2-i2v"]
@@ -104,13 +105,22 @@ def test_a_dataset_in_bfloat16_is_exported_in_it(project, tmp_path):
     assert text["varlen_byt5_embed_bfloat16"].shape == (0, 48)
 
 
+def test_a_store_of_the_first_release_is_exported_with_its_scale(tmp_path):
+    project, dest = Project(tmp_path, None), tmp_path / "dest"
+    shutil.copytree(ROOT / "tests/compatibility/store-1-release/wan-2.1", tmp_path / "out")
+    assert export(project, dest).rows == 3
+    for name, row in project.rows().items():
+        (latents,) = read_safetensors(files_by_row(dest)[name][1])[0].values()
+        assert_close(latents, (tensor_of(row, "vae_latent") - 0.5) / 2)  # its checkpoint's mean and deviation
+
+
 def test_the_ltx_trainer_gets_its_folders_keys_and_scales(published_as, tmp_path):
     project = published_as("ltx-2")
     done, rows = export(project, tmp_path, "ltx-trainer"), project.rows()
     config = YAML(typ="safe").load(Path(shlex.split(done.commands[0])[-1]))
     assert config["data"] == {"preprocessed_data_root": str(tmp_path)}
     assert config["training_strategy"]["audio"] == {"is_generated": True, "latents_dir": "audio_latents"}
-    assert config["optimization"]["batch_size"] == 1
+    assert (config["optimization"]["batch_size"], config["optimization"]["learning_rate"]) == (1, 1e-4)
     assert "1 of 4 rows have no sound" in done.notes[-1]
     names = {name: paths[0].name for name, paths in files_by_row(tmp_path).items()}
     assert names.keys() == rows.keys()
