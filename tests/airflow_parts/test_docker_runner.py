@@ -182,5 +182,5 @@ def test_a_task_that_is_killed_removes_its_container_and_the_retry_keeps_its_cli
     result = run_dag()
     assert (result.state, result.tries["encode_vae"], left, engine.present) == ("success", 2, [[]], [])
     (published,) = (xcom for xcom in result.xcoms if isinstance(xcom, dict) and "encoded" in xcom)
-    assert published["encoded"]["vae"] < 3
+    assert (published["encoded"]["vae"], vae_only.share_of_the_last_try() < 1) == (3, True)
     assert vae_only.problems() == []

@@ -87,7 +87,7 @@ def test_the_stack_gives_the_local_runners_tensors_although_its_worker_dies_mid_
 
     tasks = f"/api/v2/dags/signs_refresh/dagRuns/{run['dag_run_id']}/taskInstances"
     encoded = api.call(f"{tasks}/publish/xcomEntries/return_value")["value"]["encoded"]
-    assert encoded["vae"] == 5 - len(finished)
+    assert (encoded["vae"], project.share_of_the_last_try() < 1) == (5, True)
     on_the_gpu_worker = {task["task_id"] for task in api.call(tasks)["task_instances"] if task["queue"] == "gpu"}
     assert on_the_gpu_worker == {"encode_vae", "encode_qwen", "encode_byt5"}
 

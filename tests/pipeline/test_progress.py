@@ -23,6 +23,7 @@ def test_a_batch_that_is_tried_again_counts_what_its_first_try_encoded(project, 
     calls.tamper = fail_at_the_third
     steps.instead_of("encode_vae", twice)
     assert (project.run().encoded["vae"], calls.inputs["vae"]) == (4, 5)
+    assert project.share_of_the_last_try() == 2 / 4
 
 
 def test_the_store_shows_each_clip_of_a_batch_that_has_not_ended(project, calls, steps, monkeypatch):

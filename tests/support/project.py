@@ -126,6 +126,12 @@ class Project:
     def problems(self, number=None):
         return validate(self.settings["output"], number, Progress()).errors
 
+    def share_of_the_last_try(self):
+        """How much of the newest run's VAE work was given to the try that finished it."""
+        key = max(entry.key for entry in self.store.list("runs/") if entry.key.endswith("/encode_vae/0.done.json"))
+        result, plan = (json.loads(self.store.read(k)) for k in (key, key.replace("encode_vae/0.done", "plan")))
+        return result["cost"] / plan["costs"]["vae"]
+
     def copy(self):
         """The same source and settings, with a copy of the output."""
         folder = self.folder / "copy"
