@@ -128,8 +128,8 @@ class Search:
         for part in parts:
             if found.any():
                 words = words_in(part)
-                in_caption = self._rows_with_all(words, len(rows))[rows] if words else False
-                found &= pc.match_substring(names["name"], part).to_numpy() | in_caption
+                lacking = found & ~self._rows_with_all(words, len(rows))[rows] if words else found.copy()
+                found[lacking] = pc.match_substring(names["name"].filter(lacking), part).to_numpy()
         return rows[found]
 
     def locate(self, sample_id: str | None) -> Located | None:

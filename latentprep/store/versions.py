@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain, islice
@@ -215,8 +215,8 @@ class Head(NamedTuple):
 
 
 class Versions:
-    def __init__(self, store: Backend) -> None:
-        self._store = store
+    def __init__(self, store: Backend, parse: Callable[[bytes, str], Version] = Version.parse) -> None:
+        self._store, self._parse = store, parse
 
     def numbers(self) -> list[int]:
         names = (re.fullmatch(r"versions/(\d{6,})\.json", entry.key) for entry in self._store.list("versions/"))
@@ -224,7 +224,7 @@ class Versions:
 
     def read(self, number: int) -> Version:
         try:
-            return Version.load(self._store, _key(number))
+            return self._parse(self._store.read(_key(number)), self._store.url_of(_key(number)))
         except DataError as error:
             raise DataError(f"{error} {_WAYS_OUT}") from error
 

@@ -11,11 +11,11 @@ from latentprep.pipeline.run import Run
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import LatentprepError, Missing
 from latentprep.store.backend import THREADS
-from latentprep.store.versions import Version, Versions
+from latentprep.store.versions import Version
 from latentprep_plugins import changes, gallery, overview, refusals, run_report
 from latentprep_plugins.access import BrokenFile, FileIsBroken, LoggedIn, Viewer, store_of
 from latentprep_plugins.rendering import link, page
-from latentprep_plugins.shown import Requested, Shown
+from latentprep_plugins.shown import Requested, Shown, versions_in
 
 app = FastAPI(openapi_url=None, dependencies=[Depends(Viewer)], exception_handlers=refusals.HANDLERS)
 PageNumber = Annotated[int, Query(ge=1, alias="page")]
@@ -27,7 +27,7 @@ Kind = Literal["", "rejection", "warning"]
 def datasets_page(viewer: LoggedIn) -> Response:
     def newest(dataset: Dataset) -> Version | LatentprepError | None:
         try:
-            return Versions(store_of(dataset)).newest_of(dataset.name)
+            return versions_in(store_of(dataset)).newest_of(dataset.name)
         except LatentprepError as error:  # one store that is away must not hide the others
             return error
 

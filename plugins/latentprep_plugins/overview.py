@@ -12,7 +12,7 @@ from latentprep.store.versions import Version, Versions
 from latentprep.upkeep.diff import changed_settings, new_shards, settings_lines
 from latentprep.upkeep.summary import summary_of_rows
 from latentprep_plugins import changes
-from latentprep_plugins.shown import Shown
+from latentprep_plugins.shown import Shown, versions_in
 
 _VERSIONS_SHOWN = 9
 
@@ -42,7 +42,7 @@ class Captions(NamedTuple):
 
 def facts(shown: Shown) -> dict[str, Any]:
     store, version, newest = shown.store, shown.version, shown.newest
-    versions, marks = Versions(store), marked(store)
+    versions, marks = versions_in(store), marked(store)
     top = min(newest, max(version.number + _VERSIONS_SHOWN // 2, _VERSIONS_SHOWN))
     numbers = sorted({*range(top, max(top - _VERSIONS_SHOWN, 0), -1), *marks["pinned"]}, reverse=True)
     with ThreadPoolExecutor(THREADS) as pool:

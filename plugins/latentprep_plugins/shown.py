@@ -25,6 +25,13 @@ from latentprep_plugins.access import LoggedIn, store_of
 from latentprep_plugins.notices import Notices
 
 T = TypeVar("T")
+# A million rows have some 17,000 shards, and parsing their entries would take most of a page's time.
+_parse_once = lru_cache(maxsize=16)(Version.parse)
+
+
+def versions_in(store: Backend) -> Versions:
+    """Reads each version's file anew, but parses only content that it has not seen lately."""
+    return Versions(store, _parse_once)
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Shown:
     def find(cls, dataset: Dataset, number: int | None) -> "Shown | None":
         """Gives the newest version by default, and None if the dataset has none yet."""
         store = store_of(dataset)
-        if (newest := Versions(store).newest_of(dataset.name)) is None:
+        if (newest := versions_in(store).newest_of(dataset.name)) is None:
             return None
         if number is None or number == newest.number:
             return cls(store, newest, newest.number)
@@ -45,7 +52,7 @@ class Shown:
             raise HTTPException(404, f"There is no such version. The newest is {newest.number}.")
         if number in Marks(store, "expired"):
             raise HTTPException(404, f"Version {number} was expired by a clean-up.")
-        return cls(store, Versions(store).read(number), newest.number)
+        return cls(store, versions_in(store).read(number), newest.number)
 
     def notices(self) -> Notices:
         return Notices(*(tables.whole(self.store, key) for key in (self.version.rejections, self.version.warnings)))
