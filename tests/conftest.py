@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import tempfile
 import uuid
 from functools import cache
@@ -32,6 +33,8 @@ os.environ.update(
     LATENTPREP_S3_PATIENCE="1",
     OMP_NUM_THREADS="1",
 )
+# A shell has its background jobs ignore Ctrl-C, and so would every program that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -105,7 +105,7 @@ def test_a_faulty_chunk_costs_no_png_unless_its_pixels_are_damaged_too(tmp_path,
     place = data.index(before) - 4
     data = data[:place] + FAULTY_CHUNKS[fault] + data[place:]
     path = written(tmp_path / "a.png", data)
-    assert measure(path) == (48, 32, 0, 0, "")
+    assert measure(path) == (48, 32, 0, 0, "", False)
     assert np.array_equal(read(path)[0], PIXELS)
     pixels = data.index(b"IDAT") + 4
     for damaged in (data[: pixels + 2000], data[: pixels + 2] + b"\xff" * 50 + data[pixels + 52 :]):
@@ -131,7 +131,7 @@ def test_broken_exif_costs_no_picture(tmp_path, image_format):
     data = saved(flat((200, 40, 40), 1, 48)[0], image_format, exif=exif, quality=95)
     path = written(tmp_path / "still", data.replace(b"MM\0*", b"????"))
     assert path.read_bytes() != data
-    assert measure(path) == (48, 32, 0, 0, "")
+    assert measure(path) == (48, 32, 0, 0, "", False)
     assert np.abs(read(path).astype(int) - (200, 40, 40)).max() <= 3
 
 
@@ -188,7 +188,7 @@ def animation(path, frames, **options):
 @pytest.mark.parametrize("suffix", [".webp", ".png", ".avif"])
 def test_an_animation_is_a_silent_clip_that_goes_by_its_delays(tmp_path, suffix):
     path = animation(tmp_path / f"a{suffix}", ramp(3), duration=[100, 300, 200])
-    assert measure(path) == (32, 32, 0.6, 5, "")
+    assert measure(path) == (32, 32, 0.6, 5, "", False)
     assert numbers_of(read(path, 6)) == [0, 1, 1, 1, 2, 2]
     assert not read_sound(path, SoundWindow(0, 100, 8000, 1)).any()
     with closing(Reader(path)) as reader:

@@ -31,7 +31,7 @@ def test_exif_orientation_is_applied_before_the_size_is_taken(tmp_path, orientat
     exif[0x112] = orientation
     Image.fromarray(pixels).save(path, exif=exif, lossless=True)
     height, width, _ = shown(pixels).shape
-    assert measure(path) == (width, height, 0, 0, "")
+    assert measure(path) == (width, height, 0, 0, "", False)
     assert np.array_equal(read(path, width, height), shown(pixels))
 
 
