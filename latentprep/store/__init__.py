@@ -1,1 +1,1 @@
-"""Everything that is kept under a dataset's `output`. docs/store.md describes the layout."""
+"""Everything that is kept under a dataset's `output`. docs/reference/store.md describes the layout."""
