@@ -137,7 +137,9 @@ def test_a_cut_or_deleted_shard_raises_with_its_name(shard):
 def test_the_manuals_query_runs_in_duckdb(published, tmp_path, monkeypatch):
     pull(published.store, tmp_path / "data/signs", None, Progress())
     monkeypatch.chdir(tmp_path)
-    query = (Path(__file__).parents[2] / "docs/guides/training.md").read_text().partition("```sql")[2].partition("```")[0]
+    query = (
+        (Path(__file__).parents[2] / "docs/guides/training.md").read_text().partition("```sql")[2].partition("```")[0]
+    )
     assert duckdb.sql(query).fetchall() == [(48, 32, 5, 15, 5), (32, 48, 5, 6, 2), (48, 32, 9, 3, 1)]
 
 
