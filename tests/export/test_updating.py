@@ -105,6 +105,16 @@ def test_each_kind_of_change_ends_as_a_fresh_export_would(project, dest, to):
     assert contents(dest) == first
 
 
+def test_a_tar_follows_a_kept_column_whose_type_another_row_has_changed(project, dest):
+    project.add("wide")
+    project.add("tall", width=32, height=48)
+    for score in ("7", "high"):
+        (project.source / "list.csv").write_text(f"path,caption,score\nwide.mp4,Wide.,5\ntall.mp4,Tall.,{score}\n")
+        project.set(source=str(project.source / "list.csv"), manifest={"keep": ["score"]}).run()
+        export(project, dest, "webdataset")
+    assert_as_from_scratch(project, dest, "webdataset")
+
+
 def test_other_peoples_files_stay_and_those_that_the_trainer_would_read_are_named(exported, dest):
     stale_but_replaced = files_by_row(dest)[A][1]
     theirs = [dest / "notes.txt", dest / "cache/mine_hv15.safetensors", dest / os.fsdecode(b"\xff"), stale_but_replaced]
@@ -239,6 +249,19 @@ def test_an_export_killed_at_any_moment_is_finished_by_the_next_even_of_another_
     assert set(written) == {4, 3, 2, 1, 0}
 
 
+def test_a_file_is_whole_on_the_disk_before_it_takes_its_place(published_as, dest, monkeypatch):
+    project, flushed = published_as("hunyuan-video-1.5"), {}
+
+    def fsync(descriptor):
+        assert os.fstat(descriptor).st_ino not in {path.stat().st_ino for path in visible(dest)}
+        flushed[os.fstat(descriptor).st_ino] = os.fstat(descriptor).st_size
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    export(project, dest)
+    sizes = {path.stat().st_ino: path.stat().st_size for path in visible(dest)}
+    assert (len(sizes), sizes.items() <= flushed.items()) == (10, True)
+
+
 def test_a_full_disk_is_named_and_leaves_no_part_of_a_file(published_as, dest, monkeypatch):
     class Full(destination.io.FileIO):
         def write(self, data):
@@ -268,7 +291,8 @@ def test_two_exports_do_not_write_to_one_folder_at_once(exported, dest):
             export(exported, dest)
 
 
-def test_wrong_destinations_are_refused_and_left_as_they_are(exported, dest, checkpoint, tmp_path):
+def test_wrong_destinations_are_refused_and_left_as_they_are(exported, dest, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     before = contents(dest)
     other = Project(tmp_path / "other", checkpoint, name="cats").add_three()
     other.run()
@@ -278,6 +302,9 @@ def test_wrong_destinations_are_refused_and_left_as_they_are(exported, dest, che
         (exported, tmp_path / "out/shards", "webdataset", "in the dataset's output"),
         (exported, tmp_path / "run[1]", "musubi-tuner", "brackets"),
         (exported, dest / "dataset.toml", "webdataset", "Not a directory"),
+        (exported, tmp_path / ("x" * 300), "webdataset", "too long. Export to another folder"),
+        (exported, tmp_path / os.fsdecode(b"\xff"), "musubi-tuner", "is not UTF-8"),
+        (exported, "", "musubi-tuner", "destination is empty"),
     ]:
         with pytest.raises(SettingsError, match=message):
             export(project, place, to)
@@ -293,6 +320,7 @@ def test_an_export_to_s3_has_the_same_files_and_is_updated_in_the_same_way(expor
     remote.write("notes.txt", b"mine")
     done = export(exported, remote.url)
     assert done.commands[0].endswith(f"{remote.url} signs-export")
+    assert "undoes every change in signs-export" in done.notes[0]
     assert b'cache_directory = "signs-export/cache"' in remote.read("dataset.toml")
     exported.remove("a")
     exported.caption("b", "Edited.")
