@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain, islice
@@ -92,12 +92,27 @@ class CaptionLengths(BaseModel, frozen=True):
     rows_from: dict[int, int]  # rows by the length at which their class begins
 
 
+class SearchTables(BaseModel, frozen=True):
+    """The keys of the tables that store/search.py reads."""
+
+    names: str
+    words: str
+    filters: dict[str, dict[str, int]]  # rows by the kind of filter, and then by its value
+
+
 class Summary(BaseModel, frozen=True):
     """What a version's page shows, worked out once so that the page reads no table of samples."""
 
     captions: CaptionLengths
     rows_with_input: dict[str, int]  # by encoder
     changes: Changes | None = None  # None if there is no parent, or its table was damaged
+    # The pages can make these two again, so a version is whole without them. Early versions of format 2 have neither.
+    changed_rows: str | None = None  # the key of a table of all the changes
+    search: SearchTables | None = None
+
+    @property
+    def keys(self) -> list[str | None]:
+        return [self.changed_rows, *([self.search.names, self.search.words] if self.search else [])]
 
 
 class Version(Record, frozen=True):
@@ -135,7 +150,13 @@ class Version(Record, frozen=True):
     def keys(self) -> set[str]:
         """The keys of all the files that this version names."""
         tables = (self.samples, self.rejections, self.warnings, self.footers, self.empty_caption, self.uses)
-        return {*filter(None, tables), *(shard.key for shard in self.shards)}
+        for_pages = self.summary.keys if self.summary else []
+        return {*filter(None, [*tables, *for_pages]), *(shard.key for shard in self.shards)}
+
+    @property
+    def has_named_sources(self) -> bool:
+        """Whether it was made from `sources`. A lone `source` is a path or an address, which begins with no name."""
+        return re.match(r"[^/:]+ from ", self.source) is not None
 
     @property
     def buckets(self) -> dict[str, int]:
@@ -194,8 +215,8 @@ class Head(NamedTuple):
 
 
 class Versions:
-    def __init__(self, store: Backend) -> None:
-        self._store = store
+    def __init__(self, store: Backend, parse: Callable[[bytes, str], Version] = Version.parse) -> None:
+        self._store, self._parse = store, parse
 
     def numbers(self) -> list[int]:
         names = (re.fullmatch(r"versions/(\d{6,})\.json", entry.key) for entry in self._store.list("versions/"))
@@ -203,7 +224,7 @@ class Versions:
 
     def read(self, number: int) -> Version:
         try:
-            return Version.load(self._store, _key(number))
+            return self._parse(self._store.read(_key(number)), self._store.url_of(_key(number)))
         except DataError as error:
             raise DataError(f"{error} {_WAYS_OUT}") from error
 
@@ -335,8 +356,8 @@ class Versions:
         footers = ahead(lambda s: known.get(s.key) or Footer.fetch(self._store, s.key, s.bytes), shards, THREADS)
         return self.write_table(Footer, list(footers))
 
-    def write_table(self, kind: type[T], items: Iterable[T]) -> str:
-        with tables.written(kind, items, tables.ROWS_PER_GROUP) as path:
+    def write_table(self, kind: type[T], items: Iterable[T], per_group: int = 0, sorted_by: str = "") -> str:
+        with tables.written(kind, items, per_group or tables.ROWS_PER_GROUP, sorted_by) as path:
             key = f"{TABLES}{file_sha256(path)}.parquet"
             self._store.upload(key, path)
         return key
@@ -344,6 +365,9 @@ class Versions:
     def read_table(self, kind: type[T], key: str, copy: str | None = None) -> Iterator[T]:
         with self.checked_file(key, copy) as path:
             yield from tables.read(kind, path, self._store.url_of(copy or key))
+
+    def has_files(self, keys: Iterable[str]) -> bool:
+        return all(map(self._store.stat, keys))
 
     def write_file(self, data: bytes, suffix: str) -> str:
         key = f"{TABLES}{hashlib.sha256(data).hexdigest()}{suffix}"

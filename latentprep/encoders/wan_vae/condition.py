@@ -21,16 +21,26 @@ from torch import Tensor
 
 from latentprep.encoders.causal.convolution import Past
 from latentprep.encoders.causal.layers import halves_time
+from latentprep.encoders.files import read_json
 from latentprep.encoders.parts.diffusers_vae import load_vae
 from latentprep.encoders.running import Encoder
 from latentprep.encoders.wan_vae.streaming import WanVae
+from latentprep.schema.errors import SettingsError
 
 
 class WanCondition(WanVae):
-    def __call__(self, clips: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
-        mean, std = (torch.tensor(self.config[key]).view(-1, 1, 1, 1) for key in ("latents_mean", "latents_std"))
-        for position, latent in super().__call__(clips):
-            yield position, ((latent.float() - mean) / std).to(self.dtype)
+    def __init__(self, checkpoint: Path, dtype: torch.dtype, device: torch.device) -> None:
+        config = read_json(path := checkpoint / "vae" / "config.json")
+        if not (config.get("latents_mean") and config.get("latents_std")):
+            raise SettingsError(
+                f"{path} lacks latents_mean or latents_std, which normalise the condition. Copy it again."
+            )
+        self._mean, self._std = (torch.tensor(config[key]).view(-1, 1, 1, 1) for key in ("latents_mean", "latents_std"))
+        super().__init__(checkpoint, dtype, device)
+
+    def __call__(self, inputs: Sequence[NDArray[np.uint8]]) -> Iterator[tuple[int, Tensor]]:
+        for position, latent in super().__call__(inputs):
+            yield position, ((latent.float() - self._mean) / self._std).to(self.dtype)
 
     @torch.inference_mode()
     def encode(self, frames: NDArray[np.uint8], chunk: int) -> Tensor:
@@ -48,12 +58,12 @@ class Settling:
         self.settled = math.ceil((input_settled + layer.reach) / self._stride)
 
     def __call__(self, x: Tensor, past: Past) -> Tensor:
-        given, last = past.get(self) or (0, None)
+        given, last = past.get(self) or (0, None)  # `last` is the settled frame, once it has been computed
         count, unknown = math.ceil(len(x) / self._stride), self.settled + 1 - given
-        if unknown <= 0:
+        if last is not None:
             repeated: Tensor = last.expand(count, -1, -1, -1)
             return repeated
-        computed = self._layer(x[: unknown * self._stride], past)
+        computed: Tensor = self._layer(x[: unknown * self._stride], past)
         past[self] = given + len(computed), (computed[-1:].clone() if len(computed) == unknown else None)
         return torch.cat([computed, *[computed[-1:]] * (count - len(computed))]) if len(computed) < count else computed
 
