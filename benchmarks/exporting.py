@@ -28,7 +28,8 @@ from latentprep.schema.samples import Sample
 from latentprep.store.backend import Backend
 from latentprep.store.locations import open_backend
 from latentprep.store.shards import store_shard
-from latentprep.store.versions import Provenance, Version, Versions
+from latentprep.store.version_file import Provenance, Version
+from latentprep.store.versions import Versions
 
 TOKENS = 128
 # By recipe: a row's pixels, and each column's shape and the precision that its encoder computes in.

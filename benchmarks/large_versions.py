@@ -21,7 +21,8 @@ from latentprep.schema.samples import Notice, Sample
 from latentprep.store.records import Record
 from latentprep.store.runs import MAX_BATCHES, File, RunFolder
 from latentprep.store.shards import Shard
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 from latentprep.upkeep.summary import summarised
 
 VERSIONS, PER_SHARD = 9, 60

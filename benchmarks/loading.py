@@ -29,7 +29,8 @@ from latentprep.store.backend import Backend
 from latentprep.store.locations import open_backend
 from latentprep.store.ranges import Footer
 from latentprep.store.shards import Shard, store_shard
-from latentprep.store.versions import Provenance, Version, Versions
+from latentprep.store.version_file import Provenance, Version
+from latentprep.store.versions import Versions
 from latentprep.upkeep.pull import pull
 from tests.support import fastvideo
 from tests.support.rows import columns, make_row

@@ -14,7 +14,7 @@ from latentprep.export.trainer import File, Group, Item, Row, Trainer, wan_condi
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.samples import TRAIN, Sample
 from latentprep.schema.tensors import dtype_name
-from latentprep.store.versions import Version
+from latentprep.store.version_file import Version
 
 _CACHE, _CONFIG = "cache", "dataset.toml"
 _FORMAT_VERSION = "1.0.1"

@@ -16,7 +16,7 @@ from latentprep.schema.columns import TokenShape
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.hashing import digest
 from latentprep.schema.samples import TRAIN, Sample
-from latentprep.store.versions import Version
+from latentprep.store.version_file import Version
 from latentprep.training.normalising import latents_by_column, normalised
 
 Row = Mapping[str, Any]  # as `open_dataset` gives it, with raw latents

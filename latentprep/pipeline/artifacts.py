@@ -31,7 +31,7 @@ from latentprep.store.index import Stamped
 from latentprep.store.records import Record
 from latentprep.store.runs import Batches, File, RunFolder, Table
 from latentprep.store.shards import Shard
-from latentprep.store.versions import Changes, Provenance
+from latentprep.store.version_file import Changes, Provenance
 from latentprep.upkeep.summary import ChangedRow
 
 

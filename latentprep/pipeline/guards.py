@@ -17,7 +17,8 @@ from latentprep.store.backend import THREADS, Backend
 from latentprep.store.parallel import ahead
 from latentprep.store.scratch import Keyed, Spool
 from latentprep.store.shards import Shard
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 
 
 def _forcing(settings: Settings) -> str:

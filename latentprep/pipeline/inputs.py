@@ -19,7 +19,8 @@ from latentprep.store.held import Dropped, Held
 from latentprep.store.scratch import Keyed, Spool, Strings
 from latentprep.store.shards import Shard
 from latentprep.store.soundness import Soundness
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 from latentprep.upkeep.diff import Change, changes_among
 
 

@@ -12,7 +12,8 @@ from latentprep.pipeline.speeds import seconds_for
 from latentprep.schema.errors import Missing
 from latentprep.schema.progress import Timing
 from latentprep.schema.samples import TRAIN, Notice
-from latentprep.store.versions import Changes, Versions
+from latentprep.store.version_file import Changes
+from latentprep.store.versions import Versions
 
 
 class Accepted(BaseModel, frozen=True):

@@ -18,7 +18,8 @@ from latentprep.store.backend import THREADS, Backend
 from latentprep.store.parallel import ahead
 from latentprep.store.records import Record
 from latentprep.store.soundness import Soundness
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 
 _KEY = "index/last-refresh.json"
 

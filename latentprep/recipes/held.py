@@ -19,7 +19,8 @@ from latentprep.store.ranges import Footer, RangedFile
 from latentprep.store.scratch import Spool
 from latentprep.store.shards import columns_in
 from latentprep.store.soundness import Soundness
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 
 if TYPE_CHECKING:
     import torch

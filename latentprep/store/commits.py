@@ -12,7 +12,8 @@ from latentprep.store import shards
 from latentprep.store.backend import Backend
 from latentprep.store.leases import RunLease
 from latentprep.store.records import Record
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 
 FOLDER = "marks/claims/"
 

@@ -11,7 +11,8 @@ from latentprep.store.backend import Backend
 from latentprep.store.ranges import Footer, RangedFile
 from latentprep.store.shards import Shard
 from latentprep.store.uses import uses_of
-from latentprep.store.versions import MARKER, REJECTIONS, WARNINGS, PulledVersion, Version, Versions
+from latentprep.store.version_file import MARKER, REJECTIONS, WARNINGS, PulledVersion, Version
+from latentprep.store.versions import Versions
 
 _OF_A_SAMPLE = ("id", "file_name", "caption", "media_type", "width", "height", "num_frames", "fps")
 

@@ -22,7 +22,8 @@ from latentprep.store.backend import THREADS, Backend
 from latentprep.store.parallel import ahead
 from latentprep.store.scratch import Scratch
 from latentprep.store.tables import RangedTable
-from latentprep.store.versions import SearchTables, Version, Versions
+from latentprep.store.version_file import SearchTables, Version
+from latentprep.store.versions import Versions
 from latentprep.store.words import folded, natural_key, words_in
 
 _ROWS_AT_ONCE = 50_000  # whose words are in memory while the index is written

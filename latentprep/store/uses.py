@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 from latentprep.schema.errors import SettingsError
 from latentprep.schema.samples import TRAIN
 from latentprep.store.backend import Backend
-from latentprep.store.versions import USES, PulledVersion, Version, Versions
+from latentprep.store.version_file import USES, PulledVersion, Version
+from latentprep.store.versions import Versions
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -27,14 +27,8 @@ from latentprep.store.ranges import Footer, RangedFile
 from latentprep.store.reading import pulled_in
 from latentprep.store.shards import BUCKET_PATTERN, columns_in
 from latentprep.store.uses import Uses, uses_of
-from latentprep.store.versions import (
-    EMPTY_CAPTION,
-    FOOTERS,
-    MARKER,
-    PulledVersion,
-    Version,
-    Versions,
-)
+from latentprep.store.version_file import EMPTY_CAPTION, FOOTERS, MARKER, PulledVersion, Version
+from latentprep.store.versions import Versions
 from latentprep.training.schedule import Numbers
 
 log = logging.getLogger("latentprep")

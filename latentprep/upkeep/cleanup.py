@@ -20,7 +20,8 @@ from latentprep.store.marks import Marks, marked
 from latentprep.store.runs import new_run_id
 from latentprep.store.scratch import Spool, Strings
 from latentprep.store.shards import BUCKET_PATTERN
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 from latentprep.upkeep import Policy
 from latentprep.upkeep.needs import Needs
 

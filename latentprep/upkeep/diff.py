@@ -8,7 +8,8 @@ from latentprep.schema.hashing import digest
 from latentprep.schema.samples import Sample
 from latentprep.store.scratch import Scratch, Spool, packed, unpacked
 from latentprep.store.shards import Shard
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 
 _COMPARED = ("file_name", "caption", "media_type", "width", "height", "num_frames", "fps", "details", "kept")
 

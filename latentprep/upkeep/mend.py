@@ -21,7 +21,8 @@ from latentprep.store.records import FORMAT
 from latentprep.store.runs import new_run_id
 from latentprep.store.shards import AT_ONCE, Shard, open_shard, store_shard
 from latentprep.store.soundness import Soundness
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 
 
 @dataclass

@@ -15,7 +15,8 @@ from latentprep.store.held import Dropped, Held
 from latentprep.store.parallel import ahead
 from latentprep.store.scratch import Keyed, Spool, Strings
 from latentprep.store.soundness import Soundness
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 
 
 class Needs:

@@ -15,7 +15,7 @@ from latentprep.store.backend import Backend, Overlay
 from latentprep.store.parallel import ahead
 from latentprep.store.shards import AT_ONCE, Shard
 from latentprep.store.uses import ALL, only_split
-from latentprep.store.versions import (
+from latentprep.store.version_file import (
     EMPTY_CAPTION,
     FOOTERS,
     MARKER,
@@ -24,8 +24,8 @@ from latentprep.store.versions import (
     WARNINGS,
     PulledVersion,
     Version,
-    Versions,
 )
+from latentprep.store.versions import Versions
 from latentprep.upkeep.live_copies import Copier, Copy, is_whole
 
 _FASTVIDEO_CACHE = "map_style_cache"

@@ -10,7 +10,8 @@ from latentprep.store.marks import Marks
 from latentprep.store.records import FORMAT
 from latentprep.store.runs import new_run_id
 from latentprep.store.soundness import Soundness
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 from latentprep.upkeep.summary import summarised
 
 

@@ -11,7 +11,8 @@ from latentprep.schema.errors import DataError, Missing
 from latentprep.schema.samples import encoder_of
 from latentprep.store.scratch import Scratch
 from latentprep.store.search import write_search_tables
-from latentprep.store.versions import CaptionLengths, Changes, Examples, Summary, Version, Versions
+from latentprep.store.version_file import CaptionLengths, Changes, Examples, Summary, Version
+from latentprep.store.versions import Versions
 from latentprep.store.words import natural_key
 from latentprep.upkeep.diff import Change, changes
 

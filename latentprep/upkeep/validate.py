@@ -17,7 +17,8 @@ from latentprep.store.locations import open_backend
 from latentprep.store.parallel import ahead
 from latentprep.store.scratch import Counts, Spool
 from latentprep.store.shards import AT_ONCE, RowFile, Shard, open_shard
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 from latentprep.upkeep.pull import pulled_version, unsound_files
 
 

@@ -11,7 +11,7 @@ from latentprep.pipeline.run import Run
 from latentprep.recipes.dataset import Dataset
 from latentprep.schema.errors import LatentprepError, Missing
 from latentprep.store.backend import THREADS
-from latentprep.store.versions import Version
+from latentprep.store.version_file import Version
 from latentprep_plugins import changes, gallery, overview, refusals, run_report
 from latentprep_plugins.access import BrokenFile, FileIsBroken, LoggedIn, Viewer, store_of
 from latentprep_plugins.rendering import link, page

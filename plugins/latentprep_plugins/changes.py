@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from latentprep.store.tables import RangedTable
-from latentprep.store.versions import Changes
+from latentprep.store.version_file import Changes
 from latentprep.upkeep.summary import ChangedRow
 from latentprep_plugins.paging import Paging
 

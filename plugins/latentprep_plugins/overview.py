@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from latentprep.recipes import get_recipe
 from latentprep.store.backend import THREADS
 from latentprep.store.marks import marked
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 from latentprep.upkeep.diff import changed_settings, new_shards, settings_lines
 from latentprep.upkeep.summary import summary_of_rows
 from latentprep_plugins import changes

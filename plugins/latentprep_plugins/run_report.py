@@ -13,7 +13,8 @@ from latentprep.schema.errors import LatentprepError, Missing
 from latentprep.schema.progress import Progress
 from latentprep.store import tables
 from latentprep.store.tables import RangedTable
-from latentprep.store.versions import Changes, Versions
+from latentprep.store.version_file import Changes
+from latentprep.store.versions import Versions
 from latentprep.upkeep import Policy
 from latentprep_plugins import changes
 from latentprep_plugins.access import BrokenFile, store_of

@@ -19,7 +19,8 @@ from latentprep.store.backend import Backend, Overlay
 from latentprep.store.marks import Marks
 from latentprep.store.search import Search, write_search_tables
 from latentprep.store.tables import RangedTable
-from latentprep.store.versions import Changes, Version, Versions
+from latentprep.store.version_file import Changes, Version
+from latentprep.store.versions import Versions
 from latentprep.upkeep.summary import write_changes
 from latentprep_plugins.access import LoggedIn, store_of
 from latentprep_plugins.notices import Notices

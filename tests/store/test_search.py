@@ -5,7 +5,8 @@ import pytest
 from latentprep.schema.samples import Notice, Sample
 from latentprep.store import search
 from latentprep.store.local import LocalBackend
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 from tests.support.traffic import Traffic
 
 

@@ -31,7 +31,8 @@ from latentprep.store.marks import Marks
 from latentprep.store.shards import Shard
 from latentprep.store.soundness import Soundness
 from latentprep.store.uses import with_uses
-from latentprep.store.versions import Version, Versions
+from latentprep.store.version_file import Version
+from latentprep.store.versions import Versions
 from latentprep.upkeep.summary import summarised
 
 

@@ -41,7 +41,8 @@ from latentprep.store.locations import Opener
 from latentprep.store.marks import Marks
 from latentprep.store.runs import File, cut, new_run_id
 from latentprep.store.scratch import Spool, Strings
-from latentprep.store.versions import EncoderUsed, Provenance, Version, Versions
+from latentprep.store.version_file import EncoderUsed, Provenance, Version
+from latentprep.store.versions import Versions
 
 _NEED_THE_SOURCE = ("captions.default", "select.exclude", "select.where", "select.limit")
 
