@@ -23,7 +23,7 @@ def export(
     number: Number = None,
     as_json: Json = False,
 ) -> None:
-    """Write one version in a trainer's own form, or bring an earlier export up to date."""
+    """Write one version in a trainer's own form, or bring an earlier export up to that version."""
     if to not in LAYOUTS:
         raise SettingsError(f"--to: there is no trainer {to!r}. Choose from: {_TRAINERS}.")
     from latentprep.export import updating
@@ -34,5 +34,7 @@ def export(
         say_json(done.model_dump_json())
         return
     print_export(done, with_advice=True)
+    if number is None and not (done.written or done.removed):
+        say("Nothing was out of date. If clips or captions have changed since that version, `latentprep run` first.")
     if done.stand_in:
         say(STAND_IN)

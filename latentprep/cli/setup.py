@@ -46,6 +46,7 @@ checkpoint: {checkpoint}  # a hub id or a folder; or files by encoder, as in {{v
 # None of these is set by default. `sources`, in place of `source`, joins several and gives each its own.
 # captions: {{prefix: "ohwx, ", default: a person}}
 # select: {{exclude: ["drafts/**"], limit: 200, holdout: 0.02}}
+# exports: [{{to: webdataset, output: cache}}]  # or musubi-tuner, ltx-trainer, diffsynth; each run updates them
 
 # max_rejected: 0.05  # a larger share of rejected inputs fails the run
 # max_removed: 0.5  # and so does a source that has lost a larger share

@@ -25,7 +25,7 @@ class Section(BaseModel, frozen=True, extra="forbid"):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given:
             if key not in known:
-                close = get_close_matches(str(key), known, n=1)
+                close = [] if key == "include" else get_close_matches(str(key), known, n=1)  # not its opposite, exclude
                 hint = f"Did you mean {close[0]}?" if close else f"The keys are: {', '.join(known)}."
                 raise ValueError(f"unknown key {key!r}. {hint}")
         return {key: value for key, value in given.items() if value is not None}

@@ -80,7 +80,7 @@ class Data:
         yield from (("warning", reason) for reason in unusable)
         opened = f"{len(names) - len(unusable)} of the first {len(names)} files open"
         holder = f"{dataset.source} has" if dataset.source else "The sources have"
-        yield "ok", f"{holder} {inputs:,} inputs, and {opened}."
+        yield "ok", f"{holder} {inputs:,} inputs, and {opened}. `latentprep plan` shows which are long enough."
 
     def _why_unusable(self, source: Composition, name: str) -> str | None:
         from latentprep.media.isolation import isolated

@@ -77,5 +77,6 @@ def _errors(repo: str) -> Iterator[None]:
         raise PassingFault(f"The hub answered {status} for {repo}.") from error
     except Exception as error:  # its HTTP client's errors share no root with its own
         raise PassingFault(
-            f"{repo} could not be fetched from the hub: {error}. To work offline, set checkpoint to a folder."
+            f"{repo} could not be fetched from the hub: {str(error).rstrip('.')}. "
+            "To work offline, set checkpoint to a folder. For a trial, `latentprep tiny-checkpoint` writes one."
         ) from error

@@ -27,21 +27,25 @@ class Known:
 
     file_name: str
     id: str = ""
+    is_excluded: bool = False
 
 
 class Question:
     def __init__(self, asked: str, roots: Mapping[str, str], starts: Iterable[Path]) -> None:
         """`roots` has each source's location by its names' prefix. A relative path may begin at any of `starts`."""
         asked = asked if "://" not in asked or re.match(r"s3://[^/@]*/", asked) else without_secrets(asked)
-        self.asked = legible(asked)
+        self.asked, self._roots = legible(asked), roots
         path = asked.replace("\\", "/")
         places = [path.rstrip("/")] if "://" in path else [_in_full(start, path) for start in starts]
-        below = [(prefix, place, f"{root}/") for place in places for prefix, root in roots.items()]
-        # Names of files that manifest.allow lets in are whole locations.
-        paths = [prefix + place.removeprefix(root) for prefix, place, root in below if place.startswith(root)] + places
         # A window that no run has cut yet has no id to be found by, but its file has a name.
-        spellings = [self.asked, re.sub(r"@\d+#\d+$", "", self.asked), normpath(path), *paths]
-        self._exact = list(dict.fromkeys(map(legible, spellings)))
+        spellings = [[self.asked], [re.sub(r"@\d+#\d+$", "", self.asked)], [normpath(path)]]
+        for place in places:
+            within = {prefix: root for prefix, root in roots.items() if place.startswith(f"{root}/")}
+            spellings.append([prefix + place.removeprefix(f"{root}/") for prefix, root in within.items()])
+        spellings += [[place] for place in places]  # names of files that manifest.allow lets in are whole locations
+        self._exact: dict[str, int] = {}  # each name that the question may spell out, and how far down the list it is
+        for rank, names in enumerate(spellings):
+            self._exact = dict.fromkeys(map(legible, names), rank) | self._exact
         self._folded = {_folded(each) for each in self._exact}
         self._captioned = {stem_of(each) for each in self._folded if suffix_of(each) in CAPTION_SUFFIXES}
         self._stems = self._folded | self._captioned
@@ -50,24 +54,33 @@ class Question:
     def answer_among(self, known: Iterable[Known]) -> str | None:
         """Gives the name of the file that fits best, or None if none fits. Several that fit as well are an error."""
         fitting: dict[tuple[int, bool], Strings] = defaultdict(Strings)
+        included = Strings()
         for each in known:
             if (distance := self._distance(each)) is not None:
                 fitting[distance, not each.id].add(each.file_name)  # an input comes before its thumbnail
+                if each.id and not each.is_excluded:
+                    included.add(each.file_name)
         if not fitting:
             return None
         names = sorted(fitting[min(fitting)])
+        if len(set(map(self._location_of, names))) == 1:  # sources that share a folder each have a name for the file
+            names = [name for name in names if name in included] or names[:1]
         if len(names) > 1:
             more = [f"... and {len(names) - _LISTED:,} more"] if len(names) > _LISTED else []
             lines = "\n  ".join([*names[:_LISTED], *more])
             raise SettingsError(f"{self.asked!r} could be any of {len(names):,} files. Give one of these:\n  {lines}")
         return names[0]
 
+    def _location_of(self, name: str) -> str:
+        prefix = next((prefix for prefix in self._roots if name.startswith(prefix)), None)
+        return name if prefix is None else f"{self._roots[prefix]}/{name.removeprefix(prefix)}"
+
     def _distance(self, known: Known) -> int | None:
         """Says how loosely the question names a file: 0 for its very name or id, and None if it does not."""
         if known.id == self.asked:
             return 0
         if known.file_name in self._exact:
-            return self._exact.index(known.file_name)
+            return self._exact[known.file_name]
         name = _folded(known.file_name)
         stem = stem_of(name)
         ways = (
@@ -77,7 +90,7 @@ class Question:
             stem.endswith(self._tails),
             any(f"/{each}/" in f"/{name}" for each in self._folded),  # a folder or a tar file that holds it
         )
-        return len(self._exact) + ways.index(True) if any(ways) else None
+        return max(self._exact.values()) + 1 + ways.index(True) if any(ways) else None
 
     def likely_meant(self, known: Iterable[Known]) -> list[str]:
         """Gives up to three names that the question may be a misspelling or a part of."""

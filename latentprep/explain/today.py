@@ -49,7 +49,8 @@ class Today:
         """Gives the names of the inputs, and of the source's other files."""
         found = self._planned if self._is_import else self._scanned
         yield from (Known(name, sample.id) for sample in found.samples for name in files_of(sample))
-        yield from known_from(chain(found.rejections, found.warnings, self._scanned.exclusions()))
+        yield from known_from(chain(found.rejections, found.warnings))
+        yield from (Known(each.file_name, each.id, is_excluded=True) for each in self._scanned.exclusions())
         for part in self._run.dataset.parts:
             # A caption file stands for its clip, and a tar file for its members.
             listed = self._run.source.files.by_source[part.name].listed

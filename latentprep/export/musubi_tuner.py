@@ -144,11 +144,12 @@ class MusubiTuner(Trainer):
 
     def notes(self) -> list[str]:
         return [
-            "Run it in musubi-tuner's folder, with your model's files in place of the names in capitals.",
+            "Run it in musubi-tuner's folder, with your model's files in place of the names in capitals. Its manual "
+            "for the model says where to get them, and which flags fit it on a smaller GPU.",
             "Skip its two caching scripts. They delete every cache file that they find no clip for, unless they are "
             "given --keep_cache.",
             *["For the 14B model, give --task t2v-14B. The cache is the same."] * (self.recipe == "wan-2.1"),
-            *self.held_out_note(" Each split has a .toml file of its own."),
+            *self.held_out_note(" The command does not read their .toml file, which is for your own evaluation."),
         ]
 
 

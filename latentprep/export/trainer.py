@@ -100,7 +100,7 @@ class Trainer(ABC):
 
     def held_out_note(self, how: str = "") -> list[str]:
         held = {f"{split}/": rows for split, rows in self.version.splits.items() if split != TRAIN}
-        note = f"{sum(held.values()):,} rows are held out, in {' and '.join(held)}, and are not trained on.{how}"
+        note = f"Held out, and not trained on: {sum(held.values()):,} of the rows, in {' and '.join(held)}.{how}"
         return [note] if held else []
 
     def items(self) -> Iterator[Item]:

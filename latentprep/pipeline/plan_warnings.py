@@ -76,8 +76,9 @@ class PlanWarnings:
 def empty_holdout(settings: Settings, splits: Mapping[str, int]) -> Iterator[Notice]:
     """Each file is drawn by itself, so a small dataset may have none on one side."""
     if splits and any(part.select.holdout for part in settings.dataset.parts):
+        advice = "Change the share, or name files by globs, which start inside the source's folder."
         for split in (split for split in (TRAIN, VALIDATION) if split not in splits):
-            yield Notice("", "select.holdout", "empty_split", f"No file falls in the split {split}. Change it.")
+            yield Notice("", "select.holdout", "empty_split", f"No file falls in the split {split}. {advice}")
 
 
 def _short(*texts: str) -> bytes:

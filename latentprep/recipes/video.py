@@ -20,9 +20,10 @@ MAX_WINDOWS = 100_000  # of one input: more come from a wrong timestamp, not fro
 _STARTER = """\
 video:
   sizes: {presets[0]}  # {all_presets}, or a list of width x height such as [512x288, 288x512]
-  frames: {frames}  # each clip gets the longest that it fills
+  frames: {frames}  # each clip gets the longest that it fills. Any length of the form {step}k+1 will do
   fps: {fps:g}
   clips: first  # or all: consecutive windows of each video
+# image: {{sizes: [1024x1024, 832x1216, 1216x832]}}  # for stills, which otherwise get video.sizes
 """
 
 
@@ -65,7 +66,8 @@ class VideoRecipe(CaptionedRecipe):
 
     def starter_settings(self) -> str:
         presets = list(self.size_presets)
-        return _STARTER.format(presets=presets, all_presets=", ".join(presets), frames=list(self.frames), fps=self.fps)
+        lengths = {"frames": list(self.frames), "step": self.frame_step, "fps": self.fps}
+        return _STARTER.format(presets=presets, all_presets=", ".join(presets), **lengths)
 
 
 class ClipPlanner(CaptionedPlanner):

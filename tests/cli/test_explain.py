@@ -93,6 +93,17 @@ def test_a_file_is_found_by_any_name_that_fits_only_it(untidy, asked, name):
     assert story(untidy, asked.format(source=untidy.source))["file_name"] == name
 
 
+def test_of_sources_that_share_a_folder_the_one_that_has_the_file_answers(project):
+    project.add_three()
+    del project.settings["source"]
+    sources = {"often": ["b.mp4", "c.mp4"], "once": ["a.mp4", "c.mp4"]}
+    project.set(
+        sources=[{"name": name, "source": "clips", "select": {"exclude": out}} for name, out in sources.items()]
+    )
+    asked = {"a": "often/a.mp4", "clips/b.mp4": "once/b.mp4", "often/b.mp4": "often/b.mp4", "c": "often/c.mp4"}
+    assert {name: story(project, name)["file_name"] for name in asked} == asked
+
+
 @pytest.mark.parametrize(
     ("name", "state", "words"),
     [

@@ -17,6 +17,8 @@ def test_the_command_prints_how_to_train_and_the_traps(project):
     assert "3/3" in done.stderr
     again = json.loads(project.cli("export", "out", "my cache", "--to", "musubi-tuner", "--json").stdout)
     assert (again["version"], again["rows"], again["written"], again["unchanged"]) == (1, 3, 0, 8)
+    assert "`latentprep run` first" not in done.stdout
+    assert "`latentprep run` first" in project.cli("export", "out", "my cache", "--to", "musubi-tuner").stdout
 
 
 def test_a_pairing_that_does_not_work_is_refused_with_those_that_do(project):
