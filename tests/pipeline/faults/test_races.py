@@ -162,7 +162,7 @@ def test_a_run_waits_for_a_cleanup_and_then_makes_what_it_deleted(wants_orphans,
         monkeypatch.setattr(cleanup_module, "_survey", survey_as_a_run_begins)
         cleanup(project.store, EVERYTHING, delete=True)
         assert runs[0].result().encoded == {"vae": 1, "qwen": 1, "byt5": 1}
-    (said,) = caplog.messages
+    (said,) = [record.message for record in caplog.records if record.name.startswith("latentprep")]
     assert re.search(rf"Waiting for a clean-up.*process {os.getpid()} on.*last sign of life.*latentprep leases", said)
     assert project.problems() == []
     project.assert_as_from_scratch()
