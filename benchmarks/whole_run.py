@@ -14,9 +14,8 @@ from latentprep.encoders.hunyuan_video_vae.streaming import StreamingVae
 from latentprep.encoders.trial import outputs, trial_clip
 from latentprep.executors import in_process
 from latentprep.pipeline.artifacts import Request
-from latentprep.schema.tensors import dtype_name
 
-CLIPS, WIDTH, HEIGHT, FRAMES = (48, 848, 480, 121) if ON_GPU else (6, 128, 80, 17)
+CLIPS, WIDTH, HEIGHT, FRAMES = (48, 848, 480, 121) if ON_GPU else (6, 96, 64, 9)
 DTYPE = torch.float16 if ON_GPU else torch.float32
 
 
@@ -27,7 +26,9 @@ def busy() -> None:
         checkpoint = real_sizes.write("hunyuan-video-1.5-i2v", folder / "model", ("vae", "text_encoder"), cut=3)
         settings = {"name": "bench", "source": "clips", "output": "out", "checkpoint": str(checkpoint)}
         video = {"sizes": [f"{WIDTH}x{HEIGHT}"], "frames": [FRAMES]}
-        (folder / "d.yaml").write_text(json.dumps(settings | {"video": video, "precision": {"vae": dtype_name(DTYPE)}}))
+        (folder / "d.yaml").write_text(
+            json.dumps(settings | {"video": video, "precision": "auto" if ON_GPU else "float32"})
+        )
         report = in_process.build(folder / "d.yaml", Request())
         encoder = StreamingVae(checkpoint, DTYPE, DEVICE)
     assert report.encoded["vae"] == CLIPS, report.error
