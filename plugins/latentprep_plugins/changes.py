@@ -2,6 +2,7 @@
 
 import re
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
@@ -9,9 +10,11 @@ from latentprep.store.tables import RangedTable
 from latentprep.store.version_file import Changes
 from latentprep.upkeep.summary import ChangedRow
 from latentprep_plugins.paging import Paging
+from latentprep_plugins.rendering import shortened
 
 PER_PAGE, _EXAMPLES = 50, 5
 _LONGEST_SHOWN = 5000  # characters of a caption
+_shortened = partial(shortened, most=_LONGEST_SHOWN)
 _MOST_COMPARED = 300  # words between a common beginning and end. The time to compare them grows with their square
 _WORD_OR_SIGN = re.compile(r"[A-Za-z0-9\u00c0-\u052f]+\s*|.", re.DOTALL)
 
@@ -77,7 +80,3 @@ def _in_common(one: list[str], other: list[str]) -> int:
     """Counts the words with which both begin."""
     differing = (number for number, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
-
-
-def _shortened(text: str) -> str:
-    return text[:_LONGEST_SHOWN] + " …" * (len(text) > _LONGEST_SHOWN)

@@ -16,6 +16,7 @@ from latentprep.store.parallel import ahead
 from latentprep.store.search import Search, input_key
 from latentprep.store.tables import RangedTable
 from latentprep_plugins.paging import Paging
+from latentprep_plugins.rendering import shortened
 from latentprep_plugins.shapes import shapes_of
 from latentprep_plugins.shown import Shown
 
@@ -89,7 +90,8 @@ def _card(shown: Shown, sample: Sample, is_alone: bool) -> Card:
     caption, details = sample.caption, _in_words(sample.details)
     details.pop("path", None)  # the card's title
     if not is_alone:
-        caption, details = _cut_short(caption), {key: _cut_short(value) for key, value in details.items()}
+        caption = shortened(caption, _CAPTION_ON_A_CARD)
+        details = {key: shortened(value, _CAPTION_ON_A_CARD) for key, value in details.items()}
     pictures = [picture(slot) for slot in recipe.pictured(sample.features)]
     return Card(sample, pictures, list(_pieces(recipe, caption)), details, shapes_of(shown, sample))
 
@@ -98,10 +100,6 @@ def _in_words(record: str) -> dict[str, str]:
     """Gives the values of a JSON object as text, less the empty ones."""
     values = {key: value for key, value in json.loads(record or "{}").items() if value not in (None, "", [])}
     return {key: ", ".join(map(str, each)) if isinstance(each, list) else str(each) for key, each in values.items()}
-
-
-def _cut_short(text: str) -> str:
-    return text[:_CAPTION_ON_A_CARD] + " …" * (len(text) > _CAPTION_ON_A_CARD)
 
 
 def _pieces(recipe: Recipe, caption: str) -> Iterator[tuple[str, bool]]:

@@ -63,6 +63,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def shortened(text: str, most: int) -> str:
+    return text[:most] + " …" * (len(text) > most)
+
+
 def doing(task: str) -> str:
     """Says in words what a task does."""
     verb, _, subject = task.partition("_")

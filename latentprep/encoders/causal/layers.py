@@ -47,7 +47,19 @@ class Resnet:
         return self._second(self._first(x, past), past, residual=self._shortcut(x) if self._shortcut else x)
 
 
-def patches(pixels: Tensor, side: int) -> Tensor:
+class Stem:
+    """The first convolution, before which each square patch of pixels is folded into channels."""
+
+    reach = CausalConv.reach
+
+    def __init__(self, network: Network, patch: int) -> None:
+        self._conv, self._patch = CausalConv(network, "conv_in"), patch
+
+    def __call__(self, pixels: Tensor, past: Past) -> Tensor:
+        return self._conv(_patches(pixels, self._patch), past)
+
+
+def _patches(pixels: Tensor, side: int) -> Tensor:
     """[T, H, W, 3] -> [T, H / side, W / side, 3 * side * side], by colour, then column, then row."""
     count, height, width, colours = pixels.shape
     cells = pixels.reshape(count, height // side, side, width // side, side, colours)

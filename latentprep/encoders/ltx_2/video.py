@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from latentprep.encoders.causal.convolution import CausalConv, Network, Past
-from latentprep.encoders.causal.layers import Layer, Resnet, folded, group_means, numbered, patches
+from latentprep.encoders.causal.layers import Layer, Resnet, Stem, folded, group_means, numbered
 from latentprep.encoders.causal.streaming import CausalVae, encoder_weights
 from latentprep.encoders.files import Config, read_json
 from latentprep.encoders.parts import diffusers_vae
@@ -51,8 +51,8 @@ class LtxVae(CausalVae):
 
 
 def _layers(config: Config, network: Network) -> Iterator[Layer]:
-    weights, first = network.weights, CausalConv(network, "conv_in")
-    yield lambda pixels, past: first(patches(pixels, config["patch_size"]), past)
+    weights = network.weights
+    yield Stem(network, config["patch_size"])
     for block, kind in zip(numbered(weights, "down_blocks"), config["downsample_type"], strict=False):
         yield from (Resnet(network, name) for name in numbered(weights, f"{block}.resnets"))
         if weights.has(f"{block}.downsamplers"):

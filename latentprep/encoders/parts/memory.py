@@ -41,5 +41,4 @@ class KeptOnCpu(UserDict[Any, Any]):
         self.data[key] = tree_map_only(torch.Tensor, lambda tensor: tensor.cpu(), value)
 
     def __getitem__(self, key: Any) -> Any:
-        """A key that was never set gives None."""
-        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(self._device), self.data.get(key))
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(self._device), self.data[key])

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from latentprep.encoders.causal.convolution import CausalConv, Network, Past, normalize
-from latentprep.encoders.causal.layers import Layer, Pointwise, Resnet, folded, group_means, numbered, patches
+from latentprep.encoders.causal.layers import Layer, Pointwise, Resnet, Stem, folded, group_means, numbered
 from latentprep.encoders.causal.streaming import CausalVae, encoder_weights
 from latentprep.encoders.files import read_json
 from latentprep.encoders.parts.fusing import WORTH_COMPILING, Fuser
@@ -31,7 +31,7 @@ class WanVae(CausalVae):
 
 def _layers(network: Network, patch: int) -> Iterator[Layer]:
     weights = network.weights
-    yield _Stem(network, patch)
+    yield Stem(network, patch)  # only the 5B model has patches of more than one pixel
     for name in numbered(weights, "down_blocks"):
         if weights.has(f"{name}.resnets"):
             yield _LevelWithShortcut(network, name)
@@ -43,18 +43,6 @@ def _layers(network: Network, patch: int) -> Iterator[Layer]:
     yield _Attention(network, "mid_block.attentions.0")
     yield Resnet(network, "mid_block.resnets.1")
     yield _Head(network)
-
-
-class _Stem:
-    """The 5B model's VAE first folds 2x2 pixels into channels."""
-
-    reach = CausalConv.reach
-
-    def __init__(self, network: Network, patch: int) -> None:
-        self._conv, self._patch = CausalConv(network, "conv_in"), patch
-
-    def __call__(self, pixels: Tensor, past: Past) -> Tensor:
-        return self._conv(patches(pixels, self._patch), past)
 
 
 class _Downsample:
